@@ -1,0 +1,162 @@
+"""Frozen models: making, loading and calling them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from signbit.errors import SignbitError, require
+from signbit.extras import needs_extra
+from signbit.graph import Graph, file, inputs, ops
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Executor(Protocol):
+    """What runs a graph on one device."""
+
+    def __call__(self, x: Any) -> Any:
+        """Check a batch and return its scores."""
+
+    def update(self, graph: Graph) -> None:
+        """Take the parameters of a graph with the same structure, atomically."""
+
+    def kernels(self) -> dict[str, str]:
+        """The name of the kernel that runs each node."""
+
+
+class Model:
+    """A frozen network, made by `signbit.freeze` or `signbit.load`.
+
+    >>> scores = model(x)  # NumPy in, float32 out, any batch size
+    >>> labels = model.predict(x)
+
+    It is safe to call from several threads at once, and after `fork`.
+    """
+
+    def __init__(self, graph: Graph, threads: int | None = None, device: str = "cpu") -> None:
+        require(
+            threads is None or (isinstance(threads, int) and threads >= 1),
+            f"threads must be a whole number from 1, or None for every core, not {threads!r}.",
+        )
+        self.graph = graph
+        self._executor = _executor(graph, threads, str(device))
+
+    def __call__(self, x: Any) -> Any:
+        """The float32 scores of a batch of shape (N, *input_shape)."""
+        return self._executor(x)
+
+    def predict(self, x: Any) -> Any:
+        """The index of each sample's highest score. `classes` has the names."""
+        return self(x).argmax(1)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one sample."""
+        return self.graph.input.shape
+
+    @property
+    def input_dtype(self) -> np.dtype:
+        """uint8 or float32."""
+        return inputs.dtype_of(self.graph.input)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The name of each score, or nothing if the model has no names."""
+        return self.graph.classes
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """Each layer's weights by name, shaped as in torch. Binary ones are +1 and -1 in int8."""
+        found = {}
+        for node in self.graph.nodes:
+            if isinstance(node.op, ops.Conv):
+                values, rank = node.op.values(), len(self.graph.tensors[node.name].shape)
+                kernel = values.shape[5 - rank :]
+                found[node.name] = values.reshape(*values.shape[:2], *kernel).copy()
+        return found
+
+    def kernels(self) -> dict[str, str]:
+        """The name of the kernel that runs each op."""
+        return self._executor.kernels()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file. An earlier file stays whole until the new one is complete."""
+        file.save(self.graph, path)
+
+    def update(self, net: "torch.nn.Module") -> None:
+        """Take the current weights of the network that this model was frozen from.
+
+        Nothing is compiled, and a call under way sees the old weights or the new, never a mixture.
+        """
+        example = np.zeros((1, *self.input_shape), self.input_dtype)
+        graph = _frozen_graph(net, example, self.graph.classes, self.graph.columns)
+        require(
+            _structure(graph) == _structure(self.graph),
+            "the network's layers differ from this model's. Make a new one with signbit.freeze.",
+        )
+        self._executor.update(graph)
+        self.graph = graph
+
+
+def freeze(
+    net: "torch.nn.Module",
+    example: Any,
+    threads: int | None = None,
+    *,
+    classes: Sequence[str] = (),
+    columns: Sequence[str] = (),
+) -> Model:
+    """Turn a torch module, as it computes in evaluation mode, into a `Model`.
+
+    >>> model = signbit.freeze(net, images[:1])
+
+    `example` is a batch, as an array or a tensor. Its dtype, uint8 or float32, becomes the model's
+    input type; the module always receives float32. `classes` names the scores, and `columns` the
+    features of a table.
+    """
+    return Model(_frozen_graph(net, example, classes, columns), threads)
+
+
+def load(path: str | os.PathLike[str], threads: int | None = None, device: str = "cpu") -> Model:
+    """Open a model file or an `.onnx` file, to run on "cpu" or "cuda".
+
+    >>> labels = signbit.load("net.safetensors").predict(x)
+    """
+    if Path(path).suffix.lower() == ".onnx":
+        with needs_extra("onnx", "reading ONNX"):
+            from signbit.onnx import read
+        return Model(read(path), threads, device)
+    return Model(file.load(path), threads, device)
+
+
+def _frozen_graph(
+    net: "torch.nn.Module", example: Any, classes: Sequence[str], columns: Sequence[str]
+) -> Graph:
+    with needs_extra("train", "freezing"):
+        from signbit.freezing import to_graph
+    graph = to_graph(net, example)
+    return Graph(graph.input, graph.nodes, tuple(map(str, classes)), tuple(map(str, columns)))
+
+
+def _structure(graph: Graph) -> list[object]:
+    """All of a graph but the values in its arrays."""
+    return [
+        (value.shape, value.dtype) if isinstance(value, np.ndarray) else value
+        for node in graph.nodes
+        for value in (node.name, node.inputs, type(node.op), *vars(node.op).values())
+    ]
+
+
+def _executor(graph: Graph, threads: int | None, device: str) -> Executor:
+    if device == "cpu":
+        from signbit.runtime import CpuExecutor
+
+        return CpuExecutor(graph, threads)
+    if device.partition(":")[0] == "cuda":
+        with needs_extra("gpu", "running on a GPU"):
+            from signbit.gpu import GpuExecutor
+        return GpuExecutor(graph, device)
+    raise SignbitError(f"device must be 'cpu' or 'cuda', not {device!r}.")

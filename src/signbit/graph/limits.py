@@ -1,0 +1,12 @@
+"""The largest graph that signbit accepts. Each limit lies far above any real binary network."""
+
+MAX_NODES = 10_000
+MAX_RANK = 6
+MAX_ELEMENTS = 2**27  # in one activation of one sample, padding included
+MAX_WEIGHTS = 2**31  # in the whole graph
+MAX_WINDOW = 2**16  # a kernel size, stride, dilation or padding
+MAX_OPERATIONS = 2**42  # multiply-adds and pooled elements for one sample
+MAX_FILE_BYTES = 2**31
+
+# Float32 holds every whole number up to here, so sums within it are exact on every back end.
+MAX_EXACT = 2**24

@@ -1,0 +1,94 @@
+"""What a graph computes, in plain NumPy. Every back end is tested against this.
+
+Activations of every kind are float32 arrays with a leading batch axis.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from signbit.graph import ops
+from signbit.graph.network import INPUT, Graph
+from signbit.graph.ops import Floats
+from signbit.graph.tensor import Tensor, Window
+
+
+def run(graph: Graph, x: np.ndarray) -> Floats:
+    """The scores of a batch."""
+    return trace(graph, x)[graph.nodes[-1].name]
+
+
+def trace(graph: Graph, x: np.ndarray) -> dict[str, Floats]:
+    """Every activation of a batch, by name."""
+    values = {INPUT: np.asarray(x, np.float32)}
+    for node in graph.nodes:
+        inputs = [values[name] for name in node.inputs]
+        values[node.name] = apply(node.op, inputs, graph.tensors[node.name])
+    return values
+
+
+def apply(op: ops.Op, inputs: list[Floats], result: Tensor) -> Floats:
+    """One op on a batch."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _compute(op, *inputs).astype(np.float32).reshape(len(inputs[0]), *result.shape)
+
+
+def _compute(op: ops.Op, x: Floats, *others: Floats) -> np.ndarray:
+    def per_channel(vector: np.ndarray) -> np.ndarray:
+        return vector.reshape(-1, *[1] * (x.ndim - 2))
+
+    match op:
+        case ops.Conv():
+            return _convolve(op, x)
+        case ops.Threshold(thresholds, flips):
+            return np.where((x >= per_channel(thresholds)) != per_channel(flips), 1, -1)
+        case ops.Affine(scales, offsets):
+            return x * per_channel(scales) + per_channel(offsets)
+        case ops.PRelu(slopes):
+            return np.where(x > 0, x, x * per_channel(slopes))
+        case ops.Clamp(low, high):
+            return np.clip(x, -np.inf if low is None else low, np.inf if high is None else high)
+        case ops.Quantize(zero_point):
+            return np.clip(np.rint(x) + zero_point, 0, 255)
+        case ops.MaxPool(window):
+            return np.max(list(_taps(x, window, -np.inf)), axis=0)
+        case ops.AvgPool(window, count_padding):
+            totals = np.sum(list(_taps(x, window, 0)), axis=0, dtype=np.float64)
+            return totals / sum(_taps(np.ones_like(x[:1]), window, count_padding))
+        case ops.Pad():
+            return next(_taps(x, op.window, op.value))
+        case ops.Add():
+            return x + others[0]
+        case ops.Concat():
+            return np.concatenate([x, *others], axis=1)
+        case ops.Softmax(log):
+            shifted = x.astype(np.float64) - x.max(axis=1, keepdims=True)
+            logs = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+            return logs if log else np.exp(logs)
+        case ops.Reshape():
+            return x
+        case ops.Permute(axes):
+            return x.transpose(0, *(axis + 1 for axis in axes))
+    raise AssertionError(op)
+
+
+def _convolve(op: ops.Conv, x: Floats) -> np.ndarray:
+    operands = x.astype(np.float64) * op.byte_scale + op.byte_offset
+    weights = op.values().reshape(op.groups, op.filters // op.groups, -1, op.window.taps)
+    total = np.zeros(())
+    for index, tap in enumerate(_taps(operands, op.window, op.pad_value)):
+        grouped = tap.reshape(len(x), op.groups, weights.shape[2], tap.shape[2] * tap.shape[3])
+        filters = weights[..., index].astype(np.float64)
+        total = total + np.einsum("gfc,ngcp->ngfp", filters, grouped, optimize=True)
+    return total
+
+
+def _taps(x: np.ndarray, window: Window, pad_value: float) -> Iterator[np.ndarray]:
+    """For each place in the window, what it sees at every output position."""
+    planes = x.reshape(*x.shape[:2], *(1, 1, *x.shape[2:])[-2:])
+    borders = [(0, 0), (0, 0), *zip(window.before, window.after, strict=True)]
+    padded = np.pad(planes, borders, constant_values=pad_value)
+    rows, columns = (window.count(axis, planes.shape[2 + axis]) for axis in (0, 1))
+    for row, column in np.ndindex(window.size):
+        corner = padded[:, :, row * window.dilation[0] :, column * window.dilation[1] :]
+        yield corner[:, :, :: window.stride[0], :: window.stride[1]][:, :, :rows, :columns]

@@ -1,0 +1,109 @@
+"""What flows along a graph's edges, and the windows that slide over it."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+from signbit.errors import require
+from signbit.graph.limits import MAX_ELEMENTS, MAX_EXACT, MAX_RANK, MAX_WINDOW
+
+
+class Kind(StrEnum):
+    """The values that a tensor can hold. Float32 holds any of them exactly."""
+
+    BIT = "bit"  # +1 or -1
+    BYTE = "byte"  # whole numbers from 0 to 255
+    INT = "int"  # whole numbers within the tensor's bound
+    FLOAT = "float"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """The type of one sample's activation: channels first, with no batch axis."""
+
+    shape: tuple[int, ...]
+    kind: Kind
+    int_bound: int = 0
+
+    def __post_init__(self) -> None:
+        require(
+            1 <= len(self.shape) <= MAX_RANK and min(self.shape) >= 1,
+            f"a sample must have 1 to {MAX_RANK} axes, none empty, but has shape {self.shape}",
+        )
+        require(
+            self.size <= MAX_ELEMENTS,
+            f"shape {self.shape} is past the limit of {MAX_ELEMENTS:,} elements a sample",
+        )
+
+    @staticmethod
+    def of_sums(shape: tuple[int, ...], bound: float) -> "Tensor":
+        """Sums of magnitude up to `bound`, which stay whole while float32 can hold them."""
+        if bound <= MAX_EXACT:
+            return Tensor(shape, Kind.INT, int(bound))
+        return Tensor(shape, Kind.FLOAT)
+
+    @property
+    def bound(self) -> float:
+        """The largest magnitude of an element; infinite for floats."""
+        return {Kind.BIT: 1, Kind.BYTE: 255, Kind.INT: self.int_bound}.get(self.kind, math.inf)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[0]
+
+    @property
+    def plane(self) -> tuple[int, int]:
+        """Height and width. A series is one row, and a feature vector one position."""
+        positions = self.shape[1:] or (1,)
+        return math.prod(positions[:-1]), positions[-1]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where a convolution or pool looks. Each pair is (vertical, horizontal)."""
+
+    size: tuple[int, int] = (1, 1)
+    stride: tuple[int, int] = (1, 1)
+    dilation: tuple[int, int] = (1, 1)
+    before: tuple[int, int] = (0, 0)  # padding at the top and left
+    after: tuple[int, int] = (0, 0)  # padding at the bottom and right
+
+    def __post_init__(self) -> None:
+        steps, padding = self.size + self.stride + self.dilation, self.before + self.after
+        require(
+            min(steps) >= 1 and min(padding) >= 0 and max(steps + padding) <= MAX_WINDOW,
+            f"{self} needs sizes and steps from 1, and padding from 0, up to {MAX_WINDOW:,}",
+        )
+
+    @property
+    def taps(self) -> int:
+        return self.size[0] * self.size[1]
+
+    @property
+    def is_padded(self) -> bool:
+        return any(self.before + self.after)
+
+    def count(self, axis: int, length: int) -> int:
+        """How many times the window fits along an axis of the input."""
+        span = (self.size[axis] - 1) * self.dilation[axis] + 1
+        return (self.before[axis] + length + self.after[axis] - span) // self.stride[axis] + 1
+
+    def output_shape(self, x: Tensor, channels: int) -> tuple[int, ...]:
+        """The result of sliding over `x`, which has as many axes as `x`."""
+        require(len(x.shape) <= 3, f"a window slides over two axes at most, not over {x.shape}")
+        padded = [sum(parts) for parts in zip(self.before, x.plane, self.after, strict=True)]
+        require(
+            x.channels * math.prod(padded) <= MAX_ELEMENTS,
+            f"padding takes {x.shape} past the limit of {MAX_ELEMENTS:,} elements a sample",
+        )
+        plane = (self.count(0, x.plane[0]), self.count(1, x.plane[1]))
+        missing = 3 - len(x.shape)
+        require(
+            min(plane) >= 1 and all(length == 1 for length in plane[:missing]),
+            f"a window of size {self.size} does not fit an input of shape {x.shape}",
+        )
+        return (channels, *plane[missing:])

@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def missing():
+    """Skip a test for want of a named tool or file. Under SIGNBIT_TEST_ALL=1 it fails instead."""
+
+    def report(what):
+        (pytest.fail if os.environ.get("SIGNBIT_TEST_ALL") else pytest.skip)(f"{what} is missing")
+
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of data sets and other tools' models that may lie beside the checkout."""
+    if not SHARED.is_dir():
+        pytest.skip("../shared is missing")
+    return SHARED
