@@ -1,0 +1,37 @@
+"""The `signbit` command: arguments and display, no logic.
+
+Each command is a function in a module of its own. Those modules import heavy packages inside the
+function, so that `signbit --help` stays quick and works without torch.
+"""
+
+import sys
+
+import typer
+
+from signbit.cli import display
+from signbit.errors import SignbitError
+
+app = typer.Typer(
+    name="signbit",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def overview() -> None:
+    """Train binary neural networks and run them as bit operations."""
+
+
+# One line a command, in the order that --help lists them: app.command("name")(module.function)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line and exit. A refusal is a short message and exit status 1."""
+    try:
+        app(arguments, prog_name="signbit")
+    except SignbitError as error:
+        display.warn(f"error: {error}")
+        sys.exit(1)
