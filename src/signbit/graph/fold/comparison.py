@@ -1,0 +1,75 @@
+"""Moving a comparison from a function's result to its argument, with no rounding."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from signbit.graph.ops import Bools, Floats, Threshold
+from signbit.graph.tensor import Kind, Tensor
+
+Oracle = Callable[[Floats], Floats]
+"""A pointwise function as its source computes it, on one float32 value for each channel."""
+
+_LARGEST = np.finfo(np.float32).max
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """True where `(x >= thresholds) != flips`, for each channel."""
+
+    thresholds: Floats
+    flips: Bools
+    is_fixed: bool  # no learned value went into it
+
+    def __call__(self, x: Floats | float) -> Bools:
+        return (x >= self.thresholds) != self.flips
+
+    def of_channels(self, channels: np.ndarray | slice) -> "Comparison":
+        return replace(self, thresholds=self.thresholds[channels], flips=self.flips[channels])
+
+    def unflipped(self) -> "Comparison":
+        return replace(self, flips=np.zeros_like(self.flips))
+
+    def before(self, function: Oracle, is_fixed: bool) -> "Comparison":
+        """The comparison of x that equals this one of `function(x)`, for every finite float32.
+
+        `function` rises, falls or is constant in each channel. Rounding keeps that so, which makes
+        bisection exact where algebra can land one off.
+        """
+
+        def holds(x: Floats) -> Bools:
+            return self(np.clip(function(x), -_LARGEST, _LARGEST))
+
+        with np.errstate(all="ignore"):
+            ends = np.full_like(self.thresholds, _LARGEST)
+            for _ in range(3):  # an overflow inside the function, times a zero, is NaN
+                ends[np.isnan(function(ends)) | np.isnan(function(-ends))] *= 2.0**-32
+            at_low, at_high = holds(-ends), holds(ends)
+            high = ends.view(np.int32).astype(np.int64)
+            low = -high
+            for _ in range(32):
+                middle = (low + high) // 2
+                reached = holds(_float_of_rank(middle)) == at_high
+                low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        constant = np.where(at_high, -np.inf, np.inf)
+        thresholds = np.where(at_low == at_high, constant, _float_of_rank(high))
+        return Comparison(
+            thresholds.astype(np.float32), at_low & ~at_high, self.is_fixed and is_fixed
+        )
+
+    def as_op(self, x: Tensor) -> Threshold:
+        """The op on `x`. Thresholds on whole numbers are whole, or infinite for a constant."""
+        thresholds = self.thresholds
+        if x.kind is not Kind.FLOAT:
+            thresholds = np.ceil(thresholds) + np.float32(0)  # never -0.0
+            thresholds[thresholds <= (0 if x.kind is Kind.BYTE else -x.bound)] = -np.inf
+            thresholds[thresholds > x.bound] = np.inf
+        return Threshold(thresholds, self.flips)
+
+
+def _float_of_rank(ranks: NDArray[np.int64]) -> Floats:
+    """Float32 values in order, with zero at rank 0."""
+    magnitudes = np.abs(ranks).astype(np.int32).view(np.float32)
+    return np.where(ranks < 0, -magnitudes, magnitudes)

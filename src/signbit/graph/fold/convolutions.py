@@ -1,0 +1,144 @@
+"""Moving padding and scaling into convolutions, so that their sums stay whole."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from signbit.graph import ops
+from signbit.graph.fold.rewrite import Rewrite, regrouped
+from signbit.graph.network import Node
+from signbit.graph.tensor import Kind
+
+# A byte x enters a sum as `scale * x + offset`. Small numbers keep the sums narrow.
+_MAX_BYTE_SCALE = 4
+_MAX_BYTE_OFFSET = 1024
+# What a few float32 constants, such as 1/255, can be off by.
+_CONSTANT_ERROR = 2.0**-21
+
+
+class FindBinaryWeights(Rewrite):
+    """Real filters that are +a or -a, as when batch norm was folded into binary ones."""
+
+    def visit(self, node: Node) -> str | None:
+        if not isinstance(conv := node.op, ops.Conv) or conv.is_binary:
+            return None
+        magnitudes = np.abs(conv.weights).reshape(conv.filters, -1)
+        scales = magnitudes[:, 0].astype(np.float32)
+        x = self.graph.tensors[node.inputs[0]]
+        # Any filter of one weight is +a or -a, which says nothing about the layer.
+        is_telling = conv.fan_in > 1 or x.kind is Kind.BIT or (scales == 1).all()
+        if not is_telling or (magnitudes != scales[:, None]).any():
+            return None
+        binary = replace(conv, weights=conv.weights >= 0)
+        sums = self.replace(node, binary, self.renamed[node.inputs[0]])
+        return self.add(f"{node.name}.scale", ops.Affine(scales, np.zeros_like(scales)), sums)
+
+
+class AbsorbPadding(Rewrite):
+    """A border of 0, +1 or -1 before a convolution, or any border before its sign."""
+
+    def visit(self, node: Node) -> str | None:
+        if not isinstance(conv := node.op, ops.Conv):
+            return None
+        signs: list[Node] = []
+        name, found = node.inputs[0], None
+        while above := self.nodes.get(name):
+            name = above.inputs[0]
+            if isinstance(above.op, ops.Threshold) and self.is_fixed(above.op):
+                signs.insert(0, above)
+            elif isinstance(above.op, ops.Pad) and (padded := self.padded(conv, above.op, signs)):
+                conv, found = padded, (name, list(signs))
+            else:
+                break
+        if found is None:
+            return None
+        x = self.renamed[found[0]]
+        for sign in found[1]:
+            x = self.add(sign.name, sign.op, x)
+        return self.replace(node, conv, x)
+
+    def padded(self, conv: ops.Conv, pad: ops.Pad, signs: list[Node]) -> ops.Conv | None:
+        values = np.full(conv.weights.shape[1] * conv.groups, pad.value, np.float32)
+        for sign in signs:
+            values = self.origins.oracle(sign.op)(values)
+        value, window = values[0], conv.window
+        if value not in (-1, 0, 1) or (values != value).any():
+            return None
+        if window.is_padded and value != conv.pad_value:
+            return None
+        before = (window.before[0] + pad.before[0], window.before[1] + pad.before[1])
+        after = (window.after[0] + pad.after[0], window.after[1] + pad.after[1])
+        window = replace(window, before=before, after=after)
+        return replace(conv, window=window, pad_value=int(value))
+
+
+class AbsorbScaling(Rewrite):
+    """Scaled bytes or bits before a binary convolution: it sums them raw, and is scaled after."""
+
+    def visit(self, node: Node) -> str | None:
+        if not isinstance(conv := node.op, ops.Conv) or not conv.is_binary:
+            return None
+        path: list[Node] = []
+        name = node.inputs[0]
+        while self.graph.tensors[name].kind is Kind.FLOAT and name in self.nodes:
+            path.insert(0, self.nodes[name])
+            name = path[0].inputs[0]
+            if not isinstance(path[0].op, ops.Affine | ops.Reshape | ops.Permute | ops.MaxPool):
+                return None
+        raw = self.graph.tensors[name]
+        if not path or raw.kind is Kind.FLOAT or (scaling := self.scaling(path)) is None:
+            return None
+        factor, shifts = scaling  # the operand is factor * (x + shifts)
+        if raw.kind is Kind.BYTE and (ratio := _small_ratio(shifts)) is not None:
+            conv = replace(conv, byte_scale=ratio.denominator, byte_offset=ratio.numerator)
+            factor, shifts = factor / ratio.denominator, np.zeros_like(shifts)
+        if conv.window.is_padded and (shifts.any() or (conv.pad_value and factor != 1)):
+            return None
+        x = self.renamed[name]
+        for step in path:
+            if not isinstance(step.op, ops.Affine):
+                x = self.add(step.name, step.op, x)
+        sums = self.replace(node, conv, x)
+        if factor == 1 and not shifts.any():
+            return sums
+        totals = conv.values().sum((2, 3)).reshape(conv.groups, -1, conv.weights.shape[1])
+        offsets = factor * np.einsum("gfc,gc->gf", totals, shifts.reshape(conv.groups, -1))
+        scale = ops.Affine(
+            np.full(conv.filters, factor, np.float32), offsets.ravel().astype(np.float32)
+        )
+        if shifts.any():  # the offsets depend on the weights
+            self.origins.learned.add(scale)
+        return self.add(f"{node.name}.scale", scale, sums)
+
+    def scaling(self, path: list[Node]) -> tuple[float, np.ndarray] | None:
+        """What `path` does to values, as one factor and a shift for each channel."""
+        channels = self.graph.tensors[path[0].inputs[0]].channels
+        scales, offsets = np.ones(channels), np.zeros(channels)
+        for step in path:
+            match op := step.op:
+                case ops.Affine() if self.is_fixed(op):
+                    scales, offsets = scales * op.scales, offsets * op.scales + op.offsets
+                case ops.MaxPool() if (scales > 0).all():
+                    pass
+                case ops.Reshape() | ops.Permute():
+                    shape = self.graph.tensors[step.inputs[0]].shape
+                    new_scales, new_offsets = (regrouped(v, op, shape) for v in (scales, offsets))
+                    if new_scales is None or new_offsets is None:
+                        return None
+                    scales, offsets = new_scales, new_offsets
+                case _:
+                    return None
+        if scales[0] == 0 or (scales != scales[0]).any():
+            return None
+        return float(scales[0]), offsets / scales
+
+
+def _small_ratio(shifts: np.ndarray) -> Fraction | None:
+    """The shift of every channel as a ratio of small whole numbers, if it is one."""
+    if (shifts != shifts[0]).any() or not abs(shifts[0]) <= _MAX_BYTE_OFFSET:
+        return None
+    ratio = Fraction(float(shifts[0])).limit_denominator(_MAX_BYTE_SCALE)
+    is_close = math.isclose(ratio, shifts[0], rel_tol=_CONSTANT_ERROR)
+    return ratio if is_close and abs(ratio.numerator) <= _MAX_BYTE_OFFSET else None
