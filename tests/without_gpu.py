@@ -1,0 +1,86 @@
+"""Checking Triton kernels on a machine with no GPU.
+
+>>> with interpreted():  # launches run on CPU tensors
+...     kernel[grid](x, y)
+>>> with compiled_for(90) as binaries:  # launches compile, and run nothing
+...     kernel[grid](x, y)
+>>> assert "wgmma" in binaries[0].asm["ptx"]
+
+Triton chooses between interpreting and compiling once, when it is imported. These switch for one
+block, so both kinds of test share a process with those that use a real GPU.
+"""
+
+import functools
+import types
+from contextlib import contextmanager
+from unittest import mock
+
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime import JITFunction, driver, interpreter
+
+ARCHITECTURES = [80, 90]
+
+
+class Launchable:
+    """Stands in for a compiled kernel."""
+
+    def __init__(self, launch, binary=None):
+        self.launch = launch
+        self.asm = binary.asm if binary else {}
+
+    def __getitem__(self, grid):
+        return functools.partial(self.launch, grid)
+
+
+@contextmanager
+def interpreted():
+    """Run every kernel that the block launches in Triton's interpreter."""
+
+    def rewritten(kernel):
+        return interpreter.InterpretedFunction(kernel.fn)
+
+    def run(kernel, *args, grid, warmup, **options):
+        def launch(grid, *args, **options):
+            # The interpreter patches only the modules that the kernel names, and its own library
+            # functions name `triton.language.core`.
+            patches = interpreter._patch_lang(tl.zeros.fn)
+            try:
+                rewritten(kernel).run(*args, grid=grid, warmup=False, **options)
+            finally:
+                patches.restore()
+
+        return Launchable(launch) if warmup else launch(grid, *args, **options)
+
+    def call(function, *args, **options):
+        return rewritten(function).rewrite()(*args, **options)
+
+    def bind(function, tensor, owner):  # for `x.sum()` and its kin
+        return function if tensor is None else types.MethodType(function, tensor)
+
+    with mock.patch.multiple(JITFunction, create=True, run=run, __call__=call, __get__=bind):
+        yield
+
+
+@contextmanager
+def compiled_for(architecture):
+    """Compile every kernel that the block launches, and give the list of distinct binaries."""
+    binaries = []
+    real_run = JITFunction.run
+
+    def run(kernel, *args, grid, warmup, **options):
+        binary = real_run(kernel, *args, grid=grid, warmup=True, **options)
+        if binary not in binaries:
+            binaries.append(binary)
+        return Launchable(lambda *args: None, binary)
+
+    absent_gpu = types.SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", architecture, 32),
+        get_current_device=lambda: f"sm_{architecture}",  # keeps its binaries apart from real ones
+        get_current_stream=lambda device: 0,
+    )
+    with (
+        mock.patch.object(driver, "_active", absent_gpu),
+        mock.patch.object(JITFunction, "run", run),
+    ):
+        yield binaries
