@@ -1,0 +1,154 @@
+"""The networks of Courbariaux et al. 2016, in which every weight is binary."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from signbit.errors import require
+from signbit.models.pixels import CenterPixels
+from signbit.nn import (
+    ApproxSign,
+    BinaryBlock,
+    BinaryConv1d,
+    BinaryConv2d,
+    BinaryLinear,
+    ShiftBatchNorm1d,
+    ShiftBatchNorm2d,
+    Sign,
+)
+
+_SIGNS = {"straight-through": Sign, "approx-sign": ApproxSign}
+
+
+def mlp(
+    hidden: int | Sequence[int] = 4096,
+    *,
+    depth: int = 3,
+    input_shape: Sequence[int] = (1, 28, 28),
+    classes: int = 10,
+    **options: Any,
+) -> nn.Sequential:
+    """A dense network of `depth` hidden layers, or of one for each size in `hidden`.
+
+    >>> net = mlp(4096, input_dropout=0.2, dropout=0.5)  # the paper's first set
+    >>> net = mlp(2048, stochastic=True, shift_norm=True)  # its second
+
+    The options, which `convnet` shares, are all off by default:
+
+    - `input_dropout`, `dropout`: the share dropped of the input, and of each layer's signs.
+    - `stochastic`, `stochastic_weights`: stochastic signs of activations, and of weights.
+    - `shift_norm`: shift-based batch norm in every layer but the last.
+    - `gradient="approx-sign"`: `ApproxSign` on activations, for "straight-through".
+    - `offsets`: a learned offset before each activation's sign.
+    - `channel_scale`: XNOR-Net's scale on each layer's sums.
+    """
+    sizes = [hidden] * depth if isinstance(hidden, int) else hidden
+    _require_positive(input_shape=input_shape, hidden=sizes, classes=[classes])
+    return _Stack(**options).finish(math.prod(input_shape), sizes, classes)
+
+
+def convnet(
+    width: int | Sequence[int] = 128,
+    *,
+    convs_per_stage: int = 2,
+    hidden: int | Sequence[int] = 1024,
+    kernel_size: int = 3,
+    padding_value: int = 0,
+    input_shape: Sequence[int] = (3, 32, 32),
+    classes: int = 10,
+    **options: Any,
+) -> nn.Sequential:
+    """Stages of convolutions that each end in a max-pool of 2, and then dense layers.
+
+    >>> net = convnet(128)  # the paper's network for CIFAR-10
+    >>> net = convnet((32, 64), convs_per_stage=1, hidden=(), input_shape=(6, 128), classes=7)
+
+    `width` lists the stages' channels; a number w stands for (w, 2w, 4w). `hidden` lists the dense
+    layers' sizes; a number stands for two layers. An `input_shape` of (channels, length) gives 1-D
+    convolutions. Pooling drops an odd last row or column. `mlp` lists the options.
+    """
+    widths = [width, 2 * width, 4 * width] if isinstance(width, int) else width
+    sizes = [hidden] * 2 if isinstance(hidden, int) else hidden
+    require(
+        len(input_shape) in (2, 3),
+        f"input_shape must be (channels, height, width) or (channels, length), not {input_shape}.",
+    )
+    _require_positive(
+        input_shape=input_shape,
+        width=widths,
+        hidden=sizes,
+        classes=[classes],
+        convs_per_stage=[convs_per_stage],
+        kernel_size=[kernel_size],
+    )
+    channels, *plane = input_shape
+    conv, pool = (BinaryConv1d, nn.MaxPool1d) if len(plane) == 1 else (BinaryConv2d, nn.MaxPool2d)
+    stack = _Stack(**options)
+    for filters in widths:
+        for index in range(convs_per_stage):
+            layer = conv(
+                channels,
+                filters,
+                kernel_size,
+                padding=kernel_size // 2,
+                padding_value=padding_value if stack.blocks else 0,
+                **stack.layer_options(channels),
+            )
+            channels, plane = filters, [length + 1 - kernel_size % 2 for length in plane]
+            pools = []
+            if index == convs_per_stage - 1 and max(plane) > 1:
+                size = tuple(min(2, length) for length in plane)
+                pools, plane = [pool(size)], [max(1, length // 2) for length in plane]
+            norm = stack.norm(filters, images=len(plane) == 2)
+            stack.blocks[f"conv{len(stack.blocks) + 1}"] = BinaryBlock(layer, *pools, norm)
+    return stack.finish(channels * math.prod(plane), sizes, classes)
+
+
+@dataclass
+class _Stack:
+    """The blocks of a network so far, and the options that they share."""
+
+    input_dropout: float = 0.0
+    dropout: float = 0.0
+    stochastic: bool = False
+    stochastic_weights: bool = False
+    shift_norm: bool = False
+    gradient: str = "straight-through"
+    offsets: bool = False
+    channel_scale: bool = False
+    blocks: dict[str, nn.Module] = field(default_factory=dict, init=False)
+
+    def layer_options(self, channels: int) -> dict[str, Any]:
+        require(self.gradient in _SIGNS, f"gradient {self.gradient!r} is not in {list(_SIGNS)}.")
+        sign = _SIGNS[self.gradient](self.stochastic, channels if self.offsets else None)
+        return {
+            "binarize_input": sign if self.blocks else False,
+            "binarize_weight": Sign(self.stochastic_weights),
+            "input_dropout": self.dropout if self.blocks else self.input_dropout,
+            "channel_scale": self.channel_scale,
+        }
+
+    def norm(self, channels: int, images: bool = False, last: bool = False) -> nn.Module:
+        if self.shift_norm and not last:
+            return (ShiftBatchNorm2d if images else ShiftBatchNorm1d)(channels)
+        return (nn.BatchNorm2d if images else nn.BatchNorm1d)(channels, eps=1e-4)
+
+    def finish(self, features: int, hidden: Sequence[int], classes: int) -> nn.Sequential:
+        modules = OrderedDict(pixels=CenterPixels(), **self.blocks, flatten=nn.Flatten())
+        for number, size in enumerate([*hidden, classes], 1):
+            last = number > len(hidden)
+            layer = BinaryLinear(features, size, **self.layer_options(features))
+            name = "output" if last else f"dense{number}"
+            modules[name] = self.blocks[name] = BinaryBlock(layer, self.norm(size, last=last))
+            features = size
+        return nn.Sequential(modules)
+
+
+def _require_positive(**arguments: Sequence[int]) -> None:
+    for name, sizes in arguments.items():
+        for size in sizes:
+            require(size >= 1, f"{name} must be 1 or more, but has {size}.")

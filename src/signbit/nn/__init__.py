@@ -1,0 +1,30 @@
+"""PyTorch layers whose weights and activations are +1 or -1. They mix freely with torch's own."""
+
+from signbit.nn.backend import plain_pytorch
+from signbit.nn.block import BinaryBlock
+from signbit.nn.conv import BinaryConv1d, BinaryConv2d
+from signbit.nn.convert import float_twin
+from signbit.nn.layers import BinaryLayer, BinaryLinear
+from signbit.nn.loss import SquaredHingeLoss
+from signbit.nn.quantize import Quantize
+from signbit.nn.shift import ShiftBatchNorm, ShiftBatchNorm1d, ShiftBatchNorm2d, ap2
+from signbit.nn.signs import ApproxSign, Sign, sign
+
+__all__ = [
+    "ApproxSign",
+    "BinaryBlock",
+    "BinaryConv1d",
+    "BinaryConv2d",
+    "BinaryLayer",
+    "BinaryLinear",
+    "Quantize",
+    "ShiftBatchNorm",
+    "ShiftBatchNorm1d",
+    "ShiftBatchNorm2d",
+    "Sign",
+    "SquaredHingeLoss",
+    "ap2",
+    "float_twin",
+    "plain_pytorch",
+    "sign",
+]

@@ -1,0 +1,224 @@
+"""Dense and convolution layers with binary weights and inputs."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from signbit.errors import require
+from signbit.graph.tensor import Window
+from signbit.nn.backend import Product, Rounding, backend_for, can_bypass
+from signbit.nn.signs import Sign, sign
+
+
+def is_latent(parameter: Tensor) -> bool:
+    """Whether this is the real weight behind a binary layer's +1/-1 one."""
+    return getattr(parameter, "is_latent", False)
+
+
+class BinaryLayer(torch.nn.Module):
+    """What the binary layers share: `product(sign(x), sign(weight)) * scale + bias`.
+
+    Each has its torch twin's arguments, with no bias by default, and these:
+
+    - `binarize_input`, `binarize_weight`: True, False or a `Sign`. They become `input_sign` and
+      `weight_sign`, which are None for a real operand. A first layer has a real input.
+    - `input_dropout`: the share of inputs set to 0 in training, after their sign.
+    - `channel_scale`: multiply each output channel by the mean magnitude of its latent weights
+      (XNOR-Net, Rastegari et al. 2016).
+
+    Sums of whole numbers are exact. They are float32 or wider, under autocast too.
+    """
+
+    weight: Tensor
+    bias: Tensor | None
+    groups: int = 1
+    padding_value: int = 0
+
+    def _configure(
+        self,
+        binarize_input: bool | Sign,
+        binarize_weight: bool | Sign,
+        input_dropout: float,
+        channel_scale: bool,
+    ) -> None:
+        require(0 <= input_dropout < 1, f"input_dropout must be in [0, 1), not {input_dropout}.")
+        self.input_sign = _as_sign(binarize_input, "binarize_input")
+        self.weight_sign = _as_sign(binarize_weight, "binarize_weight")
+        self.input_dropout = input_dropout
+        self.channel_scale = channel_scale
+        self.to(self.weight.device, self.weight.dtype)
+        if self.weight_sign is not None:
+            self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw latent weights uniformly from (-1, 1), and real ones as torch does."""
+        super().reset_parameters()  # type: ignore[misc]
+        if is_latent(self.weight):
+            torch.nn.init.uniform_(self.weight, -1, 1)
+
+    @property
+    def window(self) -> Window:
+        """The layer's geometry as a 2-D convolution, with its padding spelt out."""
+        return Window()
+
+    def evaluation_weight(self) -> Tensor:
+        """The weights that evaluation multiplies by: +1 and -1, unless the layer has real ones."""
+        weight, weight_sign = self.weight.detach(), self.weight_sign
+        return weight if weight_sign is None else sign(weight_sign.shifted(weight))
+
+    def scale(self) -> Tensor | None:
+        """What multiplies each channel's sum, before the bias is added, if anything does."""
+        return self.weight.abs().flatten(1).mean(1) if self.channel_scale else None
+
+    def forward(self, input: Tensor) -> Tensor:
+        backend = backend_for(input, self.weight)
+        sums = None
+        if backend and (self.training or backend.serves_evaluation) and self.fits_product(input):
+            product = self.product(input)
+            if (sums := backend.product(product)) is not None:
+                sums = self.from_images(sums, input)
+        if sums is None:
+            sums = self._plain_sums(input)
+        along_channels = (-1, *[1] * (self.weight.dim() - 2))
+        if (scale := self.scale()) is not None:
+            sums = sums * scale.view(along_channels)
+        return sums if self.bias is None else sums + self.bias.view(along_channels)
+
+    def fits_product(self, x: Tensor) -> bool:
+        """Whether `product` can describe this call. Torch reports a wrong shape or type."""
+        signs = [module for module in (self.input_sign, self.weight_sign) if module is not None]
+        half = x.dtype in (torch.bfloat16, torch.float16)
+        return (
+            self.weight_sign is not None
+            and all(can_bypass(module, Sign) for module in signs)
+            and self.weight.dtype == torch.float32
+            and (x.dtype == torch.float32 or (half and torch.is_autocast_enabled(x.device.type)))
+            and x.numel() > 0
+            and self._fits_shape(x)
+        )
+
+    def product(self, x: Tensor) -> Product:
+        """This call's sums, described for a back end."""
+        x, input_rounding = _rounding(x, self.input_sign)
+        weight, weight_rounding = _rounding(self.weight, self.weight_sign)
+        assert weight_rounding is not None
+        return Product(
+            self._to_images(x),
+            self._to_images(weight),
+            input_rounding,
+            weight_rounding,
+            self.input_dropout if self.training else 0.0,
+            self.window,
+            self.groups,
+            self.padding_value,
+        )
+
+    def from_images(self, y: Tensor, x: Tensor) -> Tensor:
+        """A back end's result, shaped as this layer's output for the input `x`."""
+        raise NotImplementedError
+
+    def _to_images(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _fits_shape(self, x: Tensor) -> bool:
+        raise NotImplementedError
+
+    def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _plain_sums(self, x: Tensor) -> Tensor:
+        x = x if self.input_sign is None else self.input_sign(x)
+        weight = self.weight if self.weight_sign is None else self.weight_sign(self.weight)
+        dropout = self.input_dropout if self.training else 0.0
+        if dropout:
+            x = x * (torch.rand_like(x, dtype=torch.float32) >= dropout)
+        # bfloat16 cannot hold a sum of 257, nor float16 one of 2049.
+        wide = torch.float64 if weight.dtype == torch.float64 else torch.float32
+        with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
+            sums = self._multiply(x.to(wide), weight.to(wide))
+        return sums * (1 / (1 - dropout)) if dropout else sums
+
+    def extra_repr(self) -> str:
+        extras = ("padding_value", "input_dropout", "channel_scale")
+        chosen = [f"{name}={getattr(self, name)}" for name in extras if getattr(self, name)]
+        return ", ".join([super().extra_repr(), *chosen])
+
+    # Copying, moving and loading each may make a new parameter, which has lost its mark.
+
+    def _mark_latent(self) -> None:
+        if (weight := self._parameters.get("weight")) is not None:
+            weight.is_latent = self._modules.get("weight_sign") is not None  # type: ignore[attr-defined]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("weight", "weight_sign"):
+            self._mark_latent()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._mark_latent()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self._mark_latent()
+        return self
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._mark_latent()
+
+
+class BinaryLinear(BinaryLayer, torch.nn.Linear):
+    """`torch.nn.Linear` on +1/-1 weights and inputs. `BinaryLayer` explains the extra arguments.
+
+    >>> first = BinaryLinear(784, 512, binarize_input=False)
+    >>> second = BinaryLinear(512, 512, binarize_input=Sign(stochastic=True))
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        binarize_input: bool | Sign = True,
+        binarize_weight: bool | Sign = True,
+        input_dropout: float = 0.0,
+        channel_scale: bool = False,
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self._configure(binarize_input, binarize_weight, input_dropout, channel_scale)
+
+    def from_images(self, y: Tensor, x: Tensor) -> Tensor:
+        return y.reshape(*x.shape[:-1], self.out_features)
+
+    def _to_images(self, x: Tensor) -> Tensor:
+        return x.reshape(-1, self.in_features, 1, 1)
+
+    def _fits_shape(self, x: Tensor) -> bool:
+        return x.shape[-1:] == (self.in_features,)
+
+    def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
+        return F.linear(x, weight)
+
+
+def _as_sign(choice: bool | Sign, argument: str) -> Sign | None:
+    if isinstance(choice, Sign):
+        return choice
+    require(isinstance(choice, bool), f"{argument} must be True, False or a Sign, not {choice!r}.")
+    return Sign() if choice else None
+
+
+def _rounding(x: Tensor, module: Sign | None) -> tuple[Tensor, Rounding | None]:
+    """Reduce any `Sign` to one that back ends know."""
+    if module is None:
+        return x, None
+    if getattr(module.surrogate, "__func__", None) is not Sign.surrogate:
+        # On +1 and -1, a straight-through sign changes neither the values nor the gradient.
+        return module(x), "sign"
+    return module.shifted(x), "stochastic" if module.stochastic and module.training else "sign"

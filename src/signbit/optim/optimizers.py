@@ -1,0 +1,237 @@
+"""The optimisers' parameter groups and state. `rules.py` has their arithmetic."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from signbit.errors import require
+from signbit.nn.backend import Step, Update, backend_for
+from signbit.nn.layers import is_latent
+from signbit.nn.shift import ap2
+from signbit.optim import rules
+
+Group = dict[str, Any]
+
+_MOMENTS = {
+    "adam": ("exp_avg", "exp_avg_sq"),
+    "shift_adamax": ("exp_avg", "exp_inf"),
+    "bop": ("exp_avg",),
+}
+
+
+def glorot_scale(weight: Tensor) -> float:
+    """sqrt((fan_in + fan_out) / 1.5), by which the paper multiplies a latent weight's step."""
+    return math.sqrt(sum(weight.shape[:2]) * math.prod(weight.shape[2:]) / 1.5)
+
+
+class _LatentOptimizer(torch.optim.Optimizer):
+    """Splits each group that does not say whether it is `latent` into its two kinds."""
+
+    def add_param_group(self, param_group: Group) -> None:
+        own_lr = "lr" in param_group
+        super().add_param_group(dict(param_group))
+        group = self.param_groups.pop()
+        marks = [group.get("latent", is_latent(parameter)) for parameter in group["params"]]
+        for latent in sorted(set(marks), reverse=True) or [group.get("latent", False)]:
+            part = group | {"latent": latent}
+            for key in {"params", "param_names"} & part.keys():
+                part[key] = [x for x, mark in zip(group[key], marks, strict=True) if mark == latent]
+            if latent and not own_lr:
+                part["lr"] = self._latent_lr(group)
+            _check(part, self._describe(part).rule)
+            self.param_groups.append(part)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Load the state, onto whichever device the parameters are. A tensor rate is kept."""
+        rates = [group["lr"] for group in self.param_groups]
+        super().load_state_dict(state_dict)
+        for group, rate in zip(self.param_groups, rates, strict=True):
+            loaded = float(group["lr"])
+            group["lr"] = rate.fill_(loaded) if isinstance(rate, Tensor) else loaded
+        for parameter, state in self.state.items():
+            for name, value in state.items():
+                # Kernels walk a parameter and its moments through memory side by side.
+                like = value.to(parameter.device) if name == "step" else parameter
+                state[name] = torch.empty_like(like).copy_(value)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every parameter that has a gradient, and clip latent weights to [-1, 1]."""
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        for group in self.param_groups:
+            step = self._describe(group)
+            updates = [self._update(p, group, step) for p in group["params"] if p.grad is not None]
+            if updates:
+                _require_live_rate(group, updates[0].parameter)
+                torch._foreach_add_([update.count for update in updates], 1)
+                _apply(step, updates)
+        return loss
+
+    def _describe(self, group: Group) -> Step:
+        raise NotImplementedError
+
+    def _latent_lr(self, group: Group) -> float | Tensor:
+        return group["lr"]
+
+    def _update(self, parameter: Tensor, group: Group, step: Step) -> Update:
+        gradient, state = parameter.grad, self.state[parameter]
+        assert gradient is not None
+        require(not gradient.is_sparse, "sparse gradients need an optimiser of torch's.")
+        if not state:
+            state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+            state.update({name: torch.zeros_like(parameter) for name in _MOMENTS[step.rule]})
+        scale = group.get("scale", 1.0) if group["latent"] else 1.0
+        if isinstance(scale, str):
+            glorot = glorot_scale(parameter)
+            scale = glorot if scale == "glorot" else ap2(torch.tensor(glorot, device="cpu")).item()
+        moments = tuple(state[name] for name in _MOMENTS[step.rule])
+        return Update(parameter, gradient, moments, state["step"], scale)
+
+
+class Adam(_LatentOptimizer):
+    """Adam, which scales the steps of latent weights and clips them to [-1, 1].
+
+    >>> optimizer = signbit.optim.Adam(net.parameters(), lr=1e-3)
+
+    `scale` is "glorot" for `glorot_scale`, "glorot-ap2" for the nearest power of two, or a number.
+    `weight_decay` is decoupled, as in AdamW. Latent weights get groups of their own, marked
+    `"latent": True`; a group that comes with that key is taken at its word.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        *,
+        scale: str | float = "glorot",
+    ) -> None:
+        super().__init__(
+            params,
+            {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "scale": scale},
+        )
+
+    def _describe(self, group: Group) -> Step:
+        return Step(
+            "adam",
+            group["lr"],
+            group["latent"],
+            group["betas"],
+            group["eps"],
+            weight_decay=group["weight_decay"],
+        )
+
+
+class ShiftAdaMax(_LatentOptimizer):
+    """AdaMax in which products are shifts (Courbariaux et al. 2016). Groups are as in `Adam`.
+
+    m = b1 * m + (1 - b1) * g;  u = max(b2 * u, abs(g))
+    w -= AP2(lr / (1 - b1^t)) * scale * m / AP2(u + eps)
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 2**-10,
+        betas: tuple[float, float] = (1 - 2**-3, 1 - 2**-10),
+        eps: float = 2**-27,
+        *,
+        scale: str | float = "glorot",
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "scale": scale})
+
+    def _describe(self, group: Group) -> Step:
+        return Step("shift_adamax", group["lr"], group["latent"], group["betas"], group["eps"])
+
+
+class Bop(_LatentOptimizer):
+    """Flips binary weights, and keeps no latent ones (Helwegen et al. 2019).
+
+        m = (1 - adaptivity) * m + adaptivity * g;  flip w where w * m > threshold
+
+    Every other parameter takes Adam's step at `lr`. A latent group holds the adaptivity as its
+    "lr", so a scheduler scales both.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        *,
+        adaptivity: float = 1e-4,
+        threshold: float = 1e-8,
+    ) -> None:
+        require(0 <= adaptivity <= 1, f"adaptivity must be within 0 and 1, not {adaptivity}.")
+        own = {"adaptivity": adaptivity, "threshold": threshold}
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, **own})
+
+    def _latent_lr(self, group: Group) -> float | Tensor:
+        lr, adaptivity = group["lr"], group["adaptivity"]
+        return torch.full_like(lr, adaptivity) if isinstance(lr, Tensor) else adaptivity
+
+    def _describe(self, group: Group) -> Step:
+        rule: Any = "bop" if group["latent"] else "adam"
+        return Step(
+            rule, group["lr"], False, group["betas"], group["eps"], threshold=group["threshold"]
+        )
+
+
+def _apply(step: Step, updates: list[Update]) -> None:
+    fused: dict[torch.device, list[Update]] = {}
+    plain = []
+    for update in updates:
+        if _suits_kernels(update):
+            fused.setdefault(update.parameter.device, []).append(update)
+        else:
+            plain.append(update)
+    for together in fused.values():
+        parameters = [update.parameter for update in together]
+        if (backend := backend_for(*parameters)) and backend.step(step, together):
+            torch.autograd.graph.increment_version(parameters)
+        else:
+            plain += together
+    for update in plain:
+        getattr(rules, step.rule)(step, update)
+        if step.clip:
+            update.parameter.clamp_(-1, 1)
+
+
+def _suits_kernels(update: Update) -> bool:
+    tensors = (update.parameter, update.gradient, *update.moments)
+    return all(tensor.dtype == torch.float32 for tensor in tensors) and (
+        all(tensor.is_contiguous() for tensor in tensors)
+        or all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in tensors)
+    )
+
+
+def _check(group: Group, rule: str) -> None:
+    for name in sorted({"lr", "eps", "weight_decay", "threshold"} & group.keys()):
+        require(group[name] >= 0, f"{name} must be 0 or more, not {group[name]}.")
+    beta1, beta2 = group["betas"]
+    require(  # AdaMax may keep its maximum for ever, as the authors' program does
+        0 <= beta1 < 1 and (0 <= beta2 < 1 or (beta2 == 1 and rule == "shift_adamax")),
+        f"betas must be from 0 to below 1, not {group['betas']}.",
+    )
+    scale = group.get("scale", 1.0)
+    require(
+        scale in ("glorot", "glorot-ap2") if isinstance(scale, str) else scale > 0,
+        f"scale must be 'glorot', 'glorot-ap2' or a positive number, not {scale!r}.",
+    )
+
+
+def _require_live_rate(group: Group, parameter: Tensor) -> None:
+    scheduled_on_host = "initial_lr" in group and not getattr(group["lr"], "is_cuda", False)
+    require(
+        not (scheduled_on_host and parameter.is_cuda and torch.cuda.is_current_stream_capturing()),
+        "a CUDA graph would replay the present learning rate and ignore the scheduler. "
+        "Give the optimiser lr=torch.tensor(rate, device='cuda').",
+    )
