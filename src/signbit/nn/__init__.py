@@ -3,12 +3,13 @@
 from signbit.nn.backend import plain_pytorch
 from signbit.nn.block import BinaryBlock
 from signbit.nn.conv import BinaryConv1d, BinaryConv2d
-from signbit.nn.convert import float_twin
+from signbit.nn.convert import binarize
 from signbit.nn.layers import BinaryLayer, BinaryLinear
 from signbit.nn.loss import SquaredHingeLoss
 from signbit.nn.quantize import Quantize
 from signbit.nn.shift import ShiftBatchNorm, ShiftBatchNorm1d, ShiftBatchNorm2d, ap2
 from signbit.nn.signs import ApproxSign, Sign, sign
+from signbit.nn.twin import float_twin
 
 __all__ = [
     "ApproxSign",
@@ -24,6 +25,7 @@ __all__ = [
     "Sign",
     "SquaredHingeLoss",
     "ap2",
+    "binarize",
     "float_twin",
     "plain_pytorch",
     "sign",

@@ -1,0 +1,61 @@
+"""The float twin of a binary network, for teachers and baselines."""
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from signbit.nn.block import BinaryBlock
+from signbit.nn.conv import BinaryConv1d, BinaryConv2d
+from signbit.nn.layers import BinaryLayer, BinaryLinear
+from signbit.nn.shift import ShiftBatchNorm1d, ShiftBatchNorm2d
+from signbit.nn.signs import Sign
+
+BINARY_TWINS = {nn.Linear: BinaryLinear, nn.Conv1d: BinaryConv1d, nn.Conv2d: BinaryConv2d}
+
+
+def float_twin(net: nn.Module, activation: Callable[[], nn.Module] = nn.Hardtanh) -> nn.Module:
+    """An untrained float network of the same shape, in torch's own layers.
+
+    >>> teacher = float_twin(signbit.models.convnet(), torch.nn.ReLU)
+
+    Each sign becomes an `activation`, and shift-based batch norm the ordinary one.
+    """
+
+    def twin(module: nn.Module) -> nn.Module:
+        if isinstance(module, Sign):
+            return activation()
+        if isinstance(module, BinaryLayer):
+            kind = next(kind for kind in BINARY_TWINS if isinstance(module, kind))
+            before = [activation()] if module.input_sign else []
+            before += [nn.Dropout(module.input_dropout)] if module.input_dropout else []
+            return nn.Sequential(*before, like(module, kind))
+        if isinstance(module, ShiftBatchNorm1d | ShiftBatchNorm2d):
+            norm = nn.BatchNorm1d if isinstance(module, ShiftBatchNorm1d) else nn.BatchNorm2d
+            return norm(module.num_features, module.eps, module.momentum, module.affine)
+        children = {
+            name: twin(child) for name, child in module._modules.items() if child is not None
+        }
+        if type(module) is BinaryBlock:
+            return nn.Sequential(OrderedDict(children))
+        module._modules.update(children)
+        if callable(reset := getattr(module, "reset_parameters", None)):
+            reset()
+        return module
+
+    result = twin(copy.deepcopy(net)).train(net.training)
+    weight = next(net.parameters(), None)
+    return result if weight is None else result.to(weight.device, weight.dtype)
+
+
+def like(layer: Any, kind: Any, **extras: Any) -> Any:
+    """A new layer of another kind with the geometry of `layer`."""
+    if isinstance(layer, nn.Linear):
+        names = "in_features out_features"
+    else:
+        names = "in_channels out_channels kernel_size stride padding dilation groups padding_mode"
+    geometry = {name: getattr(layer, name) for name in names.split()}
+    place = {"device": layer.weight.device, "dtype": layer.weight.dtype}
+    return kind(**geometry, **place, bias=layer.bias is not None, **extras)
