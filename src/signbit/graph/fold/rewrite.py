@@ -61,6 +61,11 @@ class Rewrite:
         """The old node that feeds `node`, or None for the network's input."""
         return self.nodes.get(node.inputs[0])
 
+    def new_source(self, node: Node) -> Node | None:
+        """The node of the new graph that feeds an old node, or None for the network's input."""
+        name = self.renamed[node.inputs[0]]
+        return next((new for new in reversed(self.draft.nodes) if new.name == name), None)
+
     def is_fixed(self, op: ops.Op) -> bool:
         """Whether the op's values may decide the graph's structure."""
         return op not in self.origins.learned

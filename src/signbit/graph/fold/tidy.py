@@ -5,12 +5,17 @@ import numpy as np
 from signbit.graph import ops
 from signbit.graph.fold.rewrite import Origins, Rewrite
 from signbit.graph.network import Graph, Node
+from signbit.graph.tensor import Kind
+
+_LONGEST_DETOUR = 8  # keeps a long chain from taking quadratic time
 
 
 class DropIdentities(Rewrite):
     """A scale of one would make bits look like floats to the passes that follow."""
 
     def visit(self, node: Node) -> str | None:
+        if bits := self.unchanged_bits(node):
+            return self.renamed[bits]
         match op := node.op:
             case ops.Affine():
                 is_idle = self.is_fixed(op) and (op.scales == 1).all() and not op.offsets.any()
@@ -24,9 +29,43 @@ class DropIdentities(Rewrite):
                 is_idle = isinstance(op, ops.Concat) and len(node.inputs) == 1
         return self.renamed[node.inputs[0]] if is_idle else None
 
+    def unchanged_bits(self, node: Node) -> str | None:
+        """The bits that a chain of ops gives back as they were, such as by way of 0 and 1."""
+        chain: list[Node] = []
+        above: Node | None = node
+        while above and isinstance(above.op, ops.Affine | ops.Clamp) and self.is_fixed(above.op):
+            chain.append(above)
+            above = self.source(above)
+            if len(chain) > _LONGEST_DETOUR:
+                return None
+        if not chain or not above or self.graph.tensors[above.name].kind is not Kind.BIT:
+            return None
+        for bit in (-1, 1):
+            values = np.full(self.graph.tensors[node.name].channels, bit, np.float32)
+            for step in reversed(chain):
+                values = self.origins.oracle(step.op)(values)
+            if (values != bit).any():
+                return None
+        return above.name
 
-class MergeNeighbours(Rewrite):
-    """Two affines, reshapes or permutations in a row become one."""
+
+class MergeLayouts(Rewrite):
+    """Two reshapes or two permutations in a row become one."""
+
+    def visit(self, node: Node) -> str | None:
+        if (above := self.new_source(node)) is None:
+            return None
+        match above.op, node.op:
+            case ops.Reshape(), ops.Reshape():
+                return self.replace(node, node.op, *above.inputs)
+            case ops.Permute(first), ops.Permute(second):
+                merged = ops.Permute(tuple(first[axis] for axis in second))
+                return self.replace(node, merged, *above.inputs)
+        return None
+
+
+class MergeAffines(Rewrite):
+    """Two affines in a row become one. That changes their rounding, so it comes last."""
 
     def __init__(self, graph: Graph, origins: Origins) -> None:
         super().__init__(graph, origins)
@@ -38,26 +77,13 @@ class MergeNeighbours(Rewrite):
                 self.quantized.update(node.inputs)
 
     def visit(self, node: Node) -> str | None:
-        x = self.renamed[node.inputs[0]]
-        above = next((new for new in reversed(self.draft.nodes) if new.name == x), None)
-        merged: ops.Op
-        match above and above.op, node.op:
-            case ops.Reshape(), ops.Reshape():
-                merged = node.op
-            case ops.Permute(first), ops.Permute(second):
-                merged = ops.Permute(tuple(first[axis] for axis in second))
-            case ops.Affine() as inner, ops.Affine() as outer if (
-                node.name not in self.quantized and len(self.readers[node.inputs[0]]) == 1
-            ):
-                scales = outer.scales.astype(np.float64)
-                offsets = inner.offsets * scales + outer.offsets
-                with np.errstate(over="ignore"):
-                    merged = ops.Affine(
-                        (inner.scales * scales).astype(np.float32), offsets.astype(np.float32)
-                    )
-                if not (self.is_fixed(inner) and self.is_fixed(outer)):
-                    self.origins.learned.add(merged)
-            case _:
-                return None
-        assert above is not None
+        above, outer = self.new_source(node), node.op
+        if not (above and isinstance(above.op, ops.Affine) and isinstance(outer, ops.Affine)):
+            return None
+        if node.name in self.quantized or len(self.readers[node.inputs[0]]) > 1:
+            return None
+        scales = above.op.scales * outer.scales.astype(np.float64)
+        offsets = above.op.offsets * outer.scales.astype(np.float64) + outer.offsets
+        with np.errstate(over="ignore"):
+            merged = ops.Affine(scales.astype(np.float32), offsets.astype(np.float32))
         return self.replace(node, merged, *above.inputs)

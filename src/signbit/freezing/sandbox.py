@@ -1,0 +1,51 @@
+"""Running a user's network on the CPU in float32, and leaving no trace of it."""
+
+import copy
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+
+@contextmanager
+def evaluating(net: torch.nn.Module) -> Iterator[None]:
+    """Within the block, `net` is in evaluation mode and works on copies of its tensors.
+
+    The modules themselves are kept, because hooks and closures refer to them and not all can be
+    copied. Whatever is set on them, hooks included, is undone at the end, and so are random draws.
+    """
+    copies: dict[int, torch.Tensor] = {}
+
+    def stand_in(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
+            return value
+        if id(value) not in copies:
+            dtype = torch.float32 if value.is_floating_point() else value.dtype
+            tensor = value.detach().to("cpu", dtype, copy=True)
+            is_parameter = isinstance(value, torch.nn.Parameter)
+            copies[id(value)] = torch.nn.Parameter(tensor, False) if is_parameter else tensor
+        return copies[id(value)]
+
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.autocast("cpu", enabled=False))
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it is slow
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        for module in list(net.modules()):
+            state = vars(module)
+            stack.callback(_restore, state, dict(state))
+            for name, value in state.items():
+                state[name] = copy.copy(value) if isinstance(value, dict) else stand_in(value)
+            for table in (module._parameters, module._buffers):
+                table.update({name: stand_in(value) for name, value in table.items()})
+        net.eval()
+        yield
+
+
+def _restore(state: dict[str, Any], saved: dict[str, Any]) -> None:
+    state.clear()
+    state.update(saved)
