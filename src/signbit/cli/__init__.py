@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from signbit.cli import display
+from signbit.cli import demo, display, eval, predict, recipes, train
 from signbit.errors import SignbitError
 
 app = typer.Typer(
@@ -26,6 +26,11 @@ def overview() -> None:
 
 
 # One line a command, in the order that --help lists them: app.command("name")(module.function)
+app.command("demo")(demo.demo)
+app.command("recipes")(recipes.recipes)
+app.command("train")(train.train)
+app.command("eval")(eval.evaluate)
+app.command("predict")(predict.predict)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,0 +1,80 @@
+"""`signbit train`"""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from signbit.cli import display
+from signbit.extras import needs_extra
+from signbit.recipes import Recipe, parse_changes
+
+if TYPE_CHECKING:
+    from signbit.training import Epoch
+
+
+def train(
+    recipe: Annotated[str, typer.Argument(help="A name from `signbit recipes`, or a TOML file.")],
+    out: Annotated[Path, typer.Option(help="The folder for the model, log and checkpoint.")],
+    data: Annotated[
+        Path | None,
+        typer.Option(help="A folder or file of data. Without it, the recipe's is downloaded."),
+    ] = None,
+    label: Annotated[str | None, typer.Option(help="A table's column of labels.")] = None,
+    epochs: Annotated[
+        int | None, typer.Option(help="How many epochs. The rate schedule stretches to fit.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(help="cpu, cuda or cuda:N. A GPU by default, if there is one.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an earlier run in the folder.")
+    ] = False,
+) -> None:
+    """Train a network by a recipe, and write OUT/model.safetensors."""
+    changes = parse_changes(settings or ()) | ({} if epochs is None else {"epochs": epochs})
+    chosen = Recipe.load(recipe, **changes)
+    with needs_extra("train", "training"):
+        from signbit import training
+
+    # Under torchrun, one process speaks for all.
+    display.console.quiet = os.environ.get("RANK", "0") != "0"
+    try:
+        with display.progress("training") as advance:
+            result = training.train(
+                chosen,
+                data,
+                out,
+                label=label,
+                device=device,
+                resume=resume,
+                overwrite=overwrite,
+                on_step=advance,
+                on_epoch=lambda epoch: display.say(describe_epoch(epoch, chosen.epochs)),
+            )
+    except training.Interrupted as stop:
+        display.warn(stop)
+        raise typer.Exit(128 + stop.signal_number) from None
+
+    path, best = out / "model.safetensors", result.best
+    display.say(f"saved epoch {best.epoch} as {path}")
+    if best.validation_error is not None:
+        display.say(f"validation accuracy {1 - best.validation_error:.2%}")
+    if result.test_accuracy is not None:
+        display.say(f"test accuracy {result.test_accuracy:.2%}")
+
+
+def describe_epoch(epoch: "Epoch", epochs: int) -> str:
+    """An epoch's figures on one line."""
+    error = epoch.validation_error
+    validation = "" if error is None else f"  validation error {error:6.2%}"
+    return (
+        f"epoch {epoch.epoch:{len(str(epochs))}}/{epochs}  loss {epoch.loss:.4f}  "
+        f"error {epoch.error:6.2%}{validation}  {epoch.seconds:.1f} s"
+    )

@@ -1,0 +1,34 @@
+"""Setting training samples aside for validation."""
+
+import numpy as np
+
+from signbit.data import Dataset, Split
+from signbit.recipes import Recipe
+
+
+def hold_out(dataset: Dataset, recipe: Recipe) -> tuple[np.ndarray, Split | None]:
+    """The rows of the training split to learn from, and the samples to validate on, if any.
+
+    Rows stand in for a copy of the training data, which may be a large memory map.
+    """
+    train = dataset.train
+    held = np.zeros(len(train), np.bool_)
+    if dataset.validation is not None:
+        return np.flatnonzero(~held), dataset.validation
+    count = round(recipe.validation * len(train))
+    if recipe.holdout == "last":
+        held[len(train) - count :] = True
+    else:
+        held[_stratified(train.y, count, np.random.default_rng(recipe.seed))] = True
+    return np.flatnonzero(~held), Split(train.x[held], train.y[held]) if held.any() else None
+
+
+def _stratified(labels: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Up to `count` rows, with each class in proportion, but never a class's last sample."""
+    # Spread each class evenly over 0..1 in random order. The lowest places are then a fair share.
+    places = np.full(len(labels), np.inf)
+    for label in np.unique(labels):
+        rows = random.permutation(np.flatnonzero(labels == label))
+        places[rows[:-1]] = (np.arange(len(rows) - 1) + 0.5) / len(rows)
+    lowest = np.argsort(places, kind="stable")[:count]
+    return lowest[np.isfinite(places[lowest])]

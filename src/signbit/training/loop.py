@@ -1,0 +1,151 @@
+"""`train`: a run from data to a saved model, with its log, checkpoints and signals."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from signbit import data as readers
+from signbit.api import Model, load
+from signbit.data import Dataset
+from signbit.errors import SignbitError, require
+from signbit.recipes import Recipe
+from signbit.training import checkpoint, history
+from signbit.training.cluster import Cluster, joined
+from signbit.training.folder import Pacer, RunFolder
+from signbit.training.history import Epoch
+from signbit.training.run import Run, repeatable
+from signbit.training.signals import Interrupted, deferred_signals
+from signbit.training.teacher import teacher_for
+
+# An epoch that lasts longer than this gets checkpoints along the way.
+SECONDS_AT_RISK = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A finished run. `model` and `net` are those of the `best` epoch."""
+
+    model: Model
+    net: torch.nn.Module
+    history: list[Epoch]
+    best: Epoch
+    test_accuracy: float | None  # of the saved model, if the data has a test split
+
+
+def train(
+    recipe: Recipe | str | os.PathLike[str],
+    data: Dataset | str | os.PathLike[str] | None,
+    out: str | os.PathLike[str],
+    *,
+    label: str | None = None,
+    net: torch.nn.Module | None = None,
+    teacher: torch.nn.Module | None = None,
+    device: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    on_step: Callable[[int, int], None] = lambda done, total: None,
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+) -> Result:
+    """Train by a recipe, and write `model.safetensors`, a log and a checkpoint into `out`.
+
+    >>> result = signbit.training.train("images", "photos", "run")
+
+    With no `data`, the recipe's data set is downloaded. `label` names a table's column of labels.
+    `net` takes the place of the recipe's network, and `teacher` of its teacher. Ctrl-C or SIGTERM
+    raises `Interrupted` once a checkpoint is written, and `resume` goes on from there.
+    """
+    recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
+    folder = RunFolder(Path(out))
+    with ExitStack() as stack:
+        cluster = stack.enter_context(joined(device))
+        stack.callback(folder.release)
+        state = cluster.on_leader(lambda: folder.claim(resume, overwrite))
+        dataset = data if isinstance(data, Dataset) else _read(recipe, data, label)
+        stack.enter_context(repeatable(cluster.device))
+        if teacher is None:
+            teacher = teacher_for(recipe, dataset, folder.path)
+        try:
+            run = Run(recipe, dataset, cluster, net, teacher)
+            if state is not None:
+                run.restore(state)
+            cluster.on_leader(lambda: folder.begin(run.history, afresh=not run.steps_done))
+            del state
+            _Driver(run, folder, cluster).drive(on_step, on_epoch)
+        except torch.OutOfMemoryError as error:
+            raise SignbitError(
+                f"{cluster.device} has too little memory for the data and the network. "
+                "Lower the recipe's batch or width, or use --device cpu."
+            ) from error
+        assert run.best is not None
+        model = run.best_model() if cluster.rank else load(folder.model)
+    test = dataset.test
+    accuracy = None if test is None else float((model.predict(test.x) == test.y).mean())
+    return Result(model, run.best_net, run.history, run.best, accuracy)
+
+
+def _read(recipe: Recipe, path: str | os.PathLike[str] | None, label: str | None) -> Dataset:
+    if path is not None:
+        return readers.read(path, label, recipe.shape or None)
+    require(recipe.dataset, "this recipe has no data set of its own. Give one with --data.")
+    return readers.official(recipe.dataset)
+
+
+class _Driver:
+    """Takes a run to its end, and keeps its folder up to date on the way."""
+
+    def __init__(self, run: Run, folder: RunFolder, cluster: Cluster) -> None:
+        self._run, self._folder, self._cluster = run, folder, cluster
+        self._checkpoints, self._plots = Pacer(), Pacer()
+        self._exported: Epoch | None = None
+
+    def drive(self, on_step: Callable[[int, int], None], on_epoch: Callable[[Epoch], None]) -> None:
+        run = self._run
+        with deferred_signals() as signals:
+            while not run.is_finished:
+                for _ in run.steps():
+                    on_step(run.steps_done, run.total_steps)
+                    self._save_if_due(signals, SECONDS_AT_RISK)
+                epoch = run.finish_epoch()
+                self._cluster.on_leader(self._record)
+                if not run.is_finished:
+                    self._save_if_due(signals, 0)
+                on_epoch(epoch)
+            self._save()
+            self._cluster.on_leader(self._draw)
+
+    def _record(self) -> None:
+        self._folder.append_to_log(self._run.history[-1])
+        if self._plots.is_due() and not self._run.is_finished:
+            self._draw()
+
+    def _draw(self) -> None:
+        with self._plots.timing():
+            history.plot(self._run.history, self._folder.plot)
+
+    def _save_if_due(self, signals: list[int], at_least: float) -> None:
+        # Signals and clocks differ between processes, which must all save at the same step.
+        own = max(signals, default=0), self._checkpoints.is_due(at_least)
+        signal, due = self._cluster.gather(*own).max(0)
+        if signal or due:
+            self._save()
+        if signal:
+            raise Interrupted(
+                f"stopped in epoch {len(self._run.history) + 1}, with nothing lost. "
+                "Run the same command with --resume to go on.",
+                int(signal),
+            )
+
+    def _save(self) -> None:
+        with self._checkpoints.timing():
+            state = self._run.state()
+            self._cluster.on_leader(lambda: checkpoint.save(state, self._folder.checkpoint))
+            self._cluster.on_leader(self._export)
+
+    def _export(self) -> None:
+        if self._run.best is not self._exported:
+            self._run.best_model().save(self._folder.model)
+            self._exported = self._run.best

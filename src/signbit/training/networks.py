@@ -1,0 +1,104 @@
+"""The network that a recipe describes, fitted to the data's shape, classes and ranges."""
+
+import math
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from signbit import models, nn
+from signbit.errors import require
+from signbit.graph import limits
+from signbit.recipes import Recipe
+
+# Real values are quantised over the range of all but this share at either end, so that a few
+# spikes do not squeeze the rest into a few of the 256 levels.
+OUTLIERS = 0.001
+# The ranges come from evenly spaced samples that hold about this many values.
+RANGE_VALUES = 2**25
+
+
+class UnmaskedSign(nn.Sign):
+    """A sign that passes its whole gradient, to measure what the paper's mask is worth."""
+
+    def surrogate(self, x: Tensor) -> Tensor:
+        return torch.ones_like(x)
+
+
+def network_for(recipe: Recipe, x: np.ndarray, rows: np.ndarray, classes: int) -> torch.nn.Module:
+    """A new network that takes raw samples like `x`. It learns ranges only from these `rows`."""
+    with torch.device("meta"):
+        weights = sum(p.numel() for p in _stack(recipe, x.shape[1:], classes).parameters())
+    require(
+        weights <= limits.MAX_WEIGHTS,
+        f"the network would have {weights:,} weights, past the limit of {limits.MAX_WEIGHTS:,}. "
+        "Lower the recipe's width, or shrink images with its shape.",
+    )
+    net = _stack(recipe, x.shape[1:], classes)
+    if recipe.gradient == "unmasked":
+        for layer in net.modules():
+            if isinstance(layer, nn.BinaryLayer) and (sign := layer.input_sign) is not None:
+                layer.input_sign = UnmaskedSign(sign.stochastic)
+                layer.input_sign.offset = sign.offset
+    if x.dtype != np.uint8:
+        sample = x[rows[:: math.ceil(len(rows) * x[0].size / RANGE_VALUES)]]
+        quantize = nn.Quantize.fit(sample, OUTLIERS)
+        net = torch.nn.Sequential(OrderedDict([("quantize", quantize), *net.named_children()]))
+    return net if recipe.binary else nn.float_twin(net, torch.nn.ReLU)
+
+
+def binary_weights(net: torch.nn.Module) -> dict[str, Tensor]:
+    """The latent weights of each layer that has them, by the layer's name."""
+    return {
+        name: layer.weight
+        for name, layer in net.named_modules()
+        if isinstance(layer, nn.BinaryLayer) and layer.weight_sign is not None
+    }
+
+
+def _stack(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Sequential:
+    sizes = (recipe.stages, recipe.dense)
+    stages, dense = (
+        [max(1, round(size * recipe.width)) for size in part]
+        for part in (sizes if any(sizes) else _sizes_for(shape, classes))
+    )
+    options: dict[str, Any] = {
+        "input_shape": shape,
+        "classes": classes,
+        "input_dropout": recipe.input_dropout,
+        "dropout": recipe.dropout,
+        "stochastic": recipe.signs == "stochastic",
+        "stochastic_weights": recipe.weight_signs == "stochastic",
+        "shift_norm": recipe.batch_norm == "shift",
+        "gradient": "approx-sign" if recipe.gradient == "approx-sign" else "straight-through",
+        "offsets": recipe.offsets,
+        "channel_scale": recipe.channel_scale,
+    }
+    if not stages:
+        return models.mlp(dense, **options)
+    require(
+        len(shape) in (2, 3),
+        f"convolutions need images or series, but a sample has shape {shape}. "
+        "Use the recipe 'table'.",
+    )
+    return models.convnet(
+        stages,
+        convs_per_stage=recipe.convs_per_stage,
+        hidden=dense,
+        kernel_size=recipe.kernel,
+        **options,
+    )
+
+
+def _sizes_for(shape: tuple[int, ...], classes: int) -> tuple[list[int], list[int]]:
+    """The widths of the convolution stages and the dense layers that suit such samples."""
+    per_class = 32 * math.ceil(classes / 4)  # a score is a sum of bits, and needs enough of them
+    if len(shape) not in (2, 3):
+        return [], [max(256, min(per_class, 2048))] * 2
+    # Each stage halves the sample, until about four positions a side are left.
+    count = max(1, round(math.log2(max(shape[1:]) / 4)))
+    if len(shape) == 2:
+        return [32 if stage < 2 else 64 for stage in range(count)], []
+    return [min(32 << stage, 256) for stage in range(count)], [max(256, min(per_class, 2048))]

@@ -1,0 +1,99 @@
+"""Learning from a stream, a batch at a time."""
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from signbit import nn, optim
+from signbit.errors import SignbitError, require
+from signbit.graph import inputs
+from signbit.graph.tensor import Kind, Tensor
+from signbit.training.objective import Loss
+from signbit.training.validation import evaluating
+
+
+class Learner:
+    """Trains a network on samples as they come, while a frozen copy of it goes on serving.
+
+    >>> learner = Learner(net)
+    >>> for x, y in stream:
+    ...     learner.partial_fit(x, y)
+    ...     model.update(net)
+
+    Batch norm needs several samples, so they wait until there are `min_batch`. The defaults are
+    `signbit.optim.Adam` and the squared hinge loss. Call it from one thread at a time.
+    """
+
+    def __init__(
+        self,
+        net: torch.nn.Module,
+        optimizer: torch.optim.Optimizer | None = None,
+        loss: Loss | None = None,
+        min_batch: int = 16,
+    ) -> None:
+        require(min_batch >= 2, f"batch norm needs min_batch to be 2 or more, not {min_batch}.")
+        self.net = net
+        self.optimizer = optim.Adam(net.parameters()) if optimizer is None else optimizer
+        self._loss = nn.SquaredHingeLoss() if loss is None else loss
+        self._min_batch = min_batch
+        self._waiting: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._signature: tuple[Tensor, int] | None = None  # the input, and the number of classes
+
+    @property
+    def pending(self) -> int:
+        """How many samples wait for the next step."""
+        return sum(len(labels) for _, labels in self._waiting)
+
+    def partial_fit(self, x: ArrayLike, y: ArrayLike) -> float | None:
+        """Learn from samples and their class indices. Returns the loss, or None if they wait.
+
+        A refused batch leaves the network as it was.
+        """
+        self._waiting.append(self._checked(x, y))
+        if self.pending < self._min_batch:
+            return None
+        samples, labels = map(torch.cat, zip(*self._waiting, strict=True))
+        earlier = [buffer.clone() for buffer in self.net.buffers()]
+        self.optimizer.zero_grad()
+        loss = self._loss(self.net.train()(samples), labels)
+        loss.backward()
+        gradients = [p.grad for p in self.net.parameters() if p.grad is not None]
+        self._waiting.clear()
+        if (
+            not torch.stack([t.sum() for t in (loss, *gradients, *self.net.buffers())])
+            .isfinite()
+            .all()
+        ):
+            for buffer, value in zip(self.net.buffers(), earlier, strict=True):
+                buffer.copy_(value)
+            raise SignbitError(
+                f"the last {len(labels)} samples gave a loss, gradient or statistic that is not "
+                "finite, and were dropped. Look for huge values in them."
+            )
+        self.optimizer.step()
+        return loss.item()
+
+    def _checked(self, x: ArrayLike, y: ArrayLike) -> tuple[torch.Tensor, torch.Tensor]:
+        """Copies on the network's device, since a stream may fill the same array again."""
+        x, y = (v.numpy(force=True) if isinstance(v, torch.Tensor) else v for v in (x, y))
+        device = next(self.net.parameters()).device
+        input, classes = self._signature = self._signature or self._probe(np.shape(x), device)
+        samples, labels = inputs.converted(inputs.as_batch(x, input), input), np.asarray(y)
+        require(
+            labels.shape == (len(samples),),
+            f"expected one label for each of {len(samples)} samples, not shape {labels.shape}.",
+        )
+        require(
+            np.isin(labels, range(classes)).all() and labels.dtype.kind in "buif",
+            f"labels must be class indices from 0 to {classes - 1}.",
+        )
+        return torch.tensor(samples, device=device), torch.tensor(labels, device=device).long()
+
+    def _probe(self, shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, int]:
+        require(len(shape) >= 2, f"expected a batch, not shape {shape}. Pass x[None] for a sample.")
+        try:
+            with evaluating(self.net):
+                scores = self.net(torch.zeros(1, *shape[1:], device=device))
+        except (RuntimeError, ValueError) as error:
+            raise SignbitError(f"the network cannot take shape {shape}: {error}") from error
+        return Tensor(shape[1:], Kind.FLOAT), scores.shape[1]

@@ -1,0 +1,207 @@
+"""A run in memory: the network, how far it has come, and its best epoch so far."""
+
+import copy
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from signbit.api import Model, freeze
+from signbit.data import Dataset
+from signbit.errors import require
+from signbit.recipes import Recipe
+from signbit.training.augment import check_augmentation
+from signbit.training.cluster import Cluster
+from signbit.training.fingerprint import fingerprint
+from signbit.training.history import Epoch
+from signbit.training.holdout import hold_out
+from signbit.training.networks import binary_weights, network_for
+from signbit.training.objective import label_loss
+from signbit.training.step import Step
+from signbit.training.validation import Validation
+
+
+class Run:
+    """Training that can stop after any step and go on from `state`, to the same bits.
+
+    >>> while not run.is_finished:
+    ...     for _ in run.steps():
+    ...         pass
+    ...     run.finish_epoch()
+    >>> model = run.best_model()
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        dataset: Dataset,
+        cluster: Cluster,
+        net: torch.nn.Module | None = None,
+        teacher: torch.nn.Module | None = None,
+    ) -> None:
+        self.recipe, self._dataset, self._cluster = recipe, dataset, cluster
+        self._rows, held_out = hold_out(dataset, recipe)
+        self._batch = min(recipe.batch, len(self._rows))
+        require(len(dataset.classes) >= 2, "training needs samples of at least two classes.")
+        require(
+            self._batch >= 2 * cluster.size,
+            f"batch norm needs two samples in each of {cluster.size} processes, but a batch has "
+            f"{self._batch}. Use more data, a larger batch or fewer processes.",
+        )
+        check_augmentation(recipe, dataset.train.x.shape[1:])
+        self.steps_per_epoch = len(self._rows) // self._batch
+        self.total_steps = recipe.epochs * self.steps_per_epoch
+        self.history: list[Epoch] = []
+        self.steps_into_epoch = 0
+
+        torch.default_generator.manual_seed(recipe.seed)
+        if net is None:
+            net = network_for(recipe, dataset.train.x, self._rows, len(dataset.classes))
+        self.net, self.best_net = net, copy.deepcopy(net).eval()
+        model = self.best_model()  # what cannot be frozen is refused now, not after hours
+        self._fingerprint = fingerprint(dataset, net, teacher)
+
+        device = cluster.device
+        self.net.to(device).train()
+        self.best_net.to(device)
+        teacher = None if teacher is None else copy.deepcopy(teacher).to(device).eval()
+        share = self._batch // cluster.size
+        self._step = Step(self.net, teacher, dataset.train, share, recipe, cluster)
+        self._validate = held_out and Validation(held_out, label_loss(recipe), model, device)
+        self._earlier_signs = self._signs()
+        self._epoch_started = time.monotonic()
+
+    @property
+    def is_finished(self) -> bool:
+        return len(self.history) == self.recipe.epochs
+
+    @property
+    def steps_done(self) -> int:
+        return len(self.history) * self.steps_per_epoch + self.steps_into_epoch
+
+    @property
+    def best(self) -> Epoch | None:
+        """The epoch with the least validation error, and of equals the last."""
+        return min(reversed(self.history), key=lambda e: e.validation_error or 0, default=None)
+
+    def steps(self) -> Iterator[None]:
+        """Take the steps that remain of this epoch, pausing after each."""
+        epoch, count, cluster = len(self.history), self.steps_per_epoch, self._cluster
+        random = np.random.default_rng([self.recipe.seed, epoch])
+        # Batches are all of one size. The few samples left over differ from epoch to epoch.
+        batches = random.permutation(self._rows)[: count * self._batch].reshape(count, -1)
+        share = self._batch // cluster.size
+        own = torch.tensor(batches[:, cluster.rank * share :][:, :share], device=cluster.device)
+        seeds = random.integers(2**32, size=(cluster.size, count))[cluster.rank].tolist()
+        for index in range(self.steps_into_epoch, count):
+            self._step(own[index], self.recipe.rate_at(epoch, index / count), seeds[index])
+            self.steps_into_epoch += 1
+            yield
+
+    def finish_epoch(self) -> Epoch:
+        """Validate, keep the weights if they are the best yet, and add to `history`."""
+        loss, error = (total / self.steps_per_epoch for total in self._checked_tally())
+        validation_loss, validation_error = self._cluster.on_leader(
+            lambda: self._validate(self.net) if self._validate else (None, None)
+        )
+        signs = self._signs()
+        flipped = {
+            name: int(torch.count_nonzero(sign != self._earlier_signs[name])) / sign.numel()
+            for name, sign in signs.items()
+        }
+        done = len(self.history)
+        epoch = Epoch(
+            epoch=done + 1,
+            rate=self.recipe.rate_at(done),
+            loss=loss,
+            error=error,
+            validation_loss=validation_loss,
+            validation_error=validation_error,
+            flipped=flipped,
+            seconds=time.monotonic() - self._epoch_started,
+        )
+        self.history.append(epoch)
+        if self.best is epoch:
+            self.best_net.load_state_dict(self.net.state_dict())
+        self._step.tally.zero_()
+        self.steps_into_epoch, self._earlier_signs = 0, signs
+        self._epoch_started = time.monotonic()
+        return epoch
+
+    def best_model(self) -> Model:
+        """The best epoch's network, frozen, with the data's class and column names."""
+        data = self._dataset
+        example = np.array(data.train.x[:1])
+        return freeze(self.best_net, example, classes=data.classes, columns=data.columns)
+
+    def state(self) -> dict[str, Any]:
+        """All that `restore` needs, as tensors and plain values. Every process must ask for it."""
+        weights = self.net.state_dict()
+        at_best = self.steps_into_epoch == 0 and self.best is self.history[-1]
+        return {
+            "recipe": vars(self.recipe),
+            "data": self._fingerprint,
+            "history": [vars(epoch) for epoch in self.history],
+            "steps_into_epoch": self.steps_into_epoch,
+            "seconds_into_epoch": time.monotonic() - self._epoch_started,
+            "tally": self._checked_tally(),
+            "earlier_signs": self._earlier_signs if self.steps_into_epoch else None,
+            "weights": weights,
+            "best_weights": weights if at_best else self.best_net.state_dict(),  # stored once
+            "optimizer": self._step.optimizer.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from an earlier `state`, made on any device, with the same recipe and data."""
+        changes = self.recipe.differences(state["recipe"]) or [
+            f"the {part} changed"
+            for part, value in self._fingerprint.items()
+            if state["data"][part] != value
+        ]
+        require(
+            not changes,
+            f"cannot resume: {'; '.join(changes)}. Run it as before, or choose another --out.",
+        )
+        self.net.load_state_dict(state["weights"])
+        self.best_net.load_state_dict(state["best_weights"])
+        self._step.optimizer.load_state_dict(state["optimizer"])
+        self._step.tally.copy_(torch.tensor(state["tally"], dtype=torch.float64))
+        self.history = [Epoch(**epoch) for epoch in state["history"]]
+        self.steps_into_epoch = state["steps_into_epoch"]
+        signs = state["earlier_signs"] or self._signs()
+        self._earlier_signs = {name: sign.to(self._cluster.device) for name, sign in signs.items()}
+        self._epoch_started = time.monotonic() - state["seconds_into_epoch"]
+
+    def _signs(self) -> dict[str, Tensor]:
+        return {name: weight >= 0 for name, weight in binary_weights(self.net).items()}
+
+    def _checked_tally(self) -> list[float]:
+        """This epoch's sums of loss and error, averaged over the processes, if all is finite."""
+        tally = self._step.tally
+        # A sign turns NaN into -1, so the loss can look well while the weights are not.
+        tensors = [("the loss", tally), *self.net.state_dict().items()]
+        for name, parameter in self.net.named_parameters():
+            moments = self._step.optimizer.state.get(parameter, {}).values()
+            tensors += [(f"the gradient of {name}", moment) for moment in moments]
+        sums = torch.stack([tensor.sum().to(tally) for _, tensor in tensors])
+        finite = np.isfinite(self._cluster.gather(*sums.tolist())).all(0)
+        require(
+            finite.all(),
+            f"training stopped in epoch {len(self.history) + 1}: {tensors[finite.argmin()][0]} is "
+            "no longer finite. The last good checkpoint, if any, is kept. Try a lower rate.",
+        )
+        return self._cluster.gather(*tally.tolist()).mean(0).tolist()
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """Have cuDNN give the same bits each time, and afterwards restore the caller's random state."""
+    with (
+        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True),
+    ):
+        yield

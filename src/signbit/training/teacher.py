@@ -1,0 +1,42 @@
+"""The best network of an earlier run, to teach a new one."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from signbit.data import Dataset
+from signbit.errors import require
+from signbit.recipes import Recipe
+from signbit.training import checkpoint
+from signbit.training.fingerprint import describe, shapes
+from signbit.training.networks import network_for
+
+
+def teacher_for(recipe: Recipe, dataset: Dataset, out: Path) -> torch.nn.Module | None:
+    """The network in the run folder that the recipe names as its teacher, if it names one."""
+    if not recipe.teacher:
+        return None
+    path = Path(recipe.teacher) / checkpoint.FILE_NAME
+    require(
+        path.is_file() and path.parent.resolve() != out.resolve(),
+        f"teacher must be the folder of another run, with its {checkpoint.FILE_NAME}, "
+        f"and {recipe.teacher} is not.",
+    )
+    state = checkpoint.load(path)
+    require(state["history"], f"the teacher in {recipe.teacher} has not finished an epoch yet.")
+    for part, value in describe(dataset).items():
+        require(
+            state["data"][part] == value,
+            f"the teacher in {recipe.teacher} learnt from data that differs in its {part}.",
+        )
+    # The weights bring their own ranges, so one row is enough to build the network.
+    rows = np.arange(1)
+    net = network_for(Recipe(**state["recipe"]), dataset.train.x, rows, len(dataset.classes))
+    require(
+        shapes(net.state_dict()) == shapes(state["best_weights"]),
+        f"the run in {recipe.teacher} trained a network of its own, which no recipe describes. "
+        "Pass that network to signbit.training.train as teacher=.",
+    )
+    net.load_state_dict(state["best_weights"])
+    return net
