@@ -1,6 +1,10 @@
 """What the readers return."""
 
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -25,3 +29,80 @@ class Dataset:
     test: Split | None
     classes: tuple[str, ...]
     columns: tuple[str, ...] = ()  # the name of each feature, for a table
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the caller knows of the data beforehand, from the user or from a model."""
+
+    label: str | None = None  # a table's label column, or the name of an array of labels
+    shape: tuple[int, ...] | None = None  # of one sample
+    columns: tuple[str, ...] = ()
+
+
+class Samples(Protocol):
+    """An array, or something that makes one a slice at a time."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """One split as its files hold it, with classes of its own."""
+
+    x: Samples
+    y: np.ndarray  # an index into `classes`
+    classes: tuple[str, ...]
+    numbered: bool = False  # the labels were bare numbers, which may stand for names
+    columns: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(x: Samples, labels: np.ndarray, columns: tuple[str, ...] = ()) -> "Labelled":
+        """Samples with a whole number or a name each."""
+        found, indices = np.unique(labels, return_inverse=True)
+        # macOS stores an accented letter as two code points, and other systems as one.
+        names = [unicodedata.normalize("NFC", str(label)) for label in found.tolist()]
+        classes = ordered(names)
+        y = positions(names, classes)[indices]
+        return Labelled(x, y, classes, all(map(is_number, classes)), columns)
+
+
+# A reader's findings: for each split's name, a function that loads it. The names are "train",
+# "validation" and "test", or "all" for data that is not split.
+Loaders = dict[str, Callable[[], Labelled]]
+
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+DIGITS = tuple("0123456789")
+
+
+def is_number(name: str) -> bool:
+    """Whether a class name is a whole number."""
+    return re.fullmatch(r"-?[0-9]{1,18}", name) is not None
+
+
+def ordered(names: Iterable[str]) -> tuple[str, ...]:
+    """Distinct names, sorted by value if all are numbers."""
+    distinct = sorted(set(names))
+    return tuple(sorted(distinct, key=int) if all(map(is_number, distinct)) else distinct)
+
+
+def positions(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
+    """Where each name is among `classes`, or -1."""
+    index = {name: position for position, name in enumerate(classes)}
+    return np.array([index.get(name, -1) for name in names], np.int64)
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
+    shown = ", ".join(repr(name[:60]) for name in names[:12])
+    return shown + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")

@@ -1,0 +1,79 @@
+"""`signbit eval`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from signbit.cli import display
+
+if TYPE_CHECKING:
+    from signbit.evaluation import Evaluation
+
+_MATRIX_CLASSES = 20  # more do not fit a screen
+_SPLITS = {"test": "test ", "validation": "validation ", "train": "training ", "all": ""}
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or an .onnx file.")]
+Device = Annotated[str, typer.Option(help="cpu or cuda.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: every core.")]
+Pixels = Annotated[
+    tuple[float, float] | None,
+    typer.Option(
+        metavar="BLACK WHITE",
+        help="Scale 8-bit pixels for a model that takes floats: 0 1 gives pixel / 255.",
+    ),
+]
+
+
+def evaluate(
+    model: ModelPath,
+    data: Annotated[
+        Path,
+        typer.Option(
+            help="A folder of images or official files, a .csv, .npz or .npy file, "
+            "or one of mnist, fashion-mnist, cifar10 and svhn."
+        ),
+    ],
+    label: Annotated[str | None, typer.Option(help="The column or array of labels.")] = None,
+    pixels: Pixels = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    device: Device = "cpu",
+    threads: Threads = None,
+) -> None:
+    """Measure a model's accuracy on labelled data."""
+    from signbit import api, evaluation
+
+    loaded = api.load(model, threads, device)
+    with display.progress("evaluating") as advance:
+        result = evaluation.evaluate(loaded, data, label, pixels, advance)
+    if as_json:
+        print(json.dumps(result.as_json()))
+    else:
+        _show(result)
+
+
+def _show(result: "Evaluation") -> None:
+    rows = [
+        (each["class"], f"{each['samples']:,}", f"{each['accuracy']:.2%}")
+        for each in result.per_class()
+        if each["samples"]
+    ]
+    display.table(["class", "samples", "accuracy"], rows)
+    if len(result.classes) <= _MATRIX_CLASSES:
+        display.say("\nConfusion matrix: a row for each true class, a column for each prediction.")
+        # Long names would not fit above the columns, so those get the rows' numbers.
+        is_short = max(map(len, result.classes)) <= 4
+        heads = result.classes if is_short else range(len(result.classes))
+        matrix = [
+            (name if is_short else f"{head} {name}", *counts)
+            for head, name, counts in zip(heads, result.classes, result.confusion, strict=True)
+        ]
+        display.table(["", *heads], matrix)
+    elif mistakes := result.commonest_mistakes(_MATRIX_CLASSES):
+        display.say("\nCommonest mistakes; --json has the whole confusion matrix.")
+        display.table(["class", "predicted", "samples"], mistakes, left=2)
+    display.say(
+        f"\naccuracy {result.accuracy:.2%}: {result.correct:,} of {result.samples:,} "
+        f"{_SPLITS[result.split]}samples"
+    )

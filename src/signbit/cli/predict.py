@@ -1,0 +1,103 @@
+"""`signbit predict`."""
+
+import csv
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from signbit.cli import display
+from signbit.cli.eval import Device, ModelPath, Pixels, Threads
+from signbit.errors import SignbitError, require
+
+if TYPE_CHECKING:
+    from signbit.prediction import Prediction
+
+_HEADERS = ("file", "row", "class", "score")
+
+
+def predict(
+    model: ModelPath,
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            readable=False,  # an unreadable file is reported in its turn
+            help="Images, folders of images, or .csv, .npy and .npz files.",
+        ),
+    ],
+    pixels: Pixels = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every score.")] = False,
+    device: Device = "cpu",
+    threads: Threads = None,
+) -> None:
+    """Classify images, the rows of a table, or arrays."""
+    from signbit import api, prediction
+
+    require(not (as_csv and as_json), "choose one of --csv and --json.")
+    results = prediction.predict(api.load(model, threads, device), files, pixels)
+    failures = 0
+
+    def readable() -> Iterator["Prediction"]:
+        nonlocal failures
+        for result in results:
+            if isinstance(result, SignbitError):
+                display.warn(f"error: {result}")
+                failures += 1
+            else:
+                yield result
+
+    (_print_json if as_json else _print_csv if as_csv else _print_table)(readable())
+    if failures:
+        raise typer.Exit(1)
+
+
+def _cells(prediction: "Prediction") -> tuple[str, str, str, str]:
+    row = "" if prediction.row is None else str(prediction.row)
+    return str(prediction.file), row, prediction.label, f"{prediction.scores.max():.6g}"
+
+
+def _print_table(predictions: Iterable["Prediction"]) -> None:
+    rows = [_cells(prediction) for prediction in predictions]
+    if any(row for _, row, _, _ in rows):
+        display.table(_HEADERS, rows, left=3)
+    elif rows:
+        display.table(("file", "class", "score"), [(row[0], *row[2:]) for row in rows], left=2)
+
+
+def _print_csv(predictions: Iterable["Prediction"]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(_HEADERS)
+    for prediction in predictions:
+        file, row, label, score = _cells(prediction)
+        writer.writerow((_inert(file), row, _inert(label), score))
+
+
+def _inert(name: str) -> str:
+    """`name`, with an apostrophe wherever a spreadsheet could see the start of a formula."""
+    text = display.printable(name)
+    if re.fullmatch(r"-\d+", text):
+        return text
+    # Where semicolons separate cells, a spreadsheet starts a new one after each.
+    return re.sub(r'(^|[;\n])(?=[\s"]*[-=+@])', r"\1'", text)
+
+
+def _print_json(predictions: Iterable["Prediction"]) -> None:
+    print("[", end="")
+    for index, prediction in enumerate(predictions):
+        entry = {
+            "file": str(prediction.file),
+            "row": prediction.row,
+            "class": prediction.label,
+            "scores": [
+                each if math.isfinite(each) else None for each in prediction.scores.tolist()
+            ],
+        }
+        print(",\n " * bool(index) + json.dumps(entry), end="")
+    print("]")

@@ -1,0 +1,196 @@
+"""NumPy arrays: an .npz file, or .npy files side by side. Pickles are never loaded."""
+
+import re
+import shutil
+import tempfile
+import tokenize
+import zipfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from signbit.data.dataset import SPLIT_NAMES, Labelled, Loaders, Wanted, listed
+from signbit.data.storage import CHUNK_BYTES, check_inflation, chunks, reading, visible
+from signbit.errors import SignbitError, require
+
+Arrays = dict[str, Callable[[], np.ndarray]]
+
+_ROLES = {
+    **dict.fromkeys(["x", "data", "images", "features", "inputs", "arr0"], "x"),
+    **dict.fromkeys(["y", "label", "labels", "target", "targets", "arr1"], "y"),
+    **dict.fromkeys(["classes", "classnames", "labelnames", "targetnames"], "classes"),
+}
+# RuntimeError is zipfile's answer to encryption and to unknown compression.
+_DAMAGE = (zipfile.BadZipFile, RuntimeError, ValueError, OverflowError, tokenize.TokenError)
+
+
+def find(path: Path, wanted: Wanted) -> Loaders:
+    """The splits of an .npz file, of a folder of .npy files, or of one .npy file of samples."""
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        arrays = _files(path)
+        if not any(_meaning(name)[0] == "x" for name in arrays):
+            return {}
+    elif suffix in (".npz", ".npy"):
+        arrays = _members(path) if suffix == ".npz" else _files(path.parent)
+    else:
+        return {}
+    known = {_meaning(name): load for name, load in arrays.items()}
+    splits = [split for role, split in known if role == "x"]
+    if suffix == ".npy":
+        splits = [_meaning(path.stem)[1]]
+        known["x", splits[0]] = partial(_mapped, path)
+    if wanted.label:
+        for split in splits:
+            known["y", split] = _named_labels(arrays, wanted.label, split, len(splits) == 1)
+    # Test samples may come without labels, for `predict`.
+    splits = [split for split in splits if split != "test" or ("y", split) in known]
+    require(
+        splits and all(("y", split) in known for split in splits),
+        f"{path} needs samples and labels named x and y, or x_train, y_train, x_test and y_test, "
+        f"but the arrays are {listed(list(arrays))}. Rename them, or name the labels with --label.",
+    )
+    classes = known.get(("classes", "all"))
+    return {
+        split if suffix != ".npy" else "all": partial(
+            _load, path, known["x", split], known["y", split], classes
+        )
+        for split in splits
+    }
+
+
+def read_samples(path: Path) -> np.ndarray:
+    """The array to predict on: a file's only one, or else its test samples or its x."""
+    arrays = _members(path) if path.suffix.lower() == ".npz" else {"x": partial(_mapped, path)}
+    known = {_meaning(name): load for name, load in arrays.items()}
+    load = known.get(("x", "test")) or known.get(("x", "all"))
+    if not load and len(arrays) != 1:
+        raise SignbitError(f"{path} has no array x or x_test, only {listed(list(arrays))}.")
+    x = (load or next(iter(arrays.values())))()
+    with reading(path):
+        _check_samples(x)
+    return x
+
+
+def _meaning(name: str) -> tuple[str, str]:
+    """The role and the split that a name stands for: "X_train" and "train-images" are alike."""
+    words = re.split(r"[-_. ]", name.lower())
+    split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "all")
+    rest = "".join(word for word in words if word not in SPLIT_NAMES)
+    return _ROLES.get(rest, rest), split
+
+
+def _named_labels(
+    arrays: Arrays, label: str, split: str, is_alone: bool
+) -> Callable[[], np.ndarray]:
+    stem = label.removesuffix(".npy")
+    for name, load in arrays.items():
+        if (is_alone and name == stem) or _meaning(name) == (_meaning(stem)[0], split):
+            return load
+    if is_alone and Path(label).is_file():
+        return partial(_mapped, Path(label))
+    raise SignbitError(f"there is no array of labels {label!r}, only {listed(list(arrays))}.")
+
+
+def _files(folder: Path) -> Arrays:
+    files = (file for file in visible(folder) if file.suffix.lower() == ".npy")
+    return {file.stem: partial(_mapped, file) for file in files}
+
+
+def _members(path: Path) -> Arrays:
+    with reading(path, *_DAMAGE), zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+    return {name.removesuffix(".npy"): partial(_unpacked, path, name) for name in names}
+
+
+def _mapped(path: Path) -> np.ndarray:
+    with reading(path, *_DAMAGE):
+        return _map(path)
+
+
+def _unpacked(path: Path, name: str) -> np.ndarray:
+    """A member of an archive, mapped from a scratch file that goes when the array does."""
+    with (
+        reading(path, *_DAMAGE),
+        zipfile.ZipFile(path) as archive,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+    ):
+        size = archive.getinfo(name).file_size
+        check_inflation(size, path)
+        scratch = Path(folder, "array.npy")
+        with archive.open(name) as member, scratch.open("wb") as file:
+            shutil.copyfileobj(member, file)
+        # Windows cannot remove a file that is mapped, so map only what is worth it.
+        return _map(scratch) if size > CHUNK_BYTES else np.array(_map(scratch))
+
+
+def _map(path: Path) -> np.ndarray:
+    try:
+        return np.lib.format.open_memmap(path, "r")
+    except ValueError as error:
+        require(
+            "Python objects" not in str(error),
+            "it holds Python objects, and loading those can run code. "
+            "Save numbers or text: array.astype('float32') or array.astype(str)",
+        )
+        raise
+
+
+def _load(
+    path: Path,
+    samples: Callable[[], np.ndarray],
+    labels: Callable[[], np.ndarray],
+    classes: Callable[[], np.ndarray] | None,
+) -> Labelled:
+    x, y, names = samples(), labels(), classes() if classes else None
+    with reading(path, UnicodeError):
+        _check_samples(x)
+        require(
+            y.shape[:1] == x.shape[:1],
+            f"it has samples of shape {x.shape}, but labels of shape {y.shape}. "
+            "The first axis of both counts the samples",
+        )
+        x, y = x if x.ndim > 1 else x[:, None], _flat_labels(y)
+        if names is None or y.dtype.kind == "U":
+            return Labelled.of(x, y)
+        require(
+            names.ndim == 1 and 0 <= y.min() <= y.max() < len(names) == len(set(names.tolist())),
+            f"its labels, {y.min()} to {y.max()}, must index a list of distinct class names, "
+            f"but it has {names.size}",
+        )
+        return Labelled(x, y, tuple(names.astype(str).tolist()))
+
+
+def _check_samples(x: np.ndarray) -> None:
+    require(x.dtype.kind in "buif", f"its samples must be real numbers, not {x.dtype}")
+    require(x.ndim and x.size, f"it holds no samples: their shape is {x.shape}")
+    start = 0
+    for chunk in chunks(x) if x.dtype.kind == "f" else ():
+        bad = np.argwhere(~(np.abs(chunk) <= np.finfo(np.float32).max))
+        if len(bad):
+            where = [start + int(bad[0, 0]), *bad[0, 1:].tolist()]
+            raise SignbitError(f"x{where} is {chunk[tuple(bad[0])]}. Replace or drop it")
+        start += len(chunk)
+
+
+def _flat_labels(y: np.ndarray) -> np.ndarray:
+    """One whole number or name a sample, from a vector, a column or one-hot rows."""
+    require(y.dtype.kind in "buifSU", f"its labels must be numbers or text, not {y.dtype}")
+    if y.size != len(y):
+        require(
+            y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all(),
+            f"its labels have shape {y.shape} and are not one-hot. Give one class a sample",
+        )
+        return y.argmax(1)
+    y = y.ravel()
+    if y.dtype.kind in "SU":
+        return np.strings.decode(y) if y.dtype.kind == "S" else y
+    with np.errstate(invalid="ignore"):
+        whole = y.astype(np.int64)
+    if (changed := whole != y).any():
+        raise SignbitError(
+            f"y[{changed.argmax()}] is {y[changed][0]}, not a whole number or a name"
+        )
+    return whole

@@ -1,0 +1,159 @@
+"""Telling what kind of data a path holds, and reading it for training, testing or predicting."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from signbit.data import arrays, cifar, downloads, idx, images, svhn, table
+from signbit.data.dataset import (
+    SPLIT_NAMES,
+    Dataset,
+    Labelled,
+    Loaders,
+    Split,
+    Wanted,
+    listed,
+    ordered,
+    positions,
+)
+from signbit.data.layout import fitted, image_shape, natural_shape
+from signbit.data.storage import chunks, gathered, reading, visible
+from signbit.errors import SignbitError, require
+
+_READERS = (idx, cifar, svhn, table, arrays, images)
+
+
+def read(
+    path: str | os.PathLike[str], label: str | None = None, shape: tuple[int, ...] | None = None
+) -> Dataset:
+    """The data set at `path`, in any of the forms in docs/data.md.
+
+    >>> dataset = signbit.data.read("flowers.csv", label="species")
+
+    `label` names a table's column of labels, or an array of them. `shape` is that of one sample:
+    image files are resized to it, and arrays must fit it. By default it comes from the data.
+    """
+    wanted = Wanted(label, tuple(shape) if shape else None)
+    loaders = _find(Path(path), wanted)
+    first = loaders.get("train") or loaders.get("all")
+    if first is None:
+        raise SignbitError(f"{path} has no training split, only {listed(list(loaders))}.")
+    parts = {"train": (train := first())}
+    if train.columns:  # the other tables may order their columns otherwise
+        loaders = _find(Path(path), replace(wanted, columns=train.columns))
+    parts |= {name: loaders[name]() for name in ("validation", "test") if name in loaders}
+    classes = _shared_classes(path, parts)
+    dtype = np.uint8 if all(map(_is_8_bit, parts.values())) else np.float32
+    sample = wanted.shape or natural_shape(train.x.shape[1:], np.dtype(dtype))
+
+    def split(name: str) -> Split:
+        x, y = parts[name].x, positions(parts[name].classes, classes)[parts[name].y]
+        with reading(Path(path)):
+            head = fitted(np.empty((0, *x.shape[1:])), sample)
+        if isinstance(x, np.ndarray) and x.dtype == dtype and fitted(x, sample).flags.c_contiguous:
+            return Split(fitted(x, sample), y)
+        converted = (fitted(chunk, sample) for chunk in chunks(x))
+        return Split(gathered(converted, (len(y), *head.shape[1:]), dtype), y)
+
+    splits = {name: split(name) for name in parts}
+    columns = train.columns if len(sample) == 1 else ()
+    return Dataset(splits["train"], splits.get("validation"), splits.get("test"), classes, columns)
+
+
+def official(name: str, path: str | os.PathLike[str] | None = None) -> Dataset:
+    """One of mnist, fashion-mnist, cifar10 and svhn, from `path` or else downloaded once."""
+    names = list(downloads.SOURCES)
+    require(name in names, f"there is no data set {name!r}, only {listed(names)}.")
+    return read(downloads.fetch(name) if path is None else path)
+
+
+def read_test(path: str | os.PathLike[str], wanted: Wanted) -> tuple[str, Labelled]:
+    """The split to evaluate on, and its name. No other split is loaded."""
+    if str(path) in downloads.SOURCES and not Path(path).exists():
+        path = downloads.fetch(str(path))
+    loaders = _find(Path(path), wanted)
+    name = next(name for name in ("test", "validation", "all", "train") if name in loaders)
+    return name, loaders[name]()
+
+
+def sample_files(path: Path) -> list[Path]:
+    """`path` itself, or the images below it if it is a folder."""
+    with reading(path):
+        is_folder = path.is_dir()
+    files = images.images_under(path) if is_folder else [path]
+    require(files, f"{path} holds no images.")
+    return files
+
+
+def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int | None]]:
+    """The samples in one file, and where each is: a table's row, an array's index, or None."""
+    shape, suffix = wanted.shape or (), path.suffix.lower()
+    if suffix in table.SUFFIXES:
+        return table.read_samples(path, wanted)
+    if suffix in (".npy", ".npz"):
+        x = arrays.read_samples(path)
+        is_single = x.size == np.prod(shape) and (x.ndim == 1 or len(x) > 1)
+        return (x[None], [None]) if is_single else (x, range(len(x)))
+    with reading(path):
+        require(not wanted.columns, "the model takes a table, in a .csv file")
+        size = image_shape(shape)
+    return images.read_image(path, size)[None], [None]
+
+
+def _find(path: Path, wanted: Wanted) -> Loaders:
+    with reading(path):
+        require(path.exists(), "there is no such file or folder")
+    try:
+        for reader in _READERS:
+            if loaders := reader.find(path, wanted):
+                return loaders
+        loaders = dict(_file_a_split(path, wanted)) if path.is_dir() else {}
+    except OSError as error:
+        raise SignbitError(f"cannot read {error.filename}: {error.strerror}.") from error
+    require(
+        loaders,
+        f"{path} holds no data that signbit reads. Give a folder of images with one subfolder a "
+        "class, a .csv, .npz or .npy file, or the folder of MNIST, CIFAR-10 or SVHN.",
+    )
+    return loaders
+
+
+def _file_a_split(folder: Path, wanted: Wanted) -> Iterator[tuple[str, partial[Labelled]]]:
+    """Splits in files such as train.csv and test.csv."""
+    for file in visible(folder):
+        split = SPLIT_NAMES.get(file.stem.lower())
+        if split and file.suffix.lower() in (".csv", ".tsv", ".npz"):
+            yield split, partial(lambda file: read_test(file, wanted)[1], file)
+
+
+def _shared_classes(path: str | os.PathLike[str], parts: dict[str, Labelled]) -> tuple[str, ...]:
+    classes = parts["train"].classes
+    if all(part.numbered for part in parts.values()):
+        classes = ordered(name for part in parts.values() for name in part.classes)
+    for split, part in parts.items():
+        unknown = sorted(set(part.classes) - set(classes))
+        require(
+            not unknown,
+            f"the {split} split of {path} has {listed(unknown)}, which the training split lacks. "
+            f"Its classes are {listed(classes)}.",
+        )
+    require(len(classes) > 1, f"{path} has one class, {classes[0]!r}, and training needs two.")
+    require(
+        len(classes) <= max(100, len(parts["train"].y) // 2),
+        f"{path} has {len(classes):,} different labels in {len(parts['train'].y):,} samples, so "
+        "they look like measurements or identifiers. The labels must be classes.",
+    )
+    return classes
+
+
+def _is_8_bit(part: Labelled) -> bool:
+    """Bytes, or images whose pixels were saved as wider integers."""
+    x = part.x
+    is_wide_image = x.dtype.kind in "iu" and len(x.shape) == 4
+    return x.dtype == np.uint8 or (
+        is_wide_image and all(0 <= chunk.min() <= chunk.max() <= 255 for chunk in chunks(x))
+    )

@@ -1,0 +1,87 @@
+"""Running a model on users' files, prepared just as training prepared them."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from signbit.api import Model
+from signbit.data import sources
+from signbit.data.dataset import Samples, Wanted
+from signbit.data.layout import fitted
+from signbit.data.storage import chunks, reading
+from signbit.errors import SignbitError, require
+
+Pixels = tuple[float, float]  # the values that stand for black and white in a float32 input
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A model's answer for one sample of a file."""
+
+    file: Path
+    row: int | None  # a table's row as a spreadsheet numbers it, or an array's index
+    label: str
+    scores: np.ndarray
+
+
+def predict(
+    model: Model, paths: Iterable[str | Path], pixels: Pixels | None = None
+) -> Iterator[Prediction | SignbitError]:
+    """Classify images, folders of them, tables and arrays. An unreadable file yields its error."""
+    names, wanted = class_names(model), wanted_by(model)
+    for path in paths:
+        try:
+            files = sources.sample_files(Path(path))
+        except SignbitError as error:
+            yield error
+            continue
+        for file in files:
+            try:
+                x, rows = sources.read_samples(file, wanted)
+                with reading(file):
+                    scores = np.concatenate(list(scores_of(model, x, pixels)))
+            except SignbitError as error:
+                yield error
+                continue
+            for row, each in zip(rows, scores, strict=True):
+                yield Prediction(file, row, names[each.argmax()], each)
+
+
+def class_names(model: Model) -> tuple[str, ...]:
+    """The model's names for its scores, or else their indices."""
+    count = model.graph.output.size
+    require(count > 1, "the model gives one score, and choosing a class takes one for each.")
+    return model.classes or tuple(map(str, range(count)))
+
+
+def wanted_by(model: Model, label: str | None = None) -> Wanted:
+    """What the readers must know of a model's input."""
+    return Wanted(label, model.input_shape, model.graph.columns)
+
+
+def scores_of(model: Model, x: Samples, pixels: Pixels | None = None) -> Iterator[np.ndarray]:
+    """The scores of `x`, a bounded batch at a time."""
+    levels = _levels(model, x, pixels)
+    for chunk in chunks(x):
+        batch = fitted(chunk, model.input_shape)
+        yield model(batch if levels is None else levels[batch]).reshape(len(batch), -1)
+
+
+def _levels(model: Model, x: Samples, pixels: Pixels | None) -> np.ndarray | None:
+    """What each of the 256 pixel values becomes, if they are to be scaled."""
+    gives_float_pixels = x.dtype == np.uint8 and model.input_dtype == np.float32
+    if pixels is None:
+        require(
+            not gives_float_pixels,
+            "the data has 8-bit pixels, but the model takes floats and does not record their "
+            "scale. Give the values of black and white: --pixels 0 1 for pixel / 255, "
+            "--pixels -1 1, or --pixels 0 255 for no scaling.",
+        )
+        return None
+    require(gives_float_pixels, "--pixels is only for 8-bit data and a model that takes floats.")
+    black, white = pixels
+    require(math.isfinite(white - black) and black != white, "--pixels takes two distinct numbers.")
+    return (black + np.arange(256) * (white - black) / 255).astype(np.float32)
