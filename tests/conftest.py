@@ -22,3 +22,12 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("../shared is missing")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def cuda():
+    """The GPU, for tests marked `gpu`. Few machines have one, so its absence is always a skip."""
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("a CUDA GPU is missing")
+    return torch.device("cuda", torch.cuda.current_device())
