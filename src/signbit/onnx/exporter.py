@@ -266,7 +266,8 @@ class _QonnxWriter(_Writer):
         # Quant adds its own zero point before rounding, which moves ties, so that stays 0.
         is_signed = zero_point == 128
         if zero_point and not is_signed:
-            x = self.emit("Add", self.emit("Round", x), zero_point)
+            clipped = self.emit("Clip", x, -zero_point, 255 - zero_point)
+            return self.emit("Add", self.main("Round", clipped), zero_point)
         attributes = {"signed": int(is_signed), "narrow": 0, "rounding_mode": "ROUND"}
         levels = self.main("Quant", x, 1.0, 0.0, 8.0, domain=conventions.QONNX_DOMAIN, **attributes)
         return self.emit("Add", levels, zero_point) if is_signed else levels
