@@ -1,6 +1,7 @@
 """`signbit predict`."""
 
 import csv
+import io
 import json
 import math
 import re
@@ -72,6 +73,8 @@ def _print_table(predictions: Iterable["Prediction"]) -> None:
 
 
 def _print_csv(predictions: Iterable["Prediction"]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as tables are read, whatever the locale
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(_HEADERS)
     for prediction in predictions:

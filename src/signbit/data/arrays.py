@@ -15,7 +15,8 @@ from signbit.data.dataset import SPLIT_NAMES, Labelled, Loaders, Wanted, listed
 from signbit.data.storage import CHUNK_BYTES, check_inflation, chunks, reading, visible
 from signbit.errors import SignbitError, require
 
-Arrays = dict[str, Callable[[], np.ndarray]]
+Load = Callable[[], np.ndarray]
+Arrays = dict[str, Load]
 
 _ROLES = {
     **dict.fromkeys(["x", "data", "images", "features", "inputs", "arr0"], "x"),
@@ -28,47 +29,43 @@ _DAMAGE = (zipfile.BadZipFile, RuntimeError, ValueError, OverflowError, tokenize
 
 def find(path: Path, wanted: Wanted) -> Loaders:
     """The splits of an .npz file, of a folder of .npy files, or of one .npy file of samples."""
-    suffix = path.suffix.lower()
     if path.is_dir():
         arrays = _files(path)
-        if not any(_meaning(name)[0] == "x" for name in arrays):
+        if not (samples := _by_split(arrays, "x")):
             return {}
-    elif suffix in (".npz", ".npy"):
-        arrays = _members(path) if suffix == ".npz" else _files(path.parent)
+    elif path.suffix.lower() == ".npz":
+        arrays = _members(path)
+        samples = _by_split(arrays, "x")
+    elif path.suffix.lower() == ".npy":
+        arrays, samples = (
+            _files(path.parent) | {path.stem: partial(_mapped, path)},
+            {"all": path.stem},
+        )
     else:
         return {}
-    known = {_meaning(name): load for name, load in arrays.items()}
-    splits = [split for role, split in known if role == "x"]
-    if suffix == ".npy":
-        splits = [_meaning(path.stem)[1]]
-        known["x", splits[0]] = partial(_mapped, path)
-    if wanted.label:
-        for split in splits:
-            known["y", split] = _named_labels(arrays, wanted.label, split, len(splits) == 1)
-    # Test samples may come without labels, for `predict`.
-    splits = [split for split in splits if split != "test" or ("y", split) in known]
-    require(
-        splits and all(("y", split) in known for split in splits),
+    advice = (
         f"{path} needs samples and labels named x and y, or x_train, y_train, x_test and y_test, "
-        f"but the arrays are {listed(list(arrays))}. Rename them, or name the labels with --label.",
+        f"but the arrays are {listed(list(arrays))}. Rename them, or name the labels with --label."
     )
-    classes = known.get(("classes", "all"))
-    return {
-        split if suffix != ".npy" else "all": partial(
-            _load, path, known["x", split], known["y", split], classes
-        )
-        for split in splits
-    }
+    classes = arrays.get(_by_split(arrays, "classes").get("all", ""))
+    loaders: Loaders = {}
+    for split, name in samples.items():
+        if labels := _labels(arrays, name, wanted.label, len(samples) == 1):
+            loaders[split] = partial(_load, path, arrays[name], labels, classes)
+        else:  # test samples without labels are for `predict`
+            require(split == "test" and len(samples) > 1, advice)
+    require(loaders, advice)
+    return loaders
 
 
 def read_samples(path: Path) -> np.ndarray:
     """The array to predict on: a file's only one, or else its test samples or its x."""
     arrays = _members(path) if path.suffix.lower() == ".npz" else {"x": partial(_mapped, path)}
-    known = {_meaning(name): load for name, load in arrays.items()}
-    load = known.get(("x", "test")) or known.get(("x", "all"))
-    if not load and len(arrays) != 1:
+    samples = _by_split(arrays, "x")
+    name = next(iter(arrays)) if len(arrays) == 1 else samples.get("test") or samples.get("all")
+    if name is None:
         raise SignbitError(f"{path} has no array x or x_test, only {listed(list(arrays))}.")
-    x = (load or next(iter(arrays.values())))()
+    x = arrays[name]()
     with reading(path):
         _check_samples(x)
     return x
@@ -82,16 +79,27 @@ def _meaning(name: str) -> tuple[str, str]:
     return _ROLES.get(rest, rest), split
 
 
-def _named_labels(
-    arrays: Arrays, label: str, split: str, is_alone: bool
-) -> Callable[[], np.ndarray]:
+def _by_split(arrays: Arrays, role: str) -> dict[str, str]:
+    """The name of each split's array in a role."""
+    names: dict[str, str] = {}
+    for name in arrays:
+        found, split = _meaning(name)
+        if found == role and (first := names.setdefault(split, name)) != name:
+            raise SignbitError(f"the arrays {first!r} and {name!r} mean the same thing. Keep one.")
+    return names
+
+
+def _labels(arrays: Arrays, samples: str, label: str | None, is_alone: bool) -> Load | None:
+    """The labels that go with an array: those that the user names, or else y of the same split."""
+    role, split = _meaning(samples)
+    if not label:
+        return arrays.get(_by_split(arrays, "y").get(split, "")) if role == "x" else None
     stem = label.removesuffix(".npy")
-    for name, load in arrays.items():
-        if (is_alone and name == stem) or _meaning(name) == (_meaning(stem)[0], split):
-            return load
+    if is_alone and stem in arrays:
+        return arrays[stem]
     if is_alone and Path(label).is_file():
         return partial(_mapped, Path(label))
-    raise SignbitError(f"there is no array of labels {label!r}, only {listed(list(arrays))}.")
+    return arrays.get(_by_split(arrays, _meaning(stem)[0]).get(split, ""))
 
 
 def _files(folder: Path) -> Arrays:
@@ -138,12 +146,7 @@ def _map(path: Path) -> np.ndarray:
         raise
 
 
-def _load(
-    path: Path,
-    samples: Callable[[], np.ndarray],
-    labels: Callable[[], np.ndarray],
-    classes: Callable[[], np.ndarray] | None,
-) -> Labelled:
+def _load(path: Path, samples: Load, labels: Load, classes: Load | None) -> Labelled:
     x, y, names = samples(), labels(), classes() if classes else None
     with reading(path, UnicodeError):
         _check_samples(x)

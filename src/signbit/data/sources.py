@@ -47,19 +47,10 @@ def read(
         loaders = _find(Path(path), replace(wanted, columns=train.columns))
     parts |= {name: loaders[name]() for name in ("validation", "test") if name in loaders}
     classes = _shared_classes(path, parts)
-    dtype = np.uint8 if all(map(_is_8_bit, parts.values())) else np.float32
-    sample = wanted.shape or natural_shape(train.x.shape[1:], np.dtype(dtype))
+    dtype = np.dtype("uint8" if all(map(_is_8_bit, parts.values())) else "float32")
+    sample = wanted.shape or natural_shape(train.x.shape[1:], dtype)
 
-    def split(name: str) -> Split:
-        x, y = parts[name].x, positions(parts[name].classes, classes)[parts[name].y]
-        with reading(Path(path)):
-            head = fitted(np.empty((0, *x.shape[1:])), sample)
-        if isinstance(x, np.ndarray) and x.dtype == dtype and fitted(x, sample).flags.c_contiguous:
-            return Split(fitted(x, sample), y)
-        converted = (fitted(chunk, sample) for chunk in chunks(x))
-        return Split(gathered(converted, (len(y), *head.shape[1:]), dtype), y)
-
-    splits = {name: split(name) for name in parts}
+    splits = {name: _split(part, classes, sample, dtype) for name, part in parts.items()}
     columns = train.columns if len(sample) == 1 else ()
     return Dataset(splits["train"], splits.get("validation"), splits.get("test"), classes, columns)
 
@@ -148,6 +139,16 @@ def _shared_classes(path: str | os.PathLike[str], parts: dict[str, Labelled]) ->
         "they look like measurements or identifiers. The labels must be classes.",
     )
     return classes
+
+
+def _split(
+    part: Labelled, classes: Sequence[str], sample: tuple[int, ...], dtype: np.dtype
+) -> Split:
+    x, y = part.x, positions(part.classes, classes)[part.y]
+    if isinstance(x, np.ndarray) and x.dtype == dtype and fitted(x, sample).flags.c_contiguous:
+        return Split(fitted(x, sample), y)
+    converted = (fitted(chunk, sample) for chunk in chunks(x))
+    return Split(gathered(converted, (len(y), *sample), dtype), y)
 
 
 def _is_8_bit(part: Labelled) -> bool:

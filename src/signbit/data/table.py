@@ -22,6 +22,7 @@ from signbit.errors import SignbitError, require
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _HEADER_ROWS = 50  # the header is among the first so many rows that are not blank
 _NO_LABEL = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"}
+_SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 Row = tuple[int, list[str]]
 
@@ -136,12 +137,17 @@ class _Table:
                 f"{self._place(number, column)}: the label is missing ({label!r}). "
                 "Name its class or delete the row",
             )
-            first = spellings.setdefault(label if len(label) <= 2 else _key(label), label)
+            first = spellings.setdefault(_spelling_key(label), label)
             require(
                 first == label,
                 f"{self._place(number, column)}: {label!r} is spelt {first!r} above. Use one form",
             )
             labels.append(first)
+        require(
+            _key(label) not in _SUMMARIES or labels.count(label) > 1,
+            f"{self._place(number, column)}: {label!r} looks like a summary of the rows above. "
+            "Delete the row",
+        )
         return np.array(labels, object)
 
     def _body(self) -> Iterator[Row]:
@@ -194,4 +200,10 @@ def _tidy(cell: str) -> str:
 
 
 def _key(name: str) -> str:
-    return " ".join(_tidy(name).casefold().split())
+    """What is left of a name without its letter case, letter width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _spelling_key(label: str) -> str:
+    """Equal for labels that must be one class, typed two ways. Codes such as aa and Aa differ."""
+    return label if len(label) <= 2 else "".join(filter(str.isprintable, _key(label))).rstrip(".")

@@ -1,0 +1,84 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from data_files import cifar_batches, picker, random_images, write_archive, write_idx, write_image
+
+from signbit.cli import main
+
+NAMES = ["=1+1", "[red]x\x1b[2J", "a;@b"]
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def command(line):
+        with pytest.raises(SystemExit) as end:
+            main(line.split())
+        return end.value.code, *capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture
+def samples(tmp_path):
+    picker((3,), 3, classes=NAMES).save(tmp_path / "model")
+    np.savez(tmp_path / "a.npz", x=9 * np.eye(3)[[0, 1, 2, 2]], y=np.array(NAMES)[[0, 1, 2, 0]])
+
+
+def test_eval_shows_accuracy_classes_and_confusion(run, samples):
+    status, out, _ = run("eval model --data a.npz --threads 1")
+    rows = [line.split() for line in out.splitlines()]
+    assert status == 0 and "accuracy 75.00%: 3 of 4 samples" in out
+    assert ["=1+1", "2", "50.00%"] in rows and ["0", "=1+1", "1", "0", "1"] in rows
+    assert "[red]x" in out and "\x1b" not in out
+    result = json.loads(run("eval model --data a.npz --json")[1])
+    assert result["accuracy"] == 0.75 and result["classes"] == NAMES
+    assert result["confusion"] == [[1, 0, 1], [0, 1, 0], [0, 0, 1]]
+
+
+def test_eval_lists_mistakes_when_the_matrix_would_not_fit(run):
+    picker((30,), 30).save("model")
+    np.savez("a.npz", x=np.eye(30)[[7, 7, 3]], y=[29, 29, 3])
+    assert ["29", "7", "2"] in [
+        line.split() for line in run("eval model --data a.npz")[1].split("\n")
+    ]
+
+
+def test_predict_reports_a_bad_file_goes_on_and_fails(run, samples):
+    status, out, errors = run("predict model gone.npy a.npz --json")
+    assert status == 1 and "gone.npy" in errors
+    assert json.loads(out)[1] == {"file": "a.npz", "row": 1, "class": NAMES[1], "scores": [0, 9, 0]}
+    assert run("predict model gone.npy --json")[:2] == (1, "[]\n")
+    status, out, _ = run("predict model a.npz")
+    assert status == 0 and out.splitlines()[2].split() == ["a.npz", "0", "=1+1", "9"]
+
+
+def test_names_in_csv_stay_text(run, samples, tmp_path):
+    (tmp_path / "a.npz").rename("+a.npz")
+    rows = list(csv.reader(run("predict model +a.npz --csv")[1].splitlines()))
+    assert rows[:2] == [["file", "row", "class", "score"], ["'+a.npz", "0", "'=1+1", "9"]]
+    assert rows[3][2] == "a;'@b"
+
+
+def test_the_commands_need_only_the_core_dependencies(tmp_path):
+    x, y = random_images(6, 3, 32, 32), np.arange(6)
+    picker((1, 32, 32), 10).save(tmp_path / "grey")
+    picker((3, 32, 32), 10).save(tmp_path / "colour")
+    write_idx(tmp_path / "digits", x[:, 0], y, zipped=True)
+    write_archive(tmp_path / "cifar.tar.gz", cifar_batches(x, y))
+    write_image(tmp_path / "a.png", x[0, 0])
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "scipy", "pooch", "onnx", "matplotlib"]))
+from signbit.cli import app
+for line in sys.argv[1:]:
+    app(line.split(), standalone_mode=False)
+"""
+    lines = ["eval grey --data digits", "eval colour --data cifar.tar.gz", "predict grey a.png"]
+    out = subprocess.check_output([sys.executable, "-c", script, *lines], cwd=tmp_path, text=True)
+    assert "of 6 test samples" in out and "of 1 test samples" in out and "a.png" in out
