@@ -1,0 +1,68 @@
+"""What the builder writes and the emitters read: typed instructions in nested blocks."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Type:
+    kind: Literal["int", "uint", "float", "bool", "pointer"]
+    bits: int
+    lanes: int = 1
+
+    def vector(self, lanes: int) -> "Type":
+        return self if lanes == self.lanes else replace(self, lanes=lanes)
+
+    @property
+    def scalar(self) -> "Type":
+        return self.vector(1)
+
+    @property
+    def bytes(self) -> int:
+        return self.bits * self.lanes // 8
+
+    @staticmethod
+    def of(dtype: np.dtype) -> "Type":
+        return {"i": i32, "u": u32, "f": f32}[dtype.kind].with_bits(8 * dtype.itemsize)
+
+    def with_bits(self, bits: int) -> "Type":
+        return replace(self, bits=bits)
+
+
+i8, i16, i32, i64 = (Type("int", bits) for bits in (8, 16, 32, 64))
+u8, u16, u32, u64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
+f32, f64 = Type("float", 32), Type("float", 64)
+boolean = Type("bool", 1)
+pointer = Type("pointer", 0)
+
+
+@dataclass(frozen=True)
+class Term:
+    """An instruction's operand or result: a name, or a constant (one for all lanes, or a tuple)."""
+
+    type: Type
+    name: str | None = None
+    constant: Any = None
+
+
+@dataclass
+class Instruction:
+    """`result = op(*operands)`. The ops "for", "forever" and "if" have a body."""
+
+    op: str
+    result: Term | None
+    operands: tuple[Term, ...]
+    detail: Any = None
+    body: list["Instruction"] = field(default_factory=list)
+
+
+@dataclass
+class Function:
+    """A function with no result. Only exported ones can be called from outside their module."""
+
+    name: str
+    parameters: list[Term] = field(default_factory=list)
+    body: list[Instruction] = field(default_factory=list)
+    exported: bool = False

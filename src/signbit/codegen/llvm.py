@@ -1,0 +1,106 @@
+"""From LLVM text to machine code: as assembly, as an object file, or loaded into this process."""
+
+import collections
+import ctypes
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+
+import llvmlite.binding as binding
+
+from signbit.codegen.ir import Function
+from signbit.codegen.llvm_text import module_text
+from signbit.codegen.targets import Target
+
+# LLVM's context is not thread-safe, and a fork in the middle of a compile would hang the child.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+class Library:
+    """Machine code in this process, which lives as long as this object."""
+
+    def __init__(self, text: str, functions: Sequence[Function], target: Target) -> None:
+        exported = {function.name: function for function in functions if function.exported}
+        code = object_file(text, target, "pic")
+        self._jit = binding.create_lljit_compiler()
+        linker = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exported:
+            linker.export_symbol(name)
+        self._tracker = linker.link(self._jit, "kernels")
+        self._signatures = {
+            name: [
+                ctypes.c_float if term.type.kind == "float" else ctypes.c_void_p
+                for term in function.parameters
+            ]
+            for name, function in exported.items()
+        }
+
+    def address(self, name: str) -> int:
+        return self._tracker[name]
+
+    def function(self, name: str) -> Callable[..., None]:
+        """An exported function, which takes addresses and numbers and runs without the GIL."""
+        function = ctypes.CFUNCTYPE(None, *self._signatures[name])(self.address(name))
+        function.library = self  # type: ignore[attr-defined]
+        return function
+
+
+_loaded: weakref.WeakValueDictionary[tuple[str, Target], Library] = weakref.WeakValueDictionary()
+_recent: collections.deque[Library] = collections.deque(maxlen=16)
+
+
+def load(functions: Sequence[Function], target: Target) -> Library:
+    """Compile for this process, unless the same code is loaded already."""
+    text = module_text(functions, target)
+    with _lock:
+        library = _loaded.get((text, target))
+        if library is None:
+            library = _loaded[text, target] = Library(text, functions, target)
+            _recent.append(library)
+        return library
+
+
+def object_file(text: str, target: Target, relocation: str) -> bytes:
+    """An object file, with "pic" or "static" relocation."""
+    with _lock:
+        machine = _machine(target, relocation)
+        with _optimised(text, machine) as module:
+            return machine.emit_object(module)
+
+
+def assembly(text: str, target: Target) -> str:
+    with _lock:
+        machine = _machine(target, "pic")
+        with _optimised(text, machine) as module:
+            return machine.emit_assembly(module)
+
+
+@functools.cache
+def _machine(target: Target, relocation: str) -> binding.TargetMachine:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu,
+        features=",".join(f"+{feature}" for feature in target.features),
+        reloc=relocation,
+        codemodel="small",
+        abiname=target.abi,
+    )
+
+
+def _optimised(text: str, machine: binding.TargetMachine) -> binding.ModuleRef:
+    module = binding.parse_assembly(text)
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    # Kernels choose their own vectors and unrolling; LLVM's second guesses only cost compile time.
+    options = binding.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    with binding.create_pass_builder(machine, options) as passes:
+        passes.getModulePassManager().run(module, passes)
+    return module

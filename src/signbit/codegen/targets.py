@@ -1,0 +1,103 @@
+"""The table of targets. LLVM aborts on a name it does not know, so no other name may reach it."""
+
+import functools
+import os
+from dataclasses import dataclass, replace
+
+import llvmlite.binding as llvm
+
+from signbit.errors import SignbitError
+
+OVERRIDE = "SIGNBIT_TARGET"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A chip, as far as kernels and emitters need to know it.
+
+    `special` names the instructions that kernels may ask for by name:
+
+    - "lookup": each byte picks one of the 16 bytes in its own 128 bits of a table
+    - "multiply_pairs": unsigned times signed bytes, neighbours added into 16 bits
+    - "add_pairs": neighbouring unsigned lanes added into lanes twice as wide
+    - "dot4": unsigned times signed bytes, four neighbours added onto each 32-bit lane
+    - "logic3": any bitwise function of three vectors
+    """
+
+    name: str
+    triple: str
+    cpu: str = "generic"
+    features: tuple[str, ...] = ()
+    lanes: int = 1  # 32-bit lanes in a vector
+    registers: int = 16
+    popcount_bits: int = 0  # the widest lane whose bits one instruction counts; 0 for none
+    special: frozenset[str] = frozenset()
+    pointer_bits: int = 64
+    abi: str = ""
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_AVX2_FEATURES = ("avx2", "fma", "bmi", "bmi2", "popcnt")
+_AVX512_FEATURES = (*_AVX2_FEATURES, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+
+SSE2 = Target("sse2", _X86, "x86-64", ("sse2",), lanes=4)
+AVX2 = replace(
+    SSE2,
+    name="avx2",
+    features=_AVX2_FEATURES,
+    lanes=8,
+    special=frozenset({"lookup", "multiply_pairs"}),
+)
+AVX512 = replace(
+    AVX2,
+    name="avx512",
+    features=_AVX512_FEATURES,
+    lanes=16,
+    registers=32,
+    special=AVX2.special | {"logic3"},
+)
+AVX512_POPCOUNT = replace(
+    AVX512,
+    name="avx512-vpopcntdq",
+    features=(*_AVX512_FEATURES, "avx512vpopcntdq", "avx512vnni"),
+    popcount_bits=32,
+    special=AVX512.special | {"dot4"},
+)
+NEON = Target(
+    "neon",
+    "aarch64-unknown-linux-gnu",
+    features=("neon",),
+    lanes=4,
+    registers=32,
+    popcount_bits=8,
+    special=frozenset({"add_pairs"}),
+)
+
+# What can run in this process, best first.
+HOSTS = {target.name: target for target in (AVX512_POPCOUNT, AVX512, AVX2, SSE2, NEON)}
+
+
+@functools.cache
+def runnable() -> dict[str, Target]:
+    """The targets that this CPU can run, best first."""
+    triple = llvm.get_process_triple()
+    machine = triple.split("-")[0].replace("arm64", "aarch64")
+    # NEON is part of AArch64, where not every system lists features.
+    present = {"neon": True} if machine == "aarch64" else llvm.get_host_cpu_features()
+    found = {
+        name: replace(target, triple=triple)
+        for name, target in HOSTS.items()
+        if target.triple.startswith(machine) and all(map(present.get, target.features))
+    }
+    if not found:
+        raise SignbitError(f"signbit runs on x86-64 and AArch64, and this machine is {machine}.")
+    return found
+
+
+def host() -> Target:
+    """The best target for this CPU, or the one that the environment variable names."""
+    targets = runnable()
+    name = os.environ.get(OVERRIDE) or next(iter(targets))
+    if name not in targets:
+        raise SignbitError(f"{OVERRIDE} is {name!r}, but this CPU runs: {', '.join(targets)}.")
+    return targets[name]

@@ -1,0 +1,51 @@
+"""Depthwise convolutions: each lane multiplies its own channel of the input by its own weight."""
+
+from typing import Any
+
+import numpy as np
+
+from signbit.codegen import Buffer, Value
+from signbit.kernels.context import Context
+from signbit.kernels.layout import load_strip
+from signbit.kernels.methods.multiply import Multiply, SignedAdd
+
+
+class Depthwise(Multiply):
+    name = "depthwise"
+
+    def tile(self) -> tuple[int, int]:
+        return (1, 2) if self.target.lanes == 1 else (2, 4)
+
+    def block_width(self, filters: int, groups: int, most_vectors: int) -> int:
+        return super().block_width(filters, 1, most_vectors)
+
+    def arranged(self, weights: np.ndarray) -> np.ndarray:
+        blocks, width = self.geometry.blocks, self.geometry.width
+        by_tap = np.pad(weights.reshape(len(weights), -1), [(0, -len(weights) % width), (0, 0)])
+        return by_tap.reshape(blocks, width, -1).transpose(0, 2, 1)
+
+    def totals(
+        self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
+    ) -> list[list[Value]]:
+        k, geometry, element = context.k, self.geometry, self.element()
+        width = geometry.width
+        tile = [
+            [k.variable(0, element.vector(k.lanes)) for _ in range(self.vectors)] for _ in corners
+        ]
+        for taps in geometry.walk_taps(k, unroll=3):
+            for tap in taps:
+                start = (block * geometry.window.taps + tap.number) * width
+                loaded = load_strip(weights, start, width).numbers(element)
+                for corner, totals in zip(corners, tile, strict=True):
+                    inputs = load_strip(corner.at(tap.offset), block * width, width).numbers(
+                        element
+                    )
+                    for total, x, factors in zip(totals, inputs, loaded, strict=True):
+                        total.set(k.multiply_add(x, factors, total))
+        return [[*totals] for totals in tile]
+
+
+class SignedDepthwise(Depthwise, SignedAdd):
+    """The same, with weights at one bit each."""
+
+    name = "signed depthwise"
