@@ -22,7 +22,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from signbit.graph.tensor import Window
 
 # For each device type: the module whose `BACKEND` serves it, and the package that this needs.
-BACKENDS: dict[str, tuple[str, str]] = {}
+BACKENDS: dict[str, tuple[str, str]] = {
+    "cuda": ("signbit.nn.cuda", "triton"),
+}
 
 Rounding = Literal["sign", "stochastic"]
 

@@ -33,5 +33,8 @@ class SquaredHingeLoss(torch.nn.Module):
                 f"+1/-1 targets of the same shape, not {target.dtype} of {tuple(target.shape)}.",
             )
             target = torch.full_like(scores, -1).scatter_(1, target.long().unsqueeze(1), 1)
-        losses = (1 - target * scores).relu().square()
-        return losses if self.reduction == "none" else getattr(losses, self.reduction)()
+        # The distance to the nearest score with no loss, which takes half as many operations.
+        nearest = target * (target * scores.detach()).clamp(min=1)
+        return torch.nn.functional.mse_loss(
+            scores, nearest.to(scores.dtype), reduction=self.reduction
+        )

@@ -1,0 +1,200 @@
+"""The back end for NVIDIA GPUs: the kernels of `signbit.gpu.training` behind autograd.
+
+The forward product is exact, on int8 tensor cores. The two backward products are real, so they go
+to cuBLAS and cuDNN, in the type that autocast asks for.
+"""
+
+import functools
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from signbit.gpu.training import norm, operands, steps, sums
+from signbit.gpu.training.images import channels_last, empty_images
+from signbit.graph.tensor import Window
+from signbit.nn.backend import Backend, Block, Product, Step, Update
+from signbit.nn.shift import ShiftBatchNorm
+
+_MOST_ELEMENTS = 2**31 - 2**16  # kernels index in 32 bits, and overshoot by up to a tile
+_MOST_POOL_TAPS = 16  # the pool is unrolled
+
+
+class CudaBackend(Backend):
+    """Covers every product, block and step on a GPU with int8, TF32 and bfloat16 tensor cores."""
+
+    serves_evaluation = True  # cuDNN's sums would be inexact there too
+
+    def product(self, product: Product) -> Tensor | None:
+        if not _covers(product):
+            return None
+        with torch.cuda.device_of(product.x):
+            result = _Fused.apply(
+                product.x, product.weight, None, None, product, None, torch.is_grad_enabled()
+            )
+        return result * product.gain if product.dropout else result
+
+    def block(self, block: Block) -> Tensor | None:
+        product = block.product
+        if not _covers(product) or block.pool[0] * block.pool[1] > _MOST_POOL_TAPS:
+            return None
+        affine = block.norm.weight, block.norm.bias
+        with torch.cuda.device_of(product.x):
+            return _Fused.apply(
+                product.x, product.weight, *affine, product, block, torch.is_grad_enabled()
+            )
+
+    def step(self, step: Step, updates: list[Update]) -> bool:
+        device = updates[0].parameter.device
+        if not _has_tensor_cores(device) or any(
+            update.parameter.numel() > _MOST_ELEMENTS for update in updates
+        ):
+            return False
+        items = [
+            steps.Item(u.parameter, u.gradient, u.moments[0], u.moments[-1], u.count, u.scale)
+            for u in updates
+        ]
+        lr = step.lr if isinstance(step.lr, Tensor) and step.lr.device == device else float(step.lr)
+        with torch.cuda.device_of(updates[0].parameter):
+            steps.step(
+                step.rule,
+                items,
+                lr,
+                step.betas,
+                step.eps,
+                step.weight_decay,
+                step.threshold,
+                step.clip,
+            )
+        return True
+
+
+BACKEND = CudaBackend()
+
+
+@functools.cache
+def _has_tensor_cores(device: torch.device) -> bool:
+    # Triton's interpreter runs the same kernels on the CPU.
+    return device.type != "cuda" or (
+        torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
+    )
+
+
+def _covers(product: Product) -> bool:
+    x, weight, window = product.x, product.weight, product.window
+    outputs = len(x) * len(weight) * window.count(0, x.shape[2]) * window.count(1, x.shape[3])
+    largest = max(x.numel(), weight.numel(), outputs)
+    return _has_tensor_cores(x.device) and weight.numel() > 0 and largest <= _MOST_ELEMENTS
+
+
+class _Fused(torch.autograd.Function):
+    """A product, and the pool and batch norm after it if there is a block."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        gamma: Tensor,
+        beta: Tensor,
+        product: Product,
+        block: Block | None,
+        recording: bool,
+    ) -> Tensor:
+        device = x.device.type
+        half = torch.is_autocast_enabled(device)
+        ctx.dtype = torch.get_autocast_dtype(device) if half else torch.float32
+        # Not the product itself, which would keep the input alive.
+        ctx.geometry = product.window, product.groups, product.padding_value
+        ctx.x_shape, ctx.x_dtype, ctx.spec = x.shape, x.dtype, None
+        rules = (
+            operands.Rule(
+                product.input_rounding is not None,
+                product.input_rounding == "stochastic",
+                float(product.dropout),
+            ),
+            operands.Rule(True, product.weight_rounding == "stochastic"),
+        )
+        gradient_type = ctx.dtype if recording and any(ctx.needs_input_grad) else None
+        left, right = operands.pack(channels_last(x), channels_last(weight), rules, gradient_type)
+        narrow = block is not None and rules[0].binary and weight[0].numel() < 2**15
+        result = sums.convolve(
+            left.values, right.values, *ctx.geometry, torch.int16 if narrow else torch.float32
+        )
+        saved: tuple[Tensor | None, ...] = ()
+        if block is not None:
+            result, saved, ctx.spec = _normalize(result, block, ctx.dtype)
+        ctx.save_for_backward(left.bits, left.copy, right.bits, right.copy, gamma, *saved)
+        return result
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x_bits, x, weight_bits, weight, gamma, *saved = ctx.saved_tensors
+        for_x = for_weight = for_gamma = for_beta = None
+        gradient = channels_last(gradient)
+        if ctx.spec is not None:
+            gradient, for_gamma, for_beta = norm.backward(
+                gradient, ctx.spec, norm.Saved(*saved), gamma, ctx.dtype
+            )
+        if any(wanted := ctx.needs_input_grad[:2]):
+            if x is None:
+                x = operands.unpack(x_bits, empty_images(ctx.x_shape, ctx.dtype, weight.device))
+            with torch.autocast(x.device.type, enabled=False):
+                for_x, for_weight = _products(
+                    gradient.to(ctx.dtype), x, weight, wanted, *ctx.geometry
+                )
+            for_x, for_weight = operands.pass_gradients(
+                (for_x, x_bits, ctx.x_dtype), (for_weight, weight_bits, torch.float32)
+            )
+        return for_x, for_weight, for_gamma, for_beta, None, None, None
+
+
+def _normalize(
+    sums: Tensor, block: Block, dtype: torch.dtype
+) -> tuple[Tensor, norm.Saved, norm.Spec]:
+    module: Any = block.norm
+    shift, plane = isinstance(module, ShiftBatchNorm), (sums.shape[2], sums.shape[3])
+    spec = norm.Spec(sums.shape[1], plane, block.pool, shift, block.product.gain, module.eps)
+    spread = module.running_inv_std if shift else module.running_var
+    running = module.running_mean, spread, module.num_batches_tracked
+    # bfloat16 keeps every sign, which float16 does not. Scores are few, and keep all their digits.
+    dtype = dtype if dtype == torch.bfloat16 and plane != (1, 1) else torch.float32
+    affine = module.weight, module.bias
+    return *norm.forward(sums, spec, affine, running, float(module.momentum), dtype), spec
+
+
+def _products(
+    gradient: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    wanted: tuple[bool, bool],
+    window: Window,
+    groups: int,
+    padding_value: int,
+) -> tuple[Tensor | None, Tensor | None]:
+    """The gradients of the two operands, where they are wanted."""
+    if window == Window() and groups == 1 and x.shape[2:] == (1, 1):
+        g = gradient.flatten(1)
+        # Asking for float32 spares a pass over the largest tensor of the step.
+        wide: Any = {"out_dtype": torch.float32} if g.is_cuda and g.element_size() < 4 else {}
+        return (
+            torch.mm(g, weight.flatten(1)).view(x.shape) if wanted[0] else None,
+            torch.mm(g.T, x.flatten(1), **wide).view(weight.shape) if wanted[1] else None,
+        )
+    (top, left), (bottom, right), (height, width) = window.before, window.after, x.shape[2:]
+    own_padding = padding_value or window.before != window.after
+    if own_padding:
+        x = F.pad(x, (left, right, top, bottom), value=padding_value)
+    padding = (0, 0) if own_padding else window.before
+    for_x, for_weight, _ = torch.ops.aten.convolution_backward(
+        *(gradient, x, weight, None, window.stride, padding, window.dilation),
+        *(False, (0, 0), groups, (*wanted, False)),
+    )
+    if own_padding and wanted[0]:
+        for_x = for_x[:, :, top : top + height, left : left + width]
+    return channels_last(for_x) if wanted[0] else None, channels_last(for_weight) if wanted[
+        1
+    ] else None
