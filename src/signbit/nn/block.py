@@ -1,6 +1,7 @@
 """A binary layer, a pool and a batch norm, which a back end may train as one."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -29,7 +30,7 @@ class BinaryBlock(torch.nn.Sequential):
             and (block := self._describe(input))
             and (output := backend.block(block)) is not None
         ):
-            return self[0].from_images(output, input)
+            return cast(BinaryLayer, self[0]).from_images(output, input)
         return super().forward(input)
 
     def _describe(self, x: Tensor) -> Block | None:

@@ -120,9 +120,8 @@ class _Fused(torch.autograd.Function):
         gradient_type = ctx.dtype if recording and any(ctx.needs_input_grad) else None
         left, right = operands.pack(channels_last(x), channels_last(weight), rules, gradient_type)
         narrow = block is not None and rules[0].binary and weight[0].numel() < 2**15
-        result = sums.convolve(
-            left.values, right.values, *ctx.geometry, torch.int16 if narrow else torch.float32
-        )
+        sum_type = torch.int16 if narrow else torch.float32
+        result = sums.convolve(left.values, right.values, sum_type, *ctx.geometry)
         saved: tuple[Tensor | None, ...] = ()
         if block is not None:
             result, saved, ctx.spec = _normalize(result, block, ctx.dtype)

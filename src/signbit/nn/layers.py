@@ -33,7 +33,7 @@ class BinaryLayer(torch.nn.Module):
     """
 
     weight: Tensor
-    bias: Tensor | None
+    bias: Any  # None or a parameter; torch's layers disagree on the annotation
     groups: int = 1
     padding_value: int = 0
 
@@ -71,7 +71,10 @@ class BinaryLayer(torch.nn.Module):
 
     def scale(self) -> Tensor | None:
         """What multiplies each channel's sum, before the bias is added, if anything does."""
-        return self.weight.abs().flatten(1).mean(1) if self.channel_scale else None
+        if not self.channel_scale:
+            return None
+        # `abs` has no gradient at 0, which would leave an all-zero filter dead for good.
+        return (self.weight * sign(self.weight)).flatten(1).mean(1)
 
     def forward(self, input: Tensor) -> Tensor:
         backend = backend_for(input, self.weight)

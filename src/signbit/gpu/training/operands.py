@@ -1,8 +1,8 @@
 """Taking signs on the way forward, and applying their gradient on the way back.
 
 What the backward pass needs of an activation is kept in planes of one bit an element: whether the
-gradient passes, whether the sign is +1, and, with dropout, whether it was kept. A thread block takes
-a tile of 8 rows, and the 8 elements of a column make one byte, so no bit moves between threads.
+gradient passes, whether the sign is +1, and, with dropout, whether it was kept. A thread block
+takes a tile of 8 rows, and a column's 8 elements make one byte, so no bit moves between threads.
 """
 
 from typing import NamedTuple
@@ -47,7 +47,7 @@ def pack(
         return Operand(values, bits, copy)
 
     left, right = allocate(x, rules[0], rules[0].binary), allocate(weight, rules[1], False)
-    # Drawn by torch, so that it follows `torch.manual_seed` and changes with each replay of a graph.
+    # Drawn by torch, so that it follows `torch.manual_seed` and differs in each replay.
     random = any(rule.stochastic or rule.dropout for rule in rules)
     seed = torch.randint(2**62, (1,), device=x.device) if random else None
     _pack_both[(_tiles(x) + _tiles(weight),)](
@@ -65,8 +65,10 @@ def unpack(bits: Tensor, values: Tensor) -> Tensor:
 def pass_gradients(
     *sides: tuple[Tensor | None, Tensor, torch.dtype],
 ) -> tuple[Tensor | None, Tensor | None]:
-    """For each operand's (gradient, bits, type): the gradient in that type, 0 where it is stopped."""
-    results, arguments, tiles = [], [], 0
+    """From each operand's (gradient, bits, type), the gradient in that type, 0 where stopped."""
+    results: list[Tensor | None] = []
+    arguments: list[Tensor | int | None] = []
+    tiles = 0
     for gradient, bits, dtype in sides:
         if gradient is None:
             results.append(None)

@@ -36,7 +36,7 @@ class _Tile(NamedTuple):
 
 
 def convolve(
-    x: Tensor, weight: Tensor, window: Window, groups: int, padding_value: int, dtype: torch.dtype
+    x: Tensor, weight: Tensor, dtype: torch.dtype, window: Window, groups: int, padding_value: int
 ) -> Tensor:
     """The sums of an int8 or float32 input under int8 weights, in a type that holds them."""
     plane = (x.shape[2], x.shape[3])
