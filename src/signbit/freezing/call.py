@@ -40,7 +40,7 @@ class Call:
     function: str
     is_whole_layer: bool  # the module is no more than this call
     is_learned: bool  # a trained value is among the arguments
-    operand: torch.Tensor  # the first activation
+    operand: torch.Tensor  # the first activation's shape and strides, with no values
     result_shape: tuple[int, ...]  # of one sample
     replay: Callable[[torch.Tensor], torch.Tensor]  # the same call on another operand
 
@@ -71,6 +71,6 @@ class Call:
         return self.replay(probe)[0].reshape(len(values), -1)[:, 0].numpy()
 
 
-def floats(values: torch.Tensor | float, channels: int) -> ops.Floats:
+def floats(values: torch.Tensor | np.ndarray | float, channels: int) -> ops.Floats:
     """One value, or one for each channel, as a float32 vector."""
     return np.broadcast_to(np.asarray(values).ravel(), channels).astype(np.float32)

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_
 from signbit.errors import SignbitError, require
 from signbit.freezing import rules
 from signbit.freezing.call import Activation, Call, Literal
+from signbit.freezing.sandbox import place_of
 from signbit.graph import INPUT, Draft, Graph, Kind, Tensor, ops
 from signbit.graph.fold import Oracle
 
@@ -43,6 +44,7 @@ def record(net: torch.nn.Module, input: Tensor, batch: int) -> Recording:
     rng, shape = np.random.default_rng(batch), (batch, *input.shape)
     values = rng.integers(0, 256, shape) if input.kind is Kind.BYTE else rng.normal(size=shape)
     x = torch.from_numpy(values.astype(np.float32))
+    torch.default_generator.manual_seed(batch)  # so that a random draw differs between batches
     recorder = _Recorder(net, input, x)
     try:
         with recorder:
@@ -71,7 +73,7 @@ class _Recorder(TorchFunctionMode):
         self.literal, self.batch = Literal(Draft(input)), len(x)
         self.tracked = {id(x): _Tracked(x, x._version, Activation(INPUT, input.shape))}
         # Constants that come from a parameter or a buffer, held for the sake of their ids.
-        self.trained = {id(tensor): tensor for tensor in net.parameters()}
+        self.trained: dict[int, torch.Tensor] = {id(tensor): tensor for tensor in net.parameters()}
         self.stored = {id(tensor): tensor for tensor in net.buffers()}
         self.scopes = [("", net)]
         self.rules = dict(rules.FUNCTIONS)
@@ -85,15 +87,6 @@ class _Recorder(TorchFunctionMode):
         def leave(*_: object) -> None:
             self.scopes.pop()
 
-        place = _place(name, module)
-        require(
-            not isinstance(module, torch.jit.ScriptModule),
-            f"{place} is TorchScript, which hides its layers. Freeze the original module.",
-        )
-        require(
-            not any(map(torch.nn.parameter.is_lazy, module.parameters(recurse=False))),
-            f"{place} has no weights yet. Run the network once before freezing it.",
-        )
         module.register_forward_pre_hook(enter, prepend=True)
         module.register_forward_hook(leave)
         if found := rules.of_layer(module):
@@ -102,7 +95,7 @@ class _Recorder(TorchFunctionMode):
             setattr(module, method, _as_torch_function(getattr(module, method)))
 
     def place(self) -> str:
-        return _place(*self.scopes[-1])
+        return place_of(*self.scopes[-1])
 
     def activation(self, tensor: torch.Tensor) -> Activation:
         tracked = self.tracked[id(tensor)]
@@ -177,7 +170,7 @@ class _Recorder(TorchFunctionMode):
             _name(func),
             is_whole_layer=not any(module.children()) and not isinstance(module, rules.WEIGHTED),
             is_learned=any(map(self.is_learned, _tensors([args, kwargs]))),
-            operand=operand,
+            operand=torch.empty_strided(operand.shape, operand.stride(), device="meta"),
             result_shape=tuple(result.shape[1:]),
             replay=replay,
         )
@@ -219,10 +212,6 @@ def _as_torch_function(forward: Callable[..., torch.Tensor]) -> Callable[..., to
     return dispatch
 
 
-def _place(name: str, module: torch.nn.Module) -> str:
-    return f"{f'layer {name!r}' if name else 'the network'} ({type(module).__name__})"
-
-
 def _name(func: Any) -> str:
     owner = func.__self__ if getattr(func, "__name__", "") == "__get__" else func  # a property
     return str(getattr(owner, "__name__", owner)).strip("_")
@@ -240,5 +229,6 @@ def _replaced(value: Any, by_id: dict[int, Any]) -> Any:
     if isinstance(value, dict):
         return {key: _replaced(item, by_id) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return tuple(_replaced(item, by_id) for item in value)
+        items = [_replaced(item, by_id) for item in value]
+        return items if isinstance(value, list) else tuple(items)  # as an index, they differ
     return by_id.get(id(value), value)

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from signbit.errors import require
+
 
 @contextmanager
 def evaluating(net: torch.nn.Module) -> Iterator[None]:
@@ -16,10 +18,12 @@ def evaluating(net: torch.nn.Module) -> Iterator[None]:
     The modules themselves are kept, because hooks and closures refer to them and not all can be
     copied. Whatever is set on them, hooks included, is undone at the end, and so are random draws.
     """
+    for name, module in net.named_modules():
+        _require_usable(place_of(name, module), module)
     copies: dict[int, torch.Tensor] = {}
 
     def stand_in(value: Any) -> Any:
-        if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
+        if not isinstance(value, torch.Tensor):
             return value
         if id(value) not in copies:
             dtype = torch.float32 if value.is_floating_point() else value.dtype
@@ -44,6 +48,23 @@ def evaluating(net: torch.nn.Module) -> Iterator[None]:
                 table.update({name: stand_in(value) for name, value in table.items()})
         net.eval()
         yield
+
+
+def place_of(name: str, module: torch.nn.Module) -> str:
+    """A module as a message names it."""
+    return f"{f'layer {name!r}' if name else 'the network'} ({type(module).__name__})"
+
+
+def _require_usable(place: str, module: torch.nn.Module) -> None:
+    require(
+        not isinstance(module, torch.jit.ScriptModule),
+        f"{place} is TorchScript, which hides its layers. Freeze the original module.",
+    )
+    tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+    require(
+        not any(torch.nn.parameter.is_lazy(tensor) or tensor.is_meta for tensor in tensors),
+        f"{place} has no weights yet. Load them, or run a lazy module once, before freezing.",
+    )
 
 
 def _restore(state: dict[str, Any], saved: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ FUNCTIONS: dict[Any, Rule] = {}
 
 def spellings(*names: str) -> list[Any]:
     """Every function, method, operator, property and in-place form with one of these names."""
-    found = [
+    found: list[Any] = [
         getattr(namespace, form.format(name), None)
         for name in names
         for form in ("{}", "{}_", "__{}__", "__i{}__")

@@ -180,7 +180,7 @@ def reduction(
     axis: Any = None,
 ) -> Activation:
     dims = dim if axis is None else axis
-    require(isinstance(dims, int | tuple), "it must name the axes to reduce")
+    require(isinstance(dims, int | tuple | list), "it must name the axes to reduce")
     axes = sorted(sample_axis(dim, input) for dim in np.ravel(dims).tolist())
     x, kept = input, [axis for axis in range(len(input.shape)) if axis not in axes]
     if kept != [0] or len(x.shape) > 3:

@@ -9,7 +9,13 @@ from signbit.graph.fold.convolutions import AbsorbPadding, AbsorbScaling, FindBi
 from signbit.graph.fold.exactness import exact_nodes
 from signbit.graph.fold.rewrite import Origins, Rewrite
 from signbit.graph.fold.thresholds import LiftThresholds
-from signbit.graph.fold.tidy import DropIdentities, MergeAffines, MergeLayouts
+from signbit.graph.fold.tidy import (
+    DropIdentities,
+    MergeAffines,
+    MergeLayouts,
+    RecoverBits,
+    ShortenNames,
+)
 from signbit.graph.network import Graph
 
 __all__ = ["Oracle", "exact_nodes", "fold"]
@@ -38,7 +44,8 @@ def fold(
     graph = replace(graph, nodes=tuple(nodes.values()))
     passes: list[type[Rewrite]] = [FindBinaryWeights] if find_binary_weights else []
     tidy = [DropIdentities, MergeLayouts, DropIdentities]
-    passes += [*tidy, AbsorbPadding, AbsorbScaling, LiftThresholds, *tidy, MergeAffines]
+    passes += [*tidy, RecoverBits, AbsorbPadding, AbsorbScaling, LiftThresholds, *tidy]
+    passes += [MergeAffines, ShortenNames]
     try:
         for rewrite in passes:
             graph = rewrite(graph, origins).run()

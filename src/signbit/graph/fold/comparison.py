@@ -17,7 +17,11 @@ _LARGEST = np.finfo(np.float32).max
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """True where `(x >= thresholds) != flips`, for each channel."""
+    """True where `(x >= thresholds) != flips`.
+
+    The arrays have a row for each channel. They have one column, or one for each position if they
+    differ within a channel, as after flatten and batch norm.
+    """
 
     thresholds: Floats
     flips: Bools
@@ -26,8 +30,21 @@ class Comparison:
     def __call__(self, x: Floats | float) -> Bools:
         return (x >= self.thresholds) != self.flips
 
-    def of_channels(self, channels: np.ndarray | slice) -> "Comparison":
-        return replace(self, thresholds=self.thresholds[channels], flips=self.flips[channels])
+    @property
+    def varies_by_position(self) -> bool:
+        return self.thresholds.shape[1] > 1
+
+    @property
+    def is_uniform(self) -> bool:
+        return all((array == array[0, 0]).all() for array in (self.thresholds, self.flips))
+
+    def at(self, places: np.ndarray) -> "Comparison":
+        """The entries at these flat indices."""
+        return replace(self, thresholds=self.thresholds.take(places), flips=self.flips.take(places))
+
+    def flips_only(self) -> "Comparison":
+        """What turns the bits of `unflipped()` into this comparison's."""
+        return replace(self, thresholds=np.zeros_like(self.thresholds))
 
     def unflipped(self) -> "Comparison":
         return replace(self, flips=np.zeros_like(self.flips))
@@ -39,13 +56,16 @@ class Comparison:
         bisection exact where algebra can land one off.
         """
 
+        def values(x: Floats) -> Floats:
+            return np.stack([function(column.copy()) for column in x.T], axis=1)
+
         def holds(x: Floats) -> Bools:
-            return self(np.clip(function(x), -_LARGEST, _LARGEST))
+            return self(np.clip(values(x), -_LARGEST, _LARGEST))
 
         with np.errstate(all="ignore"):
             ends = np.full_like(self.thresholds, _LARGEST)
             for _ in range(3):  # an overflow inside the function, times a zero, is NaN
-                ends[np.isnan(function(ends)) | np.isnan(function(-ends))] *= 2.0**-32
+                ends[np.isnan(values(ends)) | np.isnan(values(-ends))] *= 2.0**-32
             at_low, at_high = holds(-ends), holds(ends)
             high = ends.view(np.int32).astype(np.int64)
             low = -high
@@ -61,12 +81,12 @@ class Comparison:
 
     def as_op(self, x: Tensor) -> Threshold:
         """The op on `x`. Thresholds on whole numbers are whole, or infinite for a constant."""
-        thresholds = self.thresholds
+        thresholds = self.thresholds.ravel()
         if x.kind is not Kind.FLOAT:
             thresholds = np.ceil(thresholds) + np.float32(0)  # never -0.0
             thresholds[thresholds <= (0 if x.kind is Kind.BYTE else -x.bound)] = -np.inf
             thresholds[thresholds > x.bound] = np.inf
-        return Threshold(thresholds, self.flips)
+        return Threshold(thresholds, self.flips.ravel())
 
 
 def _float_of_rank(ranks: NDArray[np.int64]) -> Floats:

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from signbit.graph import ops
-from signbit.graph.fold.rewrite import Rewrite, regrouped
+from signbit.graph.fold.rewrite import Rewrite, rearranged
 from signbit.graph.network import Node
 from signbit.graph.tensor import Kind
 
@@ -124,10 +124,10 @@ class AbsorbScaling(Rewrite):
                     pass
                 case ops.Reshape() | ops.Permute():
                     shape = self.graph.tensors[step.inputs[0]].shape
-                    new_scales, new_offsets = (regrouped(v, op, shape) for v in (scales, offsets))
-                    if new_scales is None or new_offsets is None:
+                    moved = [rearranged(values, op, shape) for values in (scales, offsets)]
+                    if any((rows != rows[:, :1]).any() for rows in moved):
                         return None
-                    scales, offsets = new_scales, new_offsets
+                    scales, offsets = (rows[:, 0] for rows in moved)
                 case _:
                     return None
         if scales[0] == 0 or (scales != scales[0]).any():

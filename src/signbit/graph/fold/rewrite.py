@@ -1,5 +1,6 @@
 """What every folding pass shares: copying a graph node by node, with changes."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,13 +72,15 @@ class Rewrite:
         return op not in self.origins.learned
 
 
-def regrouped(
-    values: np.ndarray, op: ops.Reshape | ops.Permute, shape: tuple[int, ...]
-) -> np.ndarray | None:
-    """A value for each channel of `shape`, by channel after `op`. None if a channel mixes them."""
-    elements = np.broadcast_to(values.reshape(-1, *[1] * (len(shape) - 1)), shape)
-    moved = (
-        elements.reshape(op.shape) if isinstance(op, ops.Reshape) else elements.transpose(op.axes)
-    )
-    rows = moved.reshape(len(moved), -1)
-    return rows[:, 0].copy() if (rows == rows[:, :1]).all() else None
+def rearranged(
+    rows: np.ndarray, op: ops.Reshape | ops.Permute, shape: tuple[int, ...]
+) -> np.ndarray:
+    """Values for a tensor of `shape`, one a channel or one an element, after `op`.
+
+    The result has a row for each channel and a column for each position.
+    """
+    rows = rows.reshape(shape[0], -1)
+    elements = np.broadcast_to(rows, (shape[0], math.prod(shape[1:]))).reshape(shape)
+    if isinstance(op, ops.Reshape):
+        return elements.reshape(op.shape[0], -1)
+    return elements.transpose(op.axes).reshape(shape[op.axes[0]], -1)

@@ -1,12 +1,13 @@
 """Lifting each sign up the graph, until it compares the sums themselves."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
 
 from signbit.graph import ops
 from signbit.graph.fold.comparison import Comparison, Oracle
-from signbit.graph.fold.rewrite import Origins, Rewrite, regrouped
+from signbit.graph.fold.rewrite import Origins, Rewrite, rearranged
 from signbit.graph.network import Graph, Node
 from signbit.graph.tensor import Kind
 
@@ -32,7 +33,9 @@ class LiftThresholds(Rewrite):
         if not isinstance(node.op, ops.Threshold):
             return None
         self.sign = node
-        test = Comparison(node.op.thresholds, node.op.flips, self.is_fixed(node.op))
+        test = Comparison(
+            node.op.thresholds[:, None], node.op.flips[:, None], self.is_fixed(node.op)
+        )
         return self.bits(node.inputs[0], test)
 
     def bits(self, name: str, test: Comparison) -> str:
@@ -50,7 +53,8 @@ class LiftThresholds(Rewrite):
             case ops.Reshape() | ops.Permute():
                 return self.past_layout(node, node.op, test)
             case ops.MaxPool() if node.name in self.rounded:
-                return self.past_pool(node, test)
+                lift = self.past_turned_pool if test.varies_by_position else self.past_pool
+                return lift(node, test)
             case ops.PRelu() if node.inputs[0] in self.rounded:
                 return self.past_valley(node, node.op, test)
             case ops.Concat() if (
@@ -64,13 +68,14 @@ class LiftThresholds(Rewrite):
         pooled = self.copy(node, self.bits(node.inputs[0], test.unflipped()))
         if test.is_fixed and not test.flips.any():
             return pooled
-        return self.compare(pooled, replace(test, thresholds=np.zeros_like(test.thresholds)))
+        return self.compare(pooled, test.flips_only())
 
     def past_concat(self, node: Node, test: Comparison) -> str:
         parts, start = [], 0
         for name in node.inputs:
             end = start + self.graph.tensors[name].channels
-            parts.append(self.bits(name, test.of_channels(slice(start, end))))
+            part = replace(test, thresholds=test.thresholds[start:end], flips=test.flips[start:end])
+            parts.append(self.bits(name, part))
             start = end
         return self.copy(node, *parts)
 
@@ -89,7 +94,7 @@ class LiftThresholds(Rewrite):
             for side in (left, right)
         ]
         votes = self.add(node.name, ops.Add(), *sides)
-        return self.compare(votes, replace(test, thresholds=np.zeros_like(test.thresholds)))
+        return self.compare(votes, test.flips_only())
 
     def past_layout(
         self, node: Node, op: ops.Reshape | ops.Permute, test: Comparison
@@ -100,22 +105,40 @@ class LiftThresholds(Rewrite):
             if isinstance(op, ops.Reshape)
             else ops.Permute(tuple(np.argsort(op.axes).tolist()))
         )
-        channels = np.arange(after[0])
-        is_uniform = (test.thresholds == test.thresholds[0]).all() and len(set(test.flips)) == 1
-        if test.is_fixed and is_uniform:
-            channels[:] = 0
-        if (origins := regrouped(channels, inverse, after)) is not None:
-            return self.copy(node, self.bits(node.inputs[0], test.of_channels(origins)))
-        # The test differs within a channel, as after flatten and batch norm, so the layout op
-        # is lifted with it.
-        origins = regrouped(np.arange(before[0]), op, before)
-        if origins is None or node.name not in self.rounded:
+        # Each element's place in the test, which is followed back through the op.
+        places = np.arange(test.thresholds.size).reshape(test.thresholds.shape)
+        if test.is_fixed and test.is_uniform:
+            places[:] = 0
+        places = rearranged(places, inverse, after)
+        if (places == places[:, :1]).all():
+            places = places[:, :1]
+        elif node.name not in self.rounded:
             return None
+        return self.copy(node, self.bits(node.inputs[0], test.at(places)))
+
+    def past_turned_pool(self, node: Node, test: Comparison) -> str | None:
+        """Windows may overlap, so a test that varies by position has to stay after the pool.
+
+        The ops before the pool join it there. Where they fall, their largest value comes from the
+        largest negated sum.
+        """
+        oracles: list[Oracle] = []
         name = node.inputs[0]
         while (above := self.nodes.get(name)) and self.is_monotone(above.op):
-            oracle = _spread(self.origins.oracle(above.op), origins, before[0])
-            test, name = test.before(oracle, self.is_fixed(above.op)), above.inputs[0]
-        return self.compare(self.copy(node, self.renamed[name]), test)
+            oracles.insert(0, self.origins.oracle(above.op))
+            name = above.inputs[0]
+        if (sums := self.graph.tensors[name]).kind is Kind.FLOAT:
+            return None
+
+        def chain(x: ops.Floats) -> ops.Floats:
+            return functools.reduce(lambda y, oracle: oracle(y), oracles, x)
+
+        ends = np.full(sums.channels, sums.bound, np.float32)
+        turns = np.where(chain(ends) >= chain(-ends), np.float32(1), np.float32(-1))
+        turn = ops.Affine(turns, np.zeros_like(turns))
+        self.origins.learned.add(turn)
+        pooled = self.copy(node, self.add(f"{node.name}.turn", turn, self.renamed[name]))
+        return self.compare(pooled, test.before(lambda x: chain(x * turns), False))
 
     def is_monotone(self, op: ops.Op) -> bool:
         if isinstance(op, ops.PRelu):
@@ -130,17 +153,9 @@ class LiftThresholds(Rewrite):
         return self.add(node.name, node.op, *inputs)
 
     def compare(self, name: str, test: Comparison) -> str:
-        return self.replace(self.sign, test.as_op(self.draft.tensors[name]), name)
-
-
-def _spread(oracle: Oracle, origins: np.ndarray, channels: int) -> Oracle:
-    """`oracle` for features that each come from the channel in `origins`, equally many of each."""
-    rounds = np.argsort(origins, kind="stable").reshape(channels, -1).T
-
-    def on_features(x: ops.Floats) -> ops.Floats:
-        result = np.empty_like(x)
-        for features in rounds:
-            result[features] = oracle(x[features])
-        return result
-
-    return on_features
+        x = self.draft.tensors[name]
+        if not test.varies_by_position:
+            return self.replace(self.sign, test.as_op(x), name)
+        flat = self.add(f"{self.sign.name}.flatten", ops.Reshape((x.size,)), name)
+        bits = self.replace(self.sign, test.as_op(x), flat)
+        return self.add(f"{self.sign.name}.unflatten", ops.Reshape(x.shape), bits)

@@ -1,5 +1,7 @@
 """Removing ops that do nothing, and joining neighbours of one kind."""
 
+import re
+
 import numpy as np
 
 from signbit.graph import ops
@@ -11,11 +13,9 @@ _LONGEST_DETOUR = 8  # keeps a long chain from taking quadratic time
 
 
 class DropIdentities(Rewrite):
-    """A scale of one would make bits look like floats to the passes that follow."""
+    """A scale of one would make whole numbers look like floats to the passes that follow."""
 
     def visit(self, node: Node) -> str | None:
-        if bits := self.unchanged_bits(node):
-            return self.renamed[bits]
         match op := node.op:
             case ops.Affine():
                 is_idle = self.is_fixed(op) and (op.scales == 1).all() and not op.offsets.any()
@@ -29,24 +29,28 @@ class DropIdentities(Rewrite):
                 is_idle = isinstance(op, ops.Concat) and len(node.inputs) == 1
         return self.renamed[node.inputs[0]] if is_idle else None
 
-    def unchanged_bits(self, node: Node) -> str | None:
-        """The bits that a chain of ops gives back as they were, such as by way of 0 and 1."""
-        chain: list[Node] = []
+
+class RecoverBits(Rewrite):
+    """A chain of ops that turns bits into +1 and -1 again, such as by way of 0 and 1."""
+
+    def visit(self, node: Node) -> str | None:
+        chain: list[ops.Op] = []
         above: Node | None = node
         while above and isinstance(above.op, ops.Affine | ops.Clamp) and self.is_fixed(above.op):
-            chain.append(above)
+            chain.insert(0, above.op)
             above = self.source(above)
             if len(chain) > _LONGEST_DETOUR:
                 return None
         if not chain or not above or self.graph.tensors[above.name].kind is not Kind.BIT:
             return None
-        for bit in (-1, 1):
-            values = np.full(self.graph.tensors[node.name].channels, bit, np.float32)
-            for step in reversed(chain):
-                values = self.origins.oracle(step.op)(values)
-            if (values != bit).any():
-                return None
-        return above.name
+        high = np.ones(self.graph.tensors[node.name].channels, np.float32)
+        low = -high
+        for oracle in map(self.origins.oracle, chain):
+            low, high = oracle(low), oracle(high)
+        if (np.abs(high) != 1).any() or (low != -high).any():
+            return None
+        flip = ops.Threshold(np.zeros_like(high), high < 0)
+        return self.replace(node, flip, self.renamed[above.name])
 
 
 class MergeLayouts(Rewrite):
@@ -87,3 +91,13 @@ class MergeAffines(Rewrite):
         with np.errstate(over="ignore"):
             merged = ops.Affine(scales.astype(np.float32), offsets.astype(np.float32))
         return self.replace(node, merged, *above.inputs)
+
+
+class ShortenNames(Rewrite):
+    """Ops that have moved get back the names of those that they replaced."""
+
+    def visit(self, node: Node) -> str | None:
+        name = re.sub(r"('|#\d+)+$", "", node.name)
+        if isinstance(node.op, ops.Conv) or name in self.nodes or name in self.draft.tensors:
+            return None
+        return self.draft.add(name, node.op, *(self.renamed[x] for x in node.inputs))
