@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from signbit.cli import demo, display, eval, predict, recipes, train
+from signbit.cli import demo, display, eval, predict, recipes, summary, train
 from signbit.errors import SignbitError
 
 app = typer.Typer(
@@ -31,6 +31,7 @@ app.command("recipes")(recipes.recipes)
 app.command("train")(train.train)
 app.command("eval")(eval.evaluate)
 app.command("predict")(predict.predict)
+app.command("summary")(summary.summary)
 
 
 def main(arguments: list[str] | None = None) -> None:

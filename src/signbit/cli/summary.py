@@ -1,0 +1,77 @@
+"""`signbit summary`."""
+
+import dataclasses
+import json
+import textwrap
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from signbit.cli import display
+from signbit.cli.eval import ModelPath
+
+if TYPE_CHECKING:
+    from signbit.report.summary import Layer, Summary, Total
+
+_LEGEND = (
+    "Figures are for one sample. Exact: no rounding up to here, so the result equals the trained "
+    "network's wherever that summed whole numbers. Bytes: the op's result, packed; a fused kernel "
+    "stores only its last. Distinct: the share of binary filters that differ, per input channel."
+)
+
+
+def summary(
+    model: ModelPath,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show a model's layers, kernels, size, work and estimated energy."""
+    from signbit.report.summary import summarize_file
+
+    found = summarize_file(model)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(found)))
+    else:
+        _show(found)
+
+
+def _show(found: "Summary") -> None:
+    total, scores = found.total, found.layers[-1].shape
+    display.say(f"input {found.input_dtype} {_shape(found.input_shape)}, scores {_shape(scores)}")
+    display.say(f"file {found.file_bytes:,} bytes\n")
+
+    ops = [(each.name, each.op, each.kernel, *_result(each)) for each in found.layers]
+    ops.append(("total", "", "", *_result(total)))
+    display.table(["layer", "op", "kernel", "exact", "bytes"], ops, left=4)
+    display.say()
+
+    weighted = [each for each in found.layers if each.operands]
+    work = [(each.name, each.operands, *_work(each)) for each in weighted]
+    work.append(("total", "", *_work(total)))
+    display.table(["layer", "operands", "weight bits", "mult-adds", "distinct"], work, left=2)
+    for operands, count in total.multiply_adds_by_operands.items():
+        display.say(f"  {operands}: {count:,} multiply-adds ({count / total.multiply_adds:.1%})")
+    display.say()
+
+    energies = [(each.name, *_energy(each)) for each in weighted]
+    energies.append(("total", *_energy(total)))
+    display.table(["estimated energy", "frozen", "float32", "int8"], energies)
+    for note in (_LEGEND, found.energy_assumptions):
+        display.say("\n" + textwrap.fill(note, 79))
+
+
+def _shape(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def _result(row: "Layer | Total") -> tuple[str, str]:
+    return "yes" if row.exact else "no", f"{row.activation_bytes:,}"
+
+
+def _work(row: "Layer | Total") -> tuple[str, str, str]:
+    distinct = "" if row.distinct_filters is None else f"{row.distinct_filters:.0%}"
+    return f"{row.weight_bits:,}", f"{row.multiply_adds:,}", distinct
+
+
+def _energy(row: "Layer | Total") -> list[str]:
+    assert row.energy_pj is not None
+    return [f"{picojoules / 1e3:,.1f} nJ" for picojoules in dataclasses.astuple(row.energy_pj)]

@@ -1,0 +1,1 @@
+"""Summaries of models and plots of training runs."""

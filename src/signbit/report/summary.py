@@ -1,0 +1,141 @@
+"""What a model holds and what one sample costs, op by op.
+
+>>> summary = summarize_file("net.safetensors")
+>>> summary.total.multiply_adds
+"""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from signbit import api
+from signbit.graph import Graph, Kind, Node, Tensor, inputs, ops
+from signbit.graph.fold import exact_nodes
+from signbit.report import summary_energy
+from signbit.report.summary_energy import Amount, Energy
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One op. The fields from `operands` on are for convolutions and dense layers."""
+
+    name: str
+    op: str
+    kernel: str
+    exact: bool
+    shape: tuple[int, ...]
+    activation_bytes: int  # of its result when packed, which a fused op never stores
+    operands: str | None = None  # the input's kind and the weights', as in "byte x bit"
+    weight_bits: int = 0
+    multiply_adds: int = 0
+    slices: int = 0  # binary windows of more than one weight, one for each filter and channel
+    distinct_filters: float | None = None  # the share of slices that differ within their channel
+    energy_pj: Energy | None = None
+
+
+@dataclass(frozen=True)
+class Total:
+    """The layers together."""
+
+    exact: bool
+    weight_bits: int
+    activation_bytes: int
+    largest_activation_bytes: int
+    multiply_adds: int
+    multiply_adds_by_operands: dict[str, int]
+    distinct_filters: float | None
+    energy_pj: Energy
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A model's layers and their totals, for one sample."""
+
+    input_shape: tuple[int, ...]
+    input_dtype: str
+    classes: tuple[str, ...]
+    file_bytes: int | None
+    layers: list[Layer]
+    total: Total
+    energy_assumptions: str = summary_energy.ASSUMPTIONS
+
+
+def summarize_file(path: str | os.PathLike[str]) -> Summary:
+    """The summary of a model file or an `.onnx` file, with the kernels that this CPU gets."""
+    model = api.load(path, threads=1)
+    return summarize(model.graph, model.kernels(), Path(path).stat().st_size)
+
+
+def summarize(graph: Graph, kernels: Mapping[str, str], file_bytes: int | None = None) -> Summary:
+    """The summary of a graph, given the kernel that runs each node."""
+    exact = exact_nodes(graph)
+    weights = [_weights(node.op) for node in graph.nodes if isinstance(node.op, ops.Conv)]
+    all_weights = Amount(sum(each.count for each in weights), sum(each.bits for each in weights))
+    layers = [
+        _layer(graph, node, kernels[node.name], exact[node.name], all_weights)
+        for node in graph.nodes
+    ]
+    dtype = inputs.dtype_of(graph.input).name
+    return Summary(graph.input.shape, dtype, graph.classes, file_bytes, layers, _total(layers))
+
+
+def _layer(graph: Graph, node: Node, kernel: str, exact: bool, all_weights: Amount) -> Layer:
+    result, conv = graph.tensors[node.name], node.op
+    is_conv = isinstance(conv, ops.Conv)
+    op = "Dense" if is_conv and len(result.shape) == 1 else type(conv).__name__
+    common = (node.name, op, kernel, exact, result.shape, -(-_bits(result) // 8))
+    if not isinstance(conv, ops.Conv):
+        return Layer(*common)
+    x, weights = graph.tensors[node.inputs[0]], _weights(conv)
+    multiply_adds = result.size * conv.fan_in
+    slices = weights.count // conv.window.taps if conv.is_binary and conv.window.taps > 1 else 0
+    return Layer(
+        *common,
+        operands=f"{x.kind} x {Kind.BIT if conv.is_binary else Kind.FLOAT}",
+        weight_bits=weights.bits,
+        multiply_adds=multiply_adds,
+        slices=slices,
+        distinct_filters=_distinct_slices(conv) / slices if slices else None,
+        energy_pj=summary_energy.estimate(
+            multiply_adds, conv.is_binary, x.kind, Amount(x.size, _bits(x)), weights, all_weights
+        ),
+    )
+
+
+def _total(layers: list[Layer]) -> Total:
+    by_operands: Counter[str] = Counter()
+    for layer in layers:
+        if layer.operands:
+            by_operands[layer.operands] += layer.multiply_adds
+    slices = sum(layer.slices for layer in layers)
+    distinct = sum(layer.slices * (layer.distinct_filters or 0) for layer in layers)
+    return Total(
+        exact=layers[-1].exact,
+        weight_bits=sum(layer.weight_bits for layer in layers),
+        activation_bytes=sum(layer.activation_bytes for layer in layers),
+        largest_activation_bytes=max(layer.activation_bytes for layer in layers),
+        multiply_adds=by_operands.total(),
+        multiply_adds_by_operands=dict(by_operands),
+        distinct_filters=distinct / slices if slices else None,
+        energy_pj=sum((layer.energy_pj for layer in layers if layer.energy_pj), Energy()),
+    )
+
+
+def _weights(conv: ops.Conv) -> Amount:
+    return Amount(conv.weights.size, conv.weights.size * (1 if conv.is_binary else 32))
+
+
+def _bits(tensor: Tensor) -> int:
+    return tensor.size * {Kind.BIT: 1, Kind.BYTE: 8}.get(tensor.kind, 32)
+
+
+def _distinct_slices(conv: ops.Conv) -> int:
+    """How many different windows each input channel meets, summed over the channels."""
+    windows = conv.weights.reshape(conv.groups, conv.filters // conv.groups, -1, conv.window.taps)
+    packed = np.ascontiguousarray(np.packbits(windows, axis=-1))
+    patterns = np.sort(packed.view(f"S{packed.shape[-1]}"), axis=1)
+    return patterns[:, 0].size + int((patterns[:, 1:] != patterns[:, :-1]).sum())
