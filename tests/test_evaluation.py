@@ -75,6 +75,7 @@ def test_pixels_for_a_float_model_need_a_scale(tmp_path):
     pixels = X[0, 0, :3].astype(np.float32)
     assert np.array_equal(next(predict(model, [path], (0, 1))).scores, pixels / 255)
     assert np.array_equal(next(predict(model, [path], (0, 255))).scores, pixels)
+    assert evaluate(picker((784,), 3), tmp_path, pixels=(0, 255)).accuracy == (Y == PICKED).mean()
     with pytest.raises(SignbitError, match="only for"):
         evaluate(picker((784,), 3), tmp_path, pixels=(0, 1))
 

@@ -26,10 +26,12 @@ class Evaluation:
 
     @property
     def samples(self) -> int:
+        """How many were classified."""
         return int(self.confusion.sum())
 
     @property
     def correct(self) -> int:
+        """How many were classified rightly."""
         return int(self.confusion.trace())
 
     @property

@@ -81,6 +81,8 @@ def _levels(model: Model, x: Samples, pixels: Pixels | None) -> np.ndarray | Non
             "--pixels -1 1, or --pixels 0 255 for no scaling.",
         )
         return None
+    if pixels == (0, 255):
+        return None
     require(gives_float_pixels, "--pixels is only for 8-bit data and a model that takes floats.")
     black, white = pixels
     require(math.isfinite(white - black) and black != white, "--pixels takes two distinct numbers.")

@@ -28,6 +28,8 @@ def read(tmp_path):
         ((8, 9, 1), ">f8", lambda x: x.transpose(0, 3, 1, 2), "f4"),
         ((3, 8, 9), "i8", lambda x: x, "u1"),
         ((28, 20), "u1", lambda x: x[:, None], "u1"),
+        ((28, 28), "f4", lambda x: x[:, None], "f4"),
+        ((28, 28), "i8", lambda x: x[:, None], "u1"),
         ((6, 128), "f2", lambda x: x, "f4"),
         ((128, 6), "i2", lambda x: x.transpose(0, 2, 1), "f4"),
         ((5,), "i8", lambda x: x, "f4"),

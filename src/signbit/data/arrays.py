@@ -60,7 +60,8 @@ def find(path: Path, wanted: Wanted) -> Loaders:
 
 def read_samples(path: Path) -> np.ndarray:
     """The array to predict on: a file's only one, or else its test samples or its x."""
-    arrays = _members(path) if path.suffix.lower() == ".npz" else {"x": partial(_mapped, path)}
+    is_archive = path.suffix.lower() == ".npz"
+    arrays: Arrays = _members(path) if is_archive else {"x": partial(_mapped, path)}
     samples = _by_split(arrays, "x")
     name = next(iter(arrays)) if len(arrays) == 1 else samples.get("test") or samples.get("all")
     if name is None:

@@ -59,7 +59,7 @@ def _from_archive(path: Path, names: Sequence[str]) -> Labelled:
         with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
             for member in itertools.islice(archive, _MAX_MEMBERS):
                 name = PurePosixPath(member.name).name
-                if name in names and member.isfile():
+                if name in names and member.isfile() and not member.issparse():
                     stored = memoryview(content)[member.offset_data :][: member.size]
                     require(len(stored) == member.size, f"{name} is truncated")
                     batches[name] = _records(stored, name)

@@ -12,7 +12,7 @@ _IMAGE_CHANNELS = range(1, 5)
 def natural_shape(sample: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
     """The channels-first shape of a sample about which nothing else is known."""
     match sample:
-        case (height, width) if dtype == np.uint8 and min(sample) >= 16:
+        case (height, width) if min(sample) >= 16 and (dtype == np.uint8 or height == width):
             return (1, height, width)
         case (steps, channels) if channels < steps:
             return (channels, steps)

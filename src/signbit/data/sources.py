@@ -154,7 +154,7 @@ def _split(
 def _is_8_bit(part: Labelled) -> bool:
     """Bytes, or images whose pixels were saved as wider integers."""
     x = part.x
-    is_wide_image = x.dtype.kind in "iu" and len(x.shape) == 4
+    is_wide_image = x.dtype.kind in "iu" and len(natural_shape(x.shape[1:], x.dtype)) == 3
     return x.dtype == np.uint8 or (
         is_wide_image and all(0 <= chunk.min() <= chunk.max() <= 255 for chunk in chunks(x))
     )

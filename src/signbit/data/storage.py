@@ -22,7 +22,7 @@ CHUNK_BYTES = 2**24
 @contextmanager
 def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
     """Name `path` in every refusal. `damage` is what a parser raises on a malformed file."""
-    failures = (OSError, EOFError, zlib.error, *damage)
+    failures: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, *damage)
     try:
         yield
     except SignbitError as error:

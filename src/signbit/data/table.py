@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +67,7 @@ class _Table:
             return len(expected.intersection(named)), min(len(named), width or len(named))
 
         candidates = (
-            _Table(path, delimiter, cells, number)
+            _Table(path, delimiter, list(map(_composed, cells)), number)
             for delimiter in "\t;,"
             for number, cells in itertools.islice(_rows(path, delimiter, False), _HEADER_ROWS)
         )
@@ -81,9 +81,8 @@ class _Table:
 
     def column(self, name: str) -> int:
         """Where a column is. Letter case matters only between names that differ in nothing else."""
-        found = [at for at, each in enumerate(self.names) if each == name] or [
-            at for at, each in enumerate(self.names) if _key(each) == _key(name)
-        ]
+        alike = self._positions.get(_key(name), [])
+        found = [at for at in alike if self.names[at] == name] or alike
         require(found, f"it has no column {name!r}, only {listed(self.names)}")
         require(len(found) == 1, f"it has {len(found)} columns named {name!r}. Rename all but one")
         return found[0]
@@ -131,7 +130,9 @@ class _Table:
         labels: list[str] = []
         spellings: dict[str, str] = {}
         for number, cells in self._body():
-            label = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cells[column])  # 1.0 is class 1
+            label = re.sub(
+                r"^(-?\d+)[.,]0{1,2}$", r"\1", _composed(cells[column])
+            )  # 1.0 is class 1
             require(
                 label not in _NO_LABEL,
                 f"{self._place(number, column)}: the label is missing ({label!r}). "
@@ -149,6 +150,13 @@ class _Table:
             "Delete the row",
         )
         return np.array(labels, object)
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for at, name in enumerate(self.names):
+            positions.setdefault(_key(name), []).append(at)
+        return positions
 
     def _body(self) -> Iterator[Row]:
         """The rows below the header, each at least as long as it."""
@@ -177,7 +185,7 @@ def _rows(path: Path, delimiter: str, strict: bool, skip: int = 0) -> Iterator[R
             for _ in itertools.islice(records(), skip):  # a title may be any text
                 pass
             for number, record in enumerate(records(strict=strict), skip + 1):
-                if any(cells := [_tidy(cell) for cell in record]):
+                if any(cells := list(map(str.strip, record))):
                     yield number, cells
         except UnicodeDecodeError:
             raise SignbitError("it is not UTF-8 text. Save it as 'CSV UTF-8'") from None
@@ -195,8 +203,8 @@ def _plain_numbers(cells: list[str]) -> list[float] | None:
     return None
 
 
-def _tidy(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell).strip()
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 def _key(name: str) -> str:
