@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch.nn import BatchNorm1d, BatchNorm2d, MaxPool1d, MaxPool2d
+from torch.utils.checkpoint import checkpoint
 
 from signbit import SignbitError, models, nn, optim
 from signbit.nn import BinaryBlock, BinaryConv1d, BinaryConv2d, BinaryLinear, Sign, backend
@@ -234,6 +235,19 @@ def test_frozen_weights_retained_graphs_and_changes_in_place(device):
     assert_near([x.grad], [first.cpu()])
 
 
+def test_a_shared_random_layer_under_activation_checkpointing(device):
+    layer = BinaryLinear(8, 8, binarize_input=Sign(stochastic=True), input_dropout=0.2).to(device)
+    x, gradients = torch.randn(4, 8, device=device), []
+
+    def twice(x):
+        return layer(layer(x) / 8).square().sum()
+
+    for function in (twice, lambda x: checkpoint(twice, x, use_reentrant=False)):
+        torch.manual_seed(3)
+        gradients += torch.autograd.grad(function(x), layer.weight)
+    assert gradients[0].any() and torch.equal(*gradients)
+
+
 OPTIMIZERS = {
     "adam": lambda parameters, lr: optim.Adam(parameters, lr, weight_decay=0.1),
     "shift": lambda parameters, lr: optim.ShiftAdaMax(parameters, lr, scale="glorot-ap2"),
@@ -269,6 +283,7 @@ def test_clipping_and_flipping_do_not_hide_nan(device, name):
     assert layer.weight.isnan().tolist() == [[False, True, False]]
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's, on infinity
 def test_ap2_equals_the_plain_one(device):
     import triton
     import triton.language as tl

@@ -166,7 +166,7 @@ def _forward(
             _follow(running_mean + channel, mean, momentum, exists)
             _follow(running_spread + channel, spread, momentum, exists)
             if tl.program_id(0) == 0:
-                tl.atomic_add(batches, 1, sem="relaxed")
+                tl.store(batches, tl.load(batches) + 1)
 
 
 @triton.jit(do_not_specialize=["rows", "chunk"])
