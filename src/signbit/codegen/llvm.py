@@ -74,9 +74,15 @@ def object_file(text: str, target: Target, relocation: str) -> bytes:
             return machine.emit_object(module)
 
 
-def assembly(text: str, target: Target) -> str:
+def section_sizes(code: bytes) -> dict[str, int]:
+    """The bytes in each section of an object file."""
+    with _lock, binding.ObjectFileRef.from_data(code) as file:
+        return {(part.name() or b"").decode(): part.size() for part in file.sections()}
+
+
+def assembly(text: str, target: Target, relocation: str = "pic") -> str:
     with _lock:
-        machine = _machine(target, "pic")
+        machine = _machine(target, relocation)
         with _optimised(text, machine) as module:
             return machine.emit_assembly(module)
 

@@ -55,6 +55,12 @@ def module_text(functions: Iterable[Function], target: Target) -> str:
     return "\n".join([header, *bodies, *declarations, f"attributes #0 = {{ {attributes} }}", ""])
 
 
+def data_text(name: str, data: np.ndarray, alignment: int) -> str:
+    """A read-only array of bytes, to append to a module. Its name is a constant pointer."""
+    escaped = "\\" + data.tobytes().hex("\\") if data.size else ""
+    return f'@{name} = internal constant [{data.size} x i8] c"{escaped}", align {alignment}\n'
+
+
 def _type(type: Type) -> str:
     scalar = f"i{type.bits}"
     if type.kind in ("float", "pointer"):
@@ -111,6 +117,8 @@ class _Writer:
         self.block(function.body)
         linkage, inlining = ("", "") if function.exported else ("internal ", "noinline ")
         head = f"define {linkage}void @{function.name}({_typed(*function.parameters)}) {inlining}#0"
+        if function.exported and self.target.triple.startswith("wasm"):
+            head += f' "wasm-export-name"="{function.name}"'
         return "\n".join([head + " {", *self.slots, *self.lines, "ret void", "}"])
 
     def block(self, body: Sequence[Instruction]) -> None:

@@ -76,6 +76,54 @@ NEON = Target(
 # What can run in this process, best first.
 HOSTS = {target.name: target for target in (AVX512_POPCOUNT, AVX512, AVX2, SSE2, NEON)}
 
+# C source has one lane of 32-bit words, and no triple.
+PORTABLE = Target("c", "", pointer_bits=32)
+WASM = replace(
+    NEON,
+    name="wasm",
+    triple="wasm32-unknown-unknown",
+    features=("simd128",),
+    registers=16,
+    pointer_bits=32,
+)
+_RISCV = Target("riscv32", "riscv32-unknown-none-elf", "generic-rv32", pointer_bits=32)
+_ARMV7 = replace(NEON, name="armv7", registers=16, pointer_bits=32)
+
+
+def _cortex(cpu: str, architecture: str, *float_abis: str) -> dict[str, Target]:
+    # The triple needs all four parts, or "eabihf" is silently ignored.
+    return {
+        abi: Target(
+            cpu,
+            f"{architecture}-unknown-none-{'eabihf' if abi == 'hard' else 'eabi'}",
+            cpu,
+            ("strict-align", "soft-float") if abi == "soft" else ("strict-align",),
+            pointer_bits=32,
+        )
+        for abi in float_abis
+    }
+
+
+# What bundles are made for: each device's target by float ABI, the usual one first.
+DEVICES: dict[str, dict[str, Target]] = {
+    "c": {"": PORTABLE},
+    "cortex-m0": _cortex("cortex-m0", "thumbv6m", "soft"),
+    "cortex-m4": _cortex("cortex-m4", "thumbv7em", "hard", "softfp", "soft"),
+    "cortex-m7": _cortex("cortex-m7", "thumbv7em", "hard", "softfp", "soft"),
+    "cortex-m33": _cortex("cortex-m33", "thumbv8m.main", "hard", "softfp", "soft"),
+    "riscv32": {
+        "soft": replace(_RISCV, features=("m", "c"), abi="ilp32"),
+        "hard": replace(_RISCV, features=("m", "c", "f"), abi="ilp32f"),
+    },
+    "aarch64": {"hard": NEON},
+    "armv7": {
+        "hard": replace(_ARMV7, triple="armv7-unknown-linux-gnueabihf"),
+        "softfp": replace(_ARMV7, triple="armv7-unknown-linux-gnueabi"),
+    },
+    "x86-64": {"hard": AVX2},
+    "wasm": {"": WASM},
+}
+
 
 @functools.cache
 def runnable() -> dict[str, Target]:

@@ -11,6 +11,7 @@ from signbit.runtime.plan import Place, Plan
 class Workspace:
     offsets: dict[Place, int]
     size: int
+    in_use: list[int]  # the bytes that hold live activations during each task
 
 
 def allocate(plan: Plan) -> Workspace:
@@ -33,4 +34,8 @@ def allocate(plan: Plan) -> Workspace:
                 offset = max(offset, offsets[rival] + sizes[rival])
         offsets[place] = offset
     end = max((offsets[place] + sizes[place] for place in offsets), default=0)
-    return Workspace(offsets, end + overrun(plan.target))
+    in_use = [0] * len(plan.tasks)
+    for place, life in lives.items():
+        for time in life:
+            in_use[time] += sizes[place]
+    return Workspace(offsets, end + overrun(plan.target), in_use)

@@ -1,0 +1,55 @@
+"""`signbit export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from signbit.cli import display
+from signbit.cli.eval import ModelPath
+from signbit.errors import require
+
+
+def export(
+    model: ModelPath,
+    target: Annotated[
+        str,
+        typer.Option(
+            help="A device: c, cortex-m0, cortex-m4, cortex-m7, cortex-m33, riscv32, aarch64, "
+            "armv7, x86-64 or wasm. Or a format: onnx, qonnx or safetensors."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="The folder to write to.")],
+    name: Annotated[str, typer.Option(help="What files, functions and macros start with.")] = "net",
+    float_abi: Annotated[
+        str | None,
+        typer.Option(
+            help="hard, softfp or soft, as the rest of the program is compiled. "
+            "Default: soft for cortex-m0 and riscv32, else hard."
+        ),
+    ] = None,
+    flash: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Refuse to need more flash, such as 256K.")
+    ] = None,
+    ram: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Refuse to need more RAM, such as 24K.")
+    ] = None,
+) -> None:
+    """Write a model as a bundle for a device, or in another format."""
+    from signbit import api
+    from signbit.export import FORMATS, write
+
+    loaded = api.load(model)
+    if target in FORMATS:
+        path = out / (name + FORMATS[target])
+        require(
+            not (path.exists() and path.samefile(model)),
+            f"this would replace {model} itself. Choose another --name or --out.",
+        )
+    bundle = write(loaded, target, out, name, float_abi=float_abi, flash=flash, ram=ram)
+    if needs := bundle.footprint:
+        rows = [(x.name, x.kernel, f"{x.constants:,}", f"{x.workspace:,}") for x in needs.layers]
+        display.table(("layer", "kernel", "constants", "workspace in use"), rows, left=2)
+        display.say(f"\nflash  {needs.describe_flash()}\nRAM    {needs.describe_ram()}\n")
+    for path in bundle.files:
+        display.say(f"wrote {path}")

@@ -1,0 +1,132 @@
+"""The flash and RAM that a bundle needs, and the refusal of one that does not fit."""
+
+import re
+from dataclasses import dataclass
+
+from signbit.errors import SignbitError
+from signbit.export.machine_code import MachineCode
+from signbit.graph import Graph, inputs
+from signbit.kernels.context import round_up
+from signbit.runtime.plan import Task
+from signbit.runtime.program import Program
+
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+_MOST_BLAMED = 5
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One kernel's bytes: its constants in flash, and the workspace in use while it runs."""
+
+    name: str
+    kernel: str
+    constants: int
+    workspace: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a bundle needs, in bytes, leaving out the compiler's support routines."""
+
+    layers: tuple[Layer, ...]
+    code: int
+    workspace: int
+    input_and_scores: int
+    stack: int | None  # counted on microcontrollers only
+    is_estimate: bool  # for C source, whose code and stack depend on the compiler
+
+    @property
+    def constants(self) -> int:
+        """Weights, thresholds and tables."""
+        return sum(layer.constants for layer in self.layers)
+
+    @property
+    def flash(self) -> int:
+        """Constants and code."""
+        return self.constants + self.code
+
+    @property
+    def ram(self) -> int:
+        """The workspace, one sample's input and scores, and the stack."""
+        return self.workspace + self.input_and_scores + (self.stack or 0)
+
+    def describe_flash(self) -> str:
+        """The total and its parts, in words."""
+        about = "about " * self.is_estimate
+        return f"{about}{self.flash:,} bytes ({self.constants:,} constants, {self.code:,} code)"
+
+    def describe_ram(self) -> str:
+        """The total and its parts, in words."""
+        stack = "" if self.stack is None else f", {self.stack:,} stack"
+        return (
+            f"{'about ' * self.is_estimate}{self.ram:,} bytes ({self.workspace:,} workspace, "
+            f"{self.input_and_scores:,} input and scores{stack})"
+        )
+
+    def check(self, flash: int | None, ram: int | None) -> None:
+        """Refuse limits that are too low, naming the layers to blame."""
+        faults = []
+        if flash is not None and self.flash > flash:
+            blamed, excess = [], self.flash - flash
+            for layer in sorted(self.layers, key=lambda layer: -layer.constants):
+                if excess > 0 and layer.constants:
+                    blamed.append((layer.name, layer.constants))
+                excess -= layer.constants
+            faults.append(
+                f"the model needs {self.describe_flash()} of flash, {self.flash - flash:,} more "
+                f"than the limit.{_blame('The largest constants are in', blamed)}"
+            )
+        if ram is not None and self.ram > ram:
+            enough = max(layer.workspace for layer in self.layers) - (self.ram - ram)
+            blamed = [
+                (layer.name, layer.workspace)
+                for layer in sorted(self.layers, key=lambda layer: -layer.workspace)
+                if layer.workspace > max(enough, 0)
+            ]
+            faults.append(
+                f"the model needs {self.describe_ram()} of RAM, {self.ram - ram:,} more than the "
+                f"limit.{_blame('The workspace is fullest in', blamed)}"
+            )
+        if faults:
+            raise SignbitError("\n".join([*faults, "Narrow those layers, or shrink the input."]))
+
+
+def measure(graph: Graph, program: Program, code: MachineCode, is_estimate: bool) -> Footprint:
+    """The needs of a program, given its machine code."""
+    layers = [
+        Layer(layer_name(kernel.task), kernel.task.kernel, kernel.constant_bytes, in_use)
+        for kernel, in_use in zip(program.kernels, program.workspace.in_use, strict=True)
+    ]
+    return Footprint(
+        tuple(layers),
+        code.flash - program.constants.size,
+        workspace_bytes(program),
+        graph.input.size * inputs.dtype_of(graph.input).itemsize + 4 * graph.output.size,
+        code.stack,
+        is_estimate,
+    )
+
+
+def workspace_bytes(program: Program) -> int:
+    """A multiple of 8, so that an array of `uint64_t` can be the workspace."""
+    return round_up(program.workspace.size, 8)
+
+
+def layer_name(task: Task) -> str:
+    """The name of the layer that a task computes, or whose result it moves."""
+    return task.step.nodes[0].name if task.step.nodes else task.step.source
+
+
+def parse_size(size: int | str | None, what: str) -> int | None:
+    """Bytes, from a number or from text such as "24K" or "1.5 MiB". K is 1,024."""
+    if size is None:
+        return None
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmg])i?)?b?", str(size).strip().lower())
+    if not found:
+        raise SignbitError(f"the {what} limit {size!r} is no size. Write it as 32768, 32K or 1M.")
+    return int(float(found[1]) * _UNITS[found[2] or ""])
+
+
+def _blame(lead: str, layers: list[tuple[str, int]]) -> str:
+    listed = ", ".join(f"{name!r} ({size:,})" for name, size in layers[:_MOST_BLAMED])
+    return f" {lead} {listed}." if layers else ""

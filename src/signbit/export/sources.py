@@ -1,0 +1,161 @@
+"""A bundle's text files, filled in from `templates/`. Users' names are escaped on the way in."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import resources
+from string import Template
+
+from signbit.codegen import Target, c_text
+from signbit.export.footprint import layer_name, workspace_bytes
+from signbit.export.self_test import self_test
+from signbit.graph import Graph, Kind
+from signbit.kernels.context import ceil_div, round_up
+from signbit.runtime.program import Kernel, Program
+
+_PARAMETERS = (
+    c_text.Pointer("input", is_const=True),
+    c_text.Pointer("scores"),
+    c_text.Pointer("workspace"),
+    c_text.Pointer("constants", is_const=True),
+)
+_WORDS_A_LINE = 8
+_WASM_PAGE = 2**16  # also the size of the stack
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The texts of one bundle, by what follows its name in their files' names."""
+
+    graph: Graph
+    program: Program
+    target: Target
+    name: str
+
+    def kernels(self) -> str:
+        """The whole network as C."""
+        functions = "\n\n".join(map(_kernel_text, self.program.kernels))
+        # Every constant of a one-lane program is a word, so the text suits either byte order.
+        words = [f"0x{word:08X}u," for word in self.program.constants.view("<u4").tolist() or [0]]
+        rows = (words[at : at + _WORDS_A_LINE] for at in range(0, len(words), _WORDS_A_LINE))
+        return self._filled(
+            "net.c",
+            preamble=c_text.preamble(functions),
+            functions=functions,
+            constants="\n".join("    " + " ".join(row) for row in rows),
+            calls="\n".join(
+                f"    {kernel.function.name}(input, scores, workspace, all_constants);"
+                for kernel in self.program.kernels
+            ),
+        )
+
+    def for_c(self) -> dict[str, str]:
+        """The header and the example program."""
+        test, prefix = self_test(self.graph), self.name.upper()
+        names = [
+            _names_macro(f"{prefix}_CLASS_NAMES", "score", self.graph.classes),
+            _names_macro(f"{prefix}_COLUMN_NAMES", "input value", self.graph.columns),
+        ]
+        return {
+            ".h": self._filled("net.h", names="".join(names)),
+            "_example.c": self._filled(
+                "example.c",
+                library=self.name + (".o" if self.target.triple else ".c"),
+                starts=", ".join(f"{start}u" for start in test.starts),
+                stride=test.stride,
+                checked=test.expected.shape[1],
+                expected=_rows(test.expected.tolist(), "{}"),
+                tolerance=c_text.float_text(test.tolerance),
+                known_value="(uint8_t)octet" if self._takes_bytes else "(float)octet / 32 - 4",
+            ),
+        }
+
+    def for_javascript(self, module_bytes: int) -> dict[str, str]:
+        """The ES module, its types and the example program."""
+        # Memory holds the module's data, which is smaller than the module; then the stack, which
+        # grows down; then the buffers.
+        input_at = round_up(module_bytes, 64) + _WASM_PAGE
+        scores_at = input_at + round_up(4 * self.graph.input.size, 64)
+        workspace_at = scores_at + round_up(4 * self.graph.output.size, 64)
+        array, test = "Uint8Array" if self._takes_bytes else "Float32Array", self_test(self.graph)
+        return {
+            ".mjs": self._filled(
+                "net.mjs",
+                array=array,
+                input_shape=list(self.graph.input.shape),
+                output_shape=list(self.graph.output.shape),
+                classes=_json(self.graph.classes),
+                columns=_json(self.graph.columns),
+                input_at=input_at,
+                scores_at=scores_at,
+                workspace_at=workspace_at,
+                pages=ceil_div(workspace_at + workspace_bytes(self.program), _WASM_PAGE),
+                is_valid="value === (value & 255)"
+                if self._takes_bytes
+                else 'typeof value === "number" && Number.isFinite(Math.fround(value))',
+            ),
+            ".d.mts": self._filled("net.d.mts"),
+            "_example.mjs": self._filled(
+                "example.mjs",
+                starts=test.starts,
+                stride=test.stride,
+                expected=_rows(test.expected.tolist(), "[]").replace("f", ""),
+                tolerance=test.tolerance,
+                known_value="octet" if self._takes_bytes else "octet / 32 - 4",
+            ),
+        }
+
+    @property
+    def _takes_bytes(self) -> bool:
+        return self.graph.input.kind is Kind.BYTE
+
+    def _filled(self, template: str, **fields: object) -> str:
+        input, output = self.graph.input, self.graph.output
+        text = (resources.files("signbit.export") / "templates" / f"{template}.in").read_text()
+        return Template(text).substitute(
+            fields,
+            name=self.name,
+            NAME=self.name.upper(),
+            target=self.target.name,
+            input_type="uint8_t" if self._takes_bytes else "float",
+            input_values="whole numbers from 0 to 255" if self._takes_bytes else "finite numbers",
+            input_size=input.size,
+            input_axes=", ".join(map(str, input.shape)),
+            output_size=output.size,
+            output_axes=", ".join(map(str, output.shape)),
+            workspace_bytes=workspace_bytes(self.program),
+        )
+
+
+def _kernel_text(kernel: Kernel) -> str:
+    name = re.sub(r"[^\w.#-]", "_", layer_name(kernel.task), flags=re.ASCII)
+    comment = f"/* {name}: {kernel.task.kernel} */"
+    return f"{comment}\n{c_text.function_text(kernel.function, _PARAMETERS)}"
+
+
+def _rows(rows: Iterable[list[float]], brackets: str) -> str:
+    lines = (brackets[0] + ", ".join(map(c_text.float_text, row)) + brackets[1] for row in rows)
+    return ",\n".join(
+        textwrap.fill(line, 100, initial_indent="    ", subsequent_indent="     ") for line in lines
+    )
+
+
+def _names_macro(macro: str, what: str, names: tuple[str, ...]) -> str:
+    if not names:
+        return ""
+    lines = "".join(f"    {_c_string(name)}, \\\n" for name in names)
+    return f"\n/* The name of each {what}, in UTF-8. */\n#define {macro} {{ \\\n{lines}}}\n"
+
+
+def _c_string(text: str) -> str:
+    """A literal in which only harmless characters stand as themselves."""
+    octets = text.encode(errors="backslashreplace")
+    escaped = re.sub(rb"[^\w .,:()+-]", lambda found: b"\\%03o" % found[0][0], octets)
+    return f'"{escaped.decode()}"'
+
+
+def _json(names: tuple[str, ...]) -> str:
+    # A bundler may inline the module in a page, where "</script>" would end it.
+    return json.dumps(names).replace("<", "\\u003c")
