@@ -53,6 +53,20 @@ class Constants:
         return memory
 
 
+class Scratch:
+    """Working memory, of which each of a kernel's calls has `size` bytes to itself."""
+
+    def __init__(self, start: Buffer, part: Any, parts: Any) -> None:
+        self._start, self._part, self._parts = start, part, parts
+        self.size = 0
+
+    def reserve(self, element: Type, count: int) -> Buffer:
+        size = round_up(count * element.bytes, 64)
+        buffer = self._start.at(self._parts * self.size + self._part * size)
+        self.size += size
+        return buffer.view(element)
+
+
 @dataclass(frozen=True)
 class Context:
     """A kernel handles `samples` samples, of which this call does share `part` of `parts`."""
@@ -64,6 +78,12 @@ class Context:
     part: Any = 0
     parts: Any = 1
     usual_samples: int = 1  # what to choose tiles for
+    scratch: Scratch | None = None
+
+    def reserve(self, element: Type, count: int) -> Buffer:
+        """An array too large for the stack, with no initial value."""
+        assert self.scratch
+        return self.scratch.reserve(element, count)
 
     def constant(self, array: np.ndarray) -> Buffer:
         return self.constants_start.at(self.constants.add(array)).view(Type.of(array.dtype))

@@ -8,6 +8,7 @@ that wrongly adds depends only on the filter and on which taps fall outside, so 
 one correction for each kind of edge.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -159,6 +160,7 @@ def _tiles(
     return ((block, tile) for block in k.range(geometry.blocks) for tile in context.share(tiles))
 
 
+@functools.lru_cache(maxsize=256)
 def edges(geometry: Geometry, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """The kinds of edge along an axis, as which taps fall inside, and each output's kind."""
     window, length = geometry.window, geometry.source.plane[axis]

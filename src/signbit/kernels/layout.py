@@ -13,7 +13,7 @@ from enum import Enum
 from typing import Any
 
 from signbit.codegen import Buffer, Builder, Target, Type, Value
-from signbit.codegen.ir import f32, i32, u8, u32
+from signbit.codegen.ir import f32, i16, i32, u8, u32
 from signbit.graph import Kind, Window
 from signbit.kernels.context import ceil_div
 from signbit.kernels.strips import WORD, Bits, Numbers, Strip
@@ -28,6 +28,7 @@ def overrun(target: Target) -> int:
 class Storage(Enum):
     BITS = u32
     BYTES = u8
+    SHORTS = i16  # sums in training
     FLOATS = f32
 
     @staticmethod
@@ -186,11 +187,12 @@ def copy_elements(source: Buffer, destination: Buffer, count: int) -> None:
         destination[start] = source.load(start, lanes)
 
 
-def exact_vectors(k: Builder, count: int) -> Iterator[tuple[Any, int]]:
+def exact_vectors(k: Builder, count: int, lanes: int = 0) -> Iterator[tuple[Any, int]]:
     """Loop over `count` elements and no more: the start and the lanes of each vector."""
-    rest = count % k.lanes
-    for start in k.range(0, count - rest, k.lanes):
-        yield start, k.lanes
+    lanes = lanes or k.lanes
+    rest = count % lanes
+    for start in k.range(0, count - rest, lanes):
+        yield start, lanes
     if rest:
         yield count - rest, rest
 

@@ -40,7 +40,7 @@ def from_planes(context: Context, planes: Buffer, tail: Tail) -> None:
                 for start in k.range(0, min(width, channels), k.lanes):
                     rows = [k.min(channel + start + lane, channels - 1) for lane in range(k.lanes)]
                     loaded = [corner.load(row * positions, run).to(wide) for row in rows]
-                    for index, column in enumerate(_transposed(k, loaded)):
+                    for index, column in enumerate(transposed(k, loaded)):
                         tile[index * width + start] = column
             for index in k.range(run):
                 at = Position.at(sample * positions + first + index, tensor.plane)
@@ -60,7 +60,7 @@ def to_planes(context: Context, source: Activation, planes: Buffer) -> None:
         ]
         for channel in k.range(0, channels, k.lanes):
             loaded = [source.load(at, channel, k.lanes).numbers(f32)[0] for at in places]
-            for lane, row in enumerate(_transposed(k, loaded)):
+            for lane, row in enumerate(transposed(k, loaded)):
                 tile[lane * run] = row
             for lane in k.range(k.min(channels - channel, k.lanes)):
                 corner[(channel + lane) * positions] = tile.load(lane * run, run)
@@ -103,7 +103,7 @@ def _runs(context: Context, positions: int, run: int) -> Iterator[tuple[Any, Any
             yield index // (runs - 1), context.k.min(number * run, positions - run)
 
 
-def _transposed(k: Builder, rows: list[Value]) -> list[Value]:
+def transposed(k: Builder, rows: list[Value]) -> list[Value]:
     """The columns of a matrix whose sides are powers of two."""
     count, length = len(rows), rows[0].type.lanes
     if length == 1:

@@ -1,4 +1,4 @@
-"""Kernels that look at each channel by itself: pools, padding, and a tail with nothing ahead of it."""
+"""Kernels that take each channel by itself: pools, padding, and a tail with nothing ahead of it."""
 
 from collections.abc import Iterator
 from typing import Any

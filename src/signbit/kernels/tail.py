@@ -1,4 +1,4 @@
-"""A kernel's tail: the ops that follow it channel by channel, applied while strips are in registers.
+"""A kernel's tail: the ops that follow it, applied while its results are still in registers.
 
 A convolution, a pool and a change of layout each produce strips and hand them to a `Tail`. It
 applies thresholds, scales, residual adds and activations, and stores the results that other

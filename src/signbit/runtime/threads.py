@@ -87,7 +87,7 @@ def default_count() -> int:
 
 
 def run_tasks(k: Builder, pool: Buffer, function: Function, job: Value, tasks: Operand) -> None:
-    """Generate `function(job, task, worker)` for every task, on the pool. The caller is worker 0."""
+    """Generate `function(job, task, worker)` for every task on the pool. The caller is worker 0."""
     pool.view(pointer)[_FUNCTION] = k.address_of(function)
     pool.view(pointer)[_JOB] = job
     pool[_TASKS] = pool[_UNFINISHED] = tasks
@@ -142,7 +142,9 @@ def _wait(k: Builder, pool: Buffer, is_over: Callable[[], Value]) -> None:
             k.call(pool.view(pointer)[_YIELD])
 
 
-def _yield_address() -> int | None:
+def _yield_address() -> int:
     if sys.platform == "win32":
-        return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value
-    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

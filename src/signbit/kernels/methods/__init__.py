@@ -11,7 +11,7 @@ from signbit.kernels.methods.multiply import Multiply, SignedAdd
 from signbit.kernels.methods.popcount import Popcount
 from signbit.kernels.methods.shuffle import Shuffle
 
-__all__ = ["Method", "Popcount", "choose"]
+__all__ = ["Method", "Popcount", "Shuffle", "choose"]
 
 # Weights up to this many stay in the second-level cache even as floats, which need no unpacking.
 _FEW_WEIGHTS = 2**16
@@ -27,7 +27,8 @@ def choose(
         return (SignedDepthwise if keeps_bits else Depthwise), native
     if is_whole and native is Storage.BITS:
         positions = samples * result.size // op.filters
-        return (Shuffle if Shuffle.suits(target, op, positions) else Popcount), native
+        shuffles = op.groups == 1 and Shuffle.suits(target, op.filters, op.fan_in, positions)
+        return (Shuffle if shuffles else Popcount), native
     if is_whole and "multiply_pairs" in target.special:
         return ByteDot, native
     # Vector code converts bytes once, ahead of the layer; a microcontroller has no room for that.

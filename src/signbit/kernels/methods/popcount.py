@@ -34,10 +34,12 @@ class Popcount(Method):
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
         planes = [weights, np.ones_like(weights)] if self.is_masked else [weights]
-        blocks = [
-            self.geometry.in_blocks(pack_bits(self.geometry.spread(plane))) for plane in planes
-        ]
+        blocks = [self.arrange(pack_bits(self.geometry.spread(plane))) for plane in planes]
         return np.stack(blocks, axis=2)
+
+    def arrange(self, runs: np.ndarray) -> np.ndarray:
+        """Filters that are packed into words already, as `totals` reads them."""
+        return self.geometry.in_blocks(runs)
 
     def totals(
         self, context: Context, corners: list[Buffer], weights: Buffer, block: Any

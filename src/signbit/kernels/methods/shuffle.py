@@ -15,7 +15,6 @@ import numpy as np
 
 from signbit.codegen import Buffer, Builder, Target, Value
 from signbit.codegen.ir import i32, u8, u16
-from signbit.graph import ops
 from signbit.kernels.context import Context, ceil_div, round_up
 from signbit.kernels.methods.base import Method
 from signbit.kernels.strips import WORD, pack_bits
@@ -30,10 +29,10 @@ class Shuffle(Method):
     counts_mismatches = True
 
     @staticmethod
-    def suits(target: Target, op: ops.Conv, positions: int) -> bool:
-        fills_a_vector = op.filters > 2 * target.lanes and op.groups == 1
+    def suits(target: Target, filters: int, fan_in: int, positions: int) -> bool:
+        fills_a_vector = filters > 2 * target.lanes
         has_only_lookup = "lookup" in target.special and not target.popcount_bits
-        return has_only_lookup and fills_a_vector and positions > 1 and op.fan_in < 2**16
+        return has_only_lookup and fills_a_vector and positions > 1 and fan_in < 2**16
 
     def tile(self) -> tuple[int, int]:
         return 4, 8
@@ -45,7 +44,11 @@ class Shuffle(Method):
         return round_up(super().tile_rows(positions), 2)
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
-        words = self.geometry.in_blocks(pack_bits(self.geometry.spread(weights)))
+        return self.arrange(pack_bits(self.geometry.spread(weights)))
+
+    def arrange(self, runs: np.ndarray) -> np.ndarray:
+        """Filters that are packed into words already, as `totals` reads them."""
+        words = self.geometry.in_blocks(runs)
         # A vector's even bytes hold its first half of the filters, and its odd bytes the second.
         halves = (*words.shape[:2], -1, 2, 2 * self.target.lanes, 4)
         octets = (
