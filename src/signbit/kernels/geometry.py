@@ -74,6 +74,10 @@ class Geometry:
         ]
 
     @property
+    def runs(self) -> int:
+        return self.loops[0][0] * self.loops[1][0]
+
+    @property
     def steps(self) -> int:
         return math.prod(turns for turns, _ in self.loops)
 
@@ -96,7 +100,7 @@ class Geometry:
             )
             channels = firsts[:, None, None, None] + np.arange(inputs)
             np.put_along_axis(spread, channels, by_position, axis=-1)
-        return spread.reshape(filters, self.loops[0][0] * self.loops[1][0], -1)
+        return spread.reshape(filters, self.runs, -1)
 
     def in_blocks(self, elements: np.ndarray) -> np.ndarray:
         """(filters, runs, elements in a run) as (blocks, steps, filters, elements in a step)."""
