@@ -23,6 +23,7 @@ from signbit.graph.tensor import Window
 
 # For each device type: the module whose `BACKEND` serves it, and the package that this needs.
 BACKENDS: dict[str, tuple[str, str]] = {
+    "cpu": ("signbit.nn.cpu", "llvmlite"),
     "cuda": ("signbit.nn.cuda", "triton"),
 }
 

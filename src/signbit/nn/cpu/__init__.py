@@ -1,0 +1,126 @@
+"""The back end for CPUs: the kernels of `signbit.kernels.training` behind autograd.
+
+The forward pass runs on bits and the backward pass on sum tables. Neither approximates anything.
+"""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from signbit.kernels.training import steps
+from signbit.nn.backend import Backend, Block, Product, Step, Update
+from signbit.nn.cpu import images
+from signbit.nn.cpu.bit_product import BitProduct
+from signbit.nn.cpu.launcher import launch, parts_for
+from signbit.nn.cpu.pooled_norm import PooledNorm
+from signbit.nn.cpu.real_product import RealProduct
+from signbit.nn.shift import ap2
+
+# Below these sizes torch has finished before a kernel is compiled, or even called.
+LEAST_MULTIPLY_ADDS = 2**20
+LEAST_WEIGHTS = 2**12
+_MOST_POOL_TAPS = 16  # the pool is unrolled
+
+
+class CpuBackend(Backend):
+    """Covers ungrouped layers, whatever their window."""
+
+    def product(self, product: Product) -> Tensor | None:
+        if not _covers(product):
+            return None
+        sums = _Fused.apply(product.x.float(), product.weight, None, None, product, None)
+        return sums * product.gain if product.dropout else sums
+
+    def block(self, block: Block) -> Tensor | None:
+        product, norm = block.product, block.norm
+        if not _covers(product) or block.pool[0] * block.pool[1] > _MOST_POOL_TAPS:
+            return None
+        return _Fused.apply(
+            product.x.float(), product.weight, norm.weight, norm.bias, product, block
+        )
+
+    def step(self, step: Step, updates: list[Update]) -> bool:
+        if sum(update.parameter.numel() for update in updates) < LEAST_WEIGHTS:
+            return False
+        for update in updates:
+            numbers = torch.from_numpy(np.array(_coefficients(step, update), np.float32))
+            tensors = update.parameter, update.gradient, update.moments[0], update.moments[-1]
+            count = update.parameter.numel()
+            launch(
+                steps.step, (step.rule, step.clip), *tensors, numbers, count, parts=parts_for(count)
+            )
+        return True
+
+
+BACKEND = CpuBackend()
+
+
+def _covers(product: Product) -> bool:
+    x, weight, window = product.x, product.weight, product.window
+    positions = len(x) * window.count(0, x.shape[2]) * window.count(1, x.shape[3])
+    return product.groups == 1 and positions * weight.numel() >= max(1, LEAST_MULTIPLY_ADDS)
+
+
+def _coefficients(step: Step, update: Update) -> steps.Coefficients:
+    lr, (beta1, beta2), count = float(step.lr), step.betas, update.count.item()
+    if step.rule == "bop":
+        return steps.Coefficients(0, lr, eps=step.threshold)
+    rate = lr / (1 - beta1**count)
+    if step.rule == "shift_adamax":
+        return steps.Coefficients(_rounded(rate) * update.scale, 1 - beta1, beta2, eps=step.eps)
+    correction, shrink = (1 - beta2**count) ** -0.5, 1 - lr * step.weight_decay
+    return steps.Coefficients(
+        rate * update.scale, 1 - beta1, beta2, 1 - beta2, correction, step.eps, shrink
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _rounded(rate: float) -> float:
+    return ap2(torch.tensor(rate, dtype=torch.float32, device="cpu")).item()
+
+
+class _Fused(torch.autograd.Function):
+    """A product, and the pool and batch norm after it if there is a block."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        gamma: Tensor | None,
+        beta: Tensor | None,
+        product: Product,
+        block: Block | None,
+    ) -> Tensor:
+        product = replace(product, x=x.detach(), weight=weight.detach())
+        ctx.channels_last = [images.prefers_channels_last(operand) for operand in (x, weight)]
+        ctx.product = (BitProduct if product.input_rounding else RealProduct)(product)
+        with torch.autocast("cpu", enabled=False):
+            result, saved = ctx.product.forward(product, narrow=block is not None)
+        ctx.product_saves, ctx.norm = len(saved), block and PooledNorm(block, result)
+        if block:
+            result, more = ctx.norm.forward(block.norm, result, ctx.product.is_short)
+            saved += more
+        ctx.save_for_backward(*saved)
+        # Code that calls `view` on the result relies on the memory format that torch would give.
+        return (result if any(ctx.channels_last) else images.channels_first(result)).detach()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        saved, wanted = list(ctx.saved_tensors), ctx.needs_input_grad[:2]
+        gradient, for_gamma, for_beta = images.channels_last(gradient), None, None
+        if ctx.norm:
+            gradient, for_gamma, for_beta = ctx.norm.backward(gradient, saved[ctx.product_saves :])
+        with torch.autocast("cpu", enabled=False):
+            for_operands = ctx.product.backward(gradient, saved[: ctx.product_saves], wanted)
+        for_x, for_weight = (
+            found if found is None or is_last else images.channels_first(found)
+            for found, is_last in zip(for_operands, ctx.channels_last, strict=True)
+        )
+        return for_x, for_weight, for_gamma, for_beta, None, None

@@ -1,0 +1,57 @@
+"""A layer's sums and gradients on real operands, by torch's own kernels and without autograd."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from signbit.graph.tensor import Window
+
+
+def sums(x: Tensor, weight: Tensor, window: Window, groups: int, padding_value: int) -> Tensor:
+    if _is_dense(x, window, groups):
+        return torch.mm(x.flatten(1), weight.flatten(1).T)[:, :, None, None]
+    padded, padding = _padded(x, window, padding_value)
+    return F.conv2d(padded, weight, None, window.stride, padding, window.dilation, groups)
+
+
+def gradients(
+    gradient: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    wanted: tuple[bool, bool],
+    window: Window,
+    groups: int,
+    padding_value: int,
+) -> tuple[Tensor | None, Tensor | None]:
+    """The gradients of the input and of the weights, where they are wanted."""
+    if _is_dense(x, window, groups):
+        g = gradient.flatten(1)
+        # Asking for float32 spares a pass over the largest tensor of the step.
+        wide: Any = {"out_dtype": torch.float32} if g.is_cuda and g.element_size() < 4 else {}
+        return (
+            torch.mm(g, weight.flatten(1)).view(x.shape) if wanted[0] else None,
+            torch.mm(g.T, x.flatten(1), **wide).view(weight.shape) if wanted[1] else None,
+        )
+    padded, padding = _padded(x, window, padding_value)
+    for_x, for_weight, _ = torch.ops.aten.convolution_backward(
+        *(gradient, padded, weight, None, window.stride, padding, window.dilation),
+        *(False, (0, 0), groups, (*wanted, False)),
+    )
+    if wanted[0] and padded is not x:
+        (top, left), (height, width) = window.before, x.shape[2:]
+        for_x = for_x[:, :, top : top + height, left : left + width]
+    return for_x if wanted[0] else None, for_weight if wanted[1] else None
+
+
+def _is_dense(x: Tensor, window: Window, groups: int) -> bool:
+    return window == Window() and groups == 1 and x.shape[2:] == (1, 1)
+
+
+def _padded(x: Tensor, window: Window, value: int) -> tuple[Tensor, tuple[int, int]]:
+    """The input with the padding that torch's convolution cannot add, and that which it can."""
+    if not value and window.before == window.after:
+        return x, window.before
+    (top, left), (bottom, right) = window.before, window.after
+    return F.pad(x, (left, right, top, bottom), value=value), (0, 0)
