@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# ONNX Runtime reports usage over the network unless this is set before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
