@@ -9,7 +9,7 @@ from signbit.cli import display
 
 
 def recipes(
-    name: Annotated[str | None, typer.Argument(help="The recipe to print.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The recipe to print.")] = None,
 ) -> None:
     """List the built-in recipes, or print one to copy and change."""
     if name is None:

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(help="A name from `signbit recipes`, or a TOML file.")],
+    recipe: Annotated[
+        str, typer.Argument(metavar="RECIPE", help="A name from `signbit recipes`, or a TOML file.")
+    ],
     out: Annotated[Path, typer.Option(help="The folder for the model, log and checkpoint.")],
     data: Annotated[
         Path | None,

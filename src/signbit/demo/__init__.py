@@ -21,11 +21,9 @@ from signbit.training.run import Run, repeatable
 SAMPLE = Path(__file__).with_name("mnist_sample.npz")
 RECIPE = Recipe(
     validation=0,
-    stages=(16, 32),
-    convs_per_stage=1,
-    dense=(256,),
-    epochs=2,
-    batch=50,
+    dense=(512, 512),
+    crop=1,
+    epochs=6,
     loss="cross-entropy",
     schedule="cosine",
     rate=2e-2,

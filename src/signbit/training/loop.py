@@ -27,7 +27,7 @@ SECONDS_AT_RISK = 300
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """A finished run. `model` and `net` are those of the `best` epoch."""
+    """A finished run. `model` and `net` are those of the `best` epoch, on the CPU."""
 
     model: Model
     net: torch.nn.Module
@@ -80,8 +80,10 @@ def train(
                 f"{cluster.device} has too little memory for the data and the network. "
                 "Lower the recipe's batch or width, or use --device cpu."
             ) from error
-        assert run.best is not None
+        # Each process has batch norm statistics of its own, and the leader's were saved.
+        run.best_net.load_state_dict(cluster.on_leader(run.best_net.cpu().state_dict))
         model = run.best_model() if cluster.rank else load(folder.model)
+    assert run.best is not None
     test = dataset.test
     accuracy = None if test is None else float((model.predict(test.x) == test.y).mean())
     return Result(model, run.best_net, run.history, run.best, accuracy)

@@ -77,7 +77,7 @@ class Learner:
         """Copies on the network's device, since a stream may fill the same array again."""
         x, y = (v.numpy(force=True) if isinstance(v, torch.Tensor) else v for v in (x, y))
         device = next(self.net.parameters()).device
-        input, classes = self._signature = self._signature or self._probe(np.shape(x), device)
+        input, classes = self._signature = self._signature or self._probe(x, device)
         samples, labels = inputs.converted(inputs.as_batch(x, input), input), np.asarray(y)
         require(
             labels.shape == (len(samples),),
@@ -89,11 +89,14 @@ class Learner:
         )
         return torch.tensor(samples, device=device), torch.tensor(labels, device=device).long()
 
-    def _probe(self, shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, int]:
-        require(len(shape) >= 2, f"expected a batch, not shape {shape}. Pass x[None] for a sample.")
+    def _probe(self, x: ArrayLike, device: torch.device) -> tuple[Tensor, int]:
         try:
+            shape = np.shape(x)
             with evaluating(self.net):
                 scores = self.net(torch.zeros(1, *shape[1:], device=device))
-        except (RuntimeError, ValueError) as error:
-            raise SignbitError(f"the network cannot take shape {shape}: {error}") from error
-        return Tensor(shape[1:], Kind.FLOAT), scores.shape[1]
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise SignbitError(
+                f"x is not a batch of a shape that the network takes: {error}. "
+                "For a single sample, pass x[None]."
+            ) from error
+        return Tensor(shape[1:], Kind.FLOAT), scores.shape[-1]

@@ -59,14 +59,16 @@ class Run:
         self.steps_into_epoch = 0
 
         torch.default_generator.manual_seed(recipe.seed)
-        if net is None:
-            net = network_for(recipe, dataset.train.x, self._rows, len(dataset.classes))
-        self.net, self.best_net = net, copy.deepcopy(net).eval()
+        classes = len(dataset.classes)
+        self.net = network_for(recipe, dataset.train.x, self._rows, classes) if net is None else net
+        self.best_net = copy.deepcopy(self.net).eval()
         model = self.best_model()  # what cannot be frozen is refused now, not after hours
-        self._fingerprint = fingerprint(dataset, net, teacher)
+        self._fingerprint = fingerprint(dataset, self.net, teacher)
 
         device = cluster.device
         self.net.to(device).train()
+        if device.type == "cuda" and net is None:  # a user's forward may count on the usual layout
+            self.net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.best_net.to(device)
         teacher = None if teacher is None else copy.deepcopy(teacher).to(device).eval()
         share = self._batch // cluster.size

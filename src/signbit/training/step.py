@@ -42,7 +42,7 @@ class Step:
         recipe: Recipe,
         cluster: Cluster,
     ) -> None:
-        device = self._device = cluster.device
+        device = cluster.device
         self.optimizer = optimizer_for(recipe, net)
         self._rates = Rates(self.optimizer, device)
         self.tally = torch.zeros(2, dtype=torch.float64, device=device)  # sums of loss and error
@@ -89,7 +89,7 @@ class Step:
 
     def _scores(self, net: torch.nn.Module, x: Tensor) -> Tensor:
         # A cast weight left in autocast's cache would go stale inside a CUDA graph.
-        with torch.autocast(self._device.type, torch.bfloat16, self._bfloat16, cache_enabled=False):
+        with torch.autocast("cuda", torch.bfloat16, self._bfloat16, cache_enabled=False):
             return net(x).float()
 
     def _settle_buckets(self) -> None:

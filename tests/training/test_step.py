@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from toy_data import TINY, blobs
+
+from signbit.training import step
+from signbit.training.cluster import Cluster
+from signbit.training.networks import network_for
+from signbit.training.run import Run, repeatable
+
+EVERYTHING = TINY.changed(rotate=10, zoom=0.1, erase=2, loss="cross-entropy", label_smoothing=0.1)
+OPTIMIZERS = ["adam", "shift-adamax", "bop"]
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_step_neither_reads_values_nor_takes_them_from_the_host(optimizer):
+    """The meta device has no values, so whatever would break a CUDA graph raises there."""
+
+    class OnDeviceOnly(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            assert all(x.is_meta for x in args if isinstance(x, torch.Tensor) and x.dim()), op
+            return op(*args, **kwargs or {})
+
+    data, recipe = blobs(dtype=np.float32).train, EVERYTHING.changed(optimizer=optimizer)
+    net, teacher = (network_for(recipe, data.x, np.arange(9), 3).to("meta") for _ in range(2))
+    on_meta = step.Step(net, teacher.eval(), data, 8, recipe, Cluster(torch.device("meta")))
+    with OnDeviceOnly():
+        on_meta.learn()
+    assert len(on_meta.optimizer.state) == len(list(net.parameters()))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_replayed_steps_equal_launched_ones(optimizer, cuda, monkeypatch):
+    def weights():
+        with repeatable(cuda):
+            run = Run(EVERYTHING.changed(optimizer=optimizer), blobs(), Cluster(cuda))
+            while not run.is_finished:
+                list(run.steps())
+                run.finish_epoch()
+        return run.net.state_dict()
+
+    replayed = weights()
+    monkeypatch.setattr(step, "UNRECORDED_STEPS", 10**6)
+    torch.testing.assert_close(replayed, weights(), rtol=0, atol=0)
