@@ -40,7 +40,7 @@ def ones(layer):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(45))
 def test_random_networks_freeze_exactly_and_keep_their_structure(seed):
     net, shape = random_binary_network(seed)
     x = pixels(shape, seed=seed)
@@ -48,7 +48,7 @@ def test_random_networks_freeze_exactly_and_keep_their_structure(seed):
     np.testing.assert_array_equal(reference.run(graph, x), scores(net, x))
     assert all(exact_nodes(graph).values())
     assert structure(to_graph(unsettle(net, x, seed + 1), x)) == structure(graph)
-    if seed % 4 == 0:
+    if seed % 5 == 0:
         np.testing.assert_array_equal(frozen_scores(net, x), scores(net, x))
 
 

@@ -1,5 +1,6 @@
 """Ordinary torch code freezes to what it computes, or is refused by name."""
 
+import contextlib
 import copy
 import threading
 
@@ -53,6 +54,18 @@ def changes_a_view(m, x):
 def assigns_a_part(m, x):
     x[:, 0] = 0
     return x
+
+
+def swallows_errors(m, x):
+    with contextlib.suppress(Exception):
+        x = x / x.max().item()
+    return x
+
+
+def remembers(m, x):
+    y = x if not hasattr(m, "last") else x + m.last
+    m.last = x[:1]
+    return y
 
 
 def module_of(function):
@@ -224,11 +237,13 @@ def test_a_network_on_a_gpu_freezes_as_on_the_cpu():
     assert next(net.parameters()).is_cuda
 
 
-def test_a_compiled_network():
-    net = nn.Sequential(bnn.BinaryLinear(6, 3), nn.BatchNorm1d(3))
+def test_wrapped_and_compiled_networks_freeze_as_the_network_itself():
     x = floats(VECTOR)
-    graph = to_graph(torch.compile(unsettle(net, x)), x)
-    np.testing.assert_allclose(reference.run(graph, x), scores(net, x), atol=1e-5)
+    net = unsettle(nn.Sequential(bnn.BinaryLinear(6, 3), nn.BatchNorm1d(3)), x)
+    expected = file.to_bytes(to_graph(net, x))
+    net[0].compile(backend="eager")
+    wrapped = torch.compile(nn.DataParallel(net), backend="eager")
+    assert file.to_bytes(to_graph(wrapped.cpu(), x)) == expected
 
 
 def test_buffers_scale_an_8_bit_input_like_numbers():
@@ -249,6 +264,7 @@ REFUSED = [
     (lambda m, x: x / x.max().item(), "uses item"),
     (lambda m, x: torch.from_numpy(x.numpy()), "uses numpy"),
     (lambda m, x: torch.tensor(x.tolist()), "uses tolist"),
+    (swallows_errors, "uses item"),
     (assigns_a_part, "uses setitem"),
     (lambda m, x: x - x.mean(0, keepdim=True), "batch as the first"),
     (lambda m, x: x / x.max(), "batch as the first"),
@@ -292,10 +308,11 @@ def with_nan(layer):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: module_of(changes_a_view), "'0.add' is changed in place|'0' is changed in place"),
+        (lambda: module_of(changes_a_view), "'0' is changed in place"),
         (lambda: module_of(lambda m, x: x / len(x)), "'0' changes from one batch to the next"),
         (lambda: module_of(lambda m, x: x.relu() if len(x) > 2 else x), "changes from one batch"),
         (lambda: module_of(lambda m, x: x + torch.rand(1)), "changes from one batch"),
+        (lambda: module_of(remembers), "changes from one batch"),
         (lambda: module_of(lambda m, x: (x, x)), "returns a tuple"),
         (lambda: module_of(lambda m, x: m.table), "does not follow from its input"),
         (lambda: nn.BatchNorm2d(4, track_running_stats=False), "'0'.*batch's own statistics"),
@@ -309,7 +326,7 @@ def with_nan(layer):
         (lambda: torch.jit.script(nn.ReLU()), "'0'.*TorchScript"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_other_refusals(make, message):
     with pytest.raises(SignbitError, match=message):
         to_graph(nn.Sequential(make()), floats(IMAGE))

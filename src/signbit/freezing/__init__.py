@@ -20,14 +20,26 @@ def to_graph(net: torch.nn.Module, example: Any) -> Graph:
         isinstance(net, torch.nn.Module), f"expected a torch module, not a {type(net).__name__}."
     )
     input = _input_type(example)
-    # What escapes the recording, or depends on the batch's size, differs between two batches.
-    # Neither has one sample, so that the batch axis is never mistaken for another.
+    net = _unwrapped(net)
     with evaluating(net):
+        # What escapes the recording, or depends on the batch's size or on an earlier call, differs
+        # between two batches. Neither has one sample, so no axis of length 1 is the batch.
         first = record(net, input, batch=3).graph
-    with evaluating(net):
         literal = record(net, input, batch=2)
         _require_same(first, literal.graph)
         return fold(literal.graph, literal.oracles, learned=literal.learned)
+
+
+def _unwrapped(net: torch.nn.Module) -> torch.nn.Module:
+    """The network inside wrappers that only spread or compile its work."""
+    while not (net._forward_hooks or net._forward_pre_hooks):
+        if isinstance(net, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+            net = net.module
+        elif "_orig_mod" in net._modules:
+            net = net.get_submodule("_orig_mod")
+        else:
+            break
+    return net
 
 
 def _input_type(example: Any) -> Tensor:
@@ -52,7 +64,7 @@ def _require_same(first: Graph, second: Graph) -> None:
         require(
             _is_same(one, other),
             f"layer {one.name!r} changes from one batch to the next. A frozen network cannot "
-            "depend on the batch's size, on random numbers or on code that runs outside torch.",
+            "depend on the batch's size, earlier calls, random numbers or code outside torch.",
         )
 
 

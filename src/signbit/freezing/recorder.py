@@ -6,6 +6,7 @@ recording cannot see is a value that leaves torch, and that is refused.
 
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,14 +41,16 @@ class _Tracked:
 
 
 def record(net: torch.nn.Module, input: Tensor, batch: int) -> Recording:
-    """Run `net` on a random batch. This adds hooks to it, so call it within `evaluating`."""
+    """Run `net` on a random batch. Call it within `evaluating`."""
     rng, shape = np.random.default_rng(batch), (batch, *input.shape)
     values = rng.integers(0, 256, shape) if input.kind is Kind.BYTE else rng.normal(size=shape)
     x = torch.from_numpy(values.astype(np.float32))
     torch.default_generator.manual_seed(batch)  # so that a random draw differs between batches
     recorder = _Recorder(net, input, x)
     try:
-        with recorder:
+        with ExitStack() as undo, recorder:
+            for name, module in net.named_modules():
+                recorder.watch(name, module, undo)
             output = net(x)
     except SignbitError:
         raise
@@ -56,6 +59,8 @@ def record(net: torch.nn.Module, input: Tensor, batch: int) -> Recording:
             f"{recorder.place()} fails on a batch of shape {shape}: {error}\n"
             "Check the example's shape, and that the network takes a batch of any size."
         ) from error
+    if recorder.escape:  # the network caught it and went on
+        raise recorder.escape
     require(
         isinstance(output, torch.Tensor),
         f"the network returns a {type(output).__name__}. Wrap it so that it returns one tensor.",
@@ -77,22 +82,23 @@ class _Recorder(TorchFunctionMode):
         self.stored = {id(tensor): tensor for tensor in net.buffers()}
         self.scopes = [("", net)]
         self.rules = dict(rules.FUNCTIONS)
-        for name, module in net.named_modules():
-            self.watch(name, module)
+        self.escape: SignbitError | None = None
 
-    def watch(self, name: str, module: torch.nn.Module) -> None:
+    def watch(self, name: str, module: torch.nn.Module, undo: ExitStack) -> None:
         def enter(*_: object) -> None:
             self.scopes.append((name, module))
 
         def leave(*_: object) -> None:
             self.scopes.pop()
 
-        module.register_forward_pre_hook(enter, prepend=True)
-        module.register_forward_hook(leave)
+        undo.enter_context(module.register_forward_pre_hook(enter, prepend=True))
+        undo.enter_context(module.register_forward_hook(leave))
         if found := rules.of_layer(module):
             method, rule = found
-            self.rules[getattr(module, method)] = rule
-            setattr(module, method, _as_torch_function(getattr(module, method)))
+            original = getattr(module, method)
+            self.rules[original] = rule
+            setattr(module, method, _as_torch_function(original))
+            undo.callback(setattr, module, method, original)
 
     def place(self) -> str:
         return place_of(*self.scopes[-1])
@@ -130,11 +136,12 @@ class _Recorder(TorchFunctionMode):
             known = error
         result = func(*args, **kwargs)
         outputs = list(_tensors(result))
-        require(
-            outputs,
-            f"{self.place()} uses {_name(func)} on a value that depends on the input. A frozen "
-            "network cannot branch on its data, change a part of it, or take it out of torch.",
-        )
+        if not outputs:
+            self.escape = SignbitError(
+                f"{self.place()} uses {_name(func)} on a value that depends on the input. A frozen "
+                "network cannot branch on its data, change a part of it, or take it out of torch."
+            )
+            raise self.escape
         refusal = known if isinstance(known, SignbitError) else self.refusal(func, "")
         values: list[Activation | SignbitError] = [refusal] * len(outputs)
         if not isinstance(known, SignbitError) and func in self.rules:
