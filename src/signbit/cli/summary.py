@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 _LEGEND = (
     "Figures are for one sample. Exact: no rounding up to here, so the result equals the trained "
-    "network's wherever that summed whole numbers. Bytes: the op's result, packed; a fused kernel "
-    "stores only its last. Distinct: the share of binary filters that differ, per input channel."
+    "network's wherever that summed whole numbers. Bytes: the packed activations that pass between "
+    "layers. Distinct: the share of binary filters that differ, counted per input channel."
 )
 
 
@@ -64,7 +64,7 @@ def _shape(shape: tuple[int, ...]) -> str:
 
 
 def _result(row: "Layer | Total") -> tuple[str, str]:
-    return "yes" if row.exact else "no", f"{row.activation_bytes:,}"
+    return "yes" if row.exact else "no", f"{row.activation_bytes:,}" if row.activation_bytes else ""
 
 
 def _work(row: "Layer | Total") -> tuple[str, str, str]:

@@ -4,10 +4,11 @@
 >>> summary.total.multiply_adds
 """
 
+import math
 import os
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ class Layer:
     kernel: str
     exact: bool
     shape: tuple[int, ...]
-    activation_bytes: int  # of its result when packed, which a fused op never stores
+    activation_bytes: int  # of its packed result if that passes between layers, else 0
     operands: str | None = None  # the input's kind and the weights', as in "byte x bit"
     weight_bits: int = 0
     multiply_adds: int = 0
@@ -75,26 +76,36 @@ def summarize(graph: Graph, kernels: Mapping[str, str], file_bytes: int | None =
     exact = exact_nodes(graph)
     weights = [_weights(node.op) for node in graph.nodes if isinstance(node.op, ops.Conv)]
     all_weights = Amount(sum(each.count for each in weights), sum(each.bits for each in weights))
-    layers = [
-        _layer(graph, node, kernels[node.name], exact[node.name], all_weights)
-        for node in graph.nodes
-    ]
+    readers = graph.consumers()
+    layers = []
+    for node in graph.nodes:
+        result = graph.tensors[node.name]
+        is_dense = isinstance(node.op, ops.Conv) and len(result.shape) == 1
+        layer = Layer(
+            node.name,
+            "Dense" if is_dense else type(node.op).__name__,
+            kernels[node.name],
+            exact[node.name],
+            result.shape,
+            -(-_bits(result) // 8) if _passes_between_layers(readers[node.name]) else 0,
+        )
+        if isinstance(node.op, ops.Conv):
+            layer = _with_work(layer, node.op, graph.tensors[node.inputs[0]], all_weights)
+        layers.append(layer)
     dtype = inputs.dtype_of(graph.input).name
     return Summary(graph.input.shape, dtype, graph.classes, file_bytes, layers, _total(layers))
 
 
-def _layer(graph: Graph, node: Node, kernel: str, exact: bool, all_weights: Amount) -> Layer:
-    result, conv = graph.tensors[node.name], node.op
-    is_conv = isinstance(conv, ops.Conv)
-    op = "Dense" if is_conv and len(result.shape) == 1 else type(conv).__name__
-    common = (node.name, op, kernel, exact, result.shape, -(-_bits(result) // 8))
-    if not isinstance(conv, ops.Conv):
-        return Layer(*common)
-    x, weights = graph.tensors[node.inputs[0]], _weights(conv)
-    multiply_adds = result.size * conv.fan_in
+def _passes_between_layers(readers: list[Node]) -> bool:
+    # Anything else goes straight into one more op, which kernels do as they go.
+    return len(readers) != 1 or isinstance(readers[0].op, ops.Conv)
+
+
+def _with_work(layer: Layer, conv: ops.Conv, x: Tensor, all_weights: Amount) -> Layer:
+    weights, multiply_adds = _weights(conv), math.prod(layer.shape) * conv.fan_in
     slices = weights.count // conv.window.taps if conv.is_binary and conv.window.taps > 1 else 0
-    return Layer(
-        *common,
+    return replace(
+        layer,
         operands=f"{x.kind} x {Kind.BIT if conv.is_binary else Kind.FLOAT}",
         weight_bits=weights.bits,
         multiply_adds=multiply_adds,
