@@ -23,6 +23,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 with atheris.instrument_imports(include=["signbit", "tarfile"]):
     import data_files
+    import onnx_edits
     from random_graphs import random_graph, random_input
 
     from signbit import Model, SignbitError, data
@@ -131,6 +132,8 @@ TARGETS = {
     "model-bytes": (model_bytes, lambda folder: [file.to_bytes(random_graph(3))]),
     "model-graph": (model_graph, model_edits),
     "model-compiled": (model_compiled, model_edits),
+    "onnx-bytes": (onnx_edits.onnx_bytes, lambda folder: onnx_edits.MODELS),
+    "onnx-graph": (onnx_edits.onnx_graph, onnx_edits.graph_seeds),
 }
 
 

@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from signbit.graph import ops
 from signbit.onnx.conventions import QONNX_DOMAIN
 
 QONNX_OPS = {"BipolarQuant", "Quant", "IntQuant", "MultiThreshold", "XnorPopcountMatMul"}
@@ -70,3 +71,12 @@ def run_qonnx(model, x, infer_shapes=False):
         input, output = wrapper.graph.input[0].name, wrapper.graph.output[0].name
         rows = [execute_onnx(wrapper, {input: row[None].astype(np.float32)}) for row in x]
     return np.concatenate([row[output] for row in rows])
+
+
+def layers(graph):
+    """The operands of each convolution, such as "bit x bits"."""
+    return [
+        f"{graph.tensors[node.inputs[0]].kind} x {'bits' if node.op.is_binary else 'floats'}"
+        for node in graph.nodes
+        if isinstance(node.op, ops.Conv)
+    ]

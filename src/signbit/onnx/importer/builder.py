@@ -5,10 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from signbit.errors import require
 from signbit.graph import INPUT, Draft, Graph, Kind, Node, Tensor, ops
 from signbit.graph.fold import Oracle, fold
 from signbit.onnx.importer.activation import Activation, require_fit
 from signbit.onnx.importer.storage import Storage
+
+# Folding searches for each sign's thresholds through every op back to the last layer. One search
+# costs its channels, plus a fixed part that is worth this many.
+_SEARCH_OVERHEAD = 2048
+_MAX_SEARCH_COST = 2**26
 
 
 class Builder:
@@ -24,6 +30,8 @@ class Builder:
         self._draft = Draft(input)
         self._nodes: dict[str, Node] = {}
         self._whole = {INPUT} if input.kind is Kind.BYTE else set()
+        self._depths = {INPUT: 0}  # the ops between a tensor and the layers before it
+        self._search_cost = 0
         self._layouts: dict[tuple[object, ...], str] = {}
 
     def add(self, op: ops.Op, *inputs: str, name: str = "", oracle: Oracle | None = None) -> str:
@@ -35,6 +43,7 @@ class Builder:
             self.oracles[op] = oracle
         if result.kind is not Kind.FLOAT or (self._whole.issuperset(inputs) and _keeps_whole(op)):
             self._whole.add(tensor)
+        self._limit_searches(self._nodes[tensor])
         return tensor
 
     def result(self, op: ops.Op, *inputs: str) -> Activation:
@@ -123,6 +132,17 @@ class Builder:
             if op in self.oracles:
                 oracles[name] = self.oracles[op]
         return fold(draft.finish(renamed[output]), oracles, find_binary_weights=True)
+
+    def _limit_searches(self, node: Node) -> None:
+        depth = 1 + sum(self._depths[tensor] for tensor in node.inputs)
+        if isinstance(node.op, ops.Threshold):
+            self._search_cost += depth * (self.type_of(node.name).channels + _SEARCH_OVERHEAD)
+            require(
+                self._search_cost <= _MAX_SEARCH_COST,
+                "the ops between the model's layers and their signs are past the limit on folding",
+            )
+        is_layer = isinstance(node.op, ops.Conv | ops.Add | ops.Threshold)
+        self._depths[node.name] = 0 if is_layer else depth
 
     def _reshape(self, tensor: str, shape: tuple[int, ...], name: str) -> str:
         if self.type_of(tensor).shape == shape:

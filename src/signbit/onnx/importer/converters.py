@@ -65,6 +65,7 @@ CONVERTERS: dict[str, Converter] = {
     "Sign": signs.sign,
     "Softmax": layout.softmax,
     "Sub": pointwise.add,
+    "Sum": pointwise.add,
     "TopK": layout.ranking,
 }
 
@@ -81,6 +82,8 @@ def convert(builder: Builder, call: Call) -> Value:
     )
     if all(value is None or isinstance(value, np.ndarray) for value in call.inputs):
         return constants.evaluate(call)
+    if isinstance(call.inputs[0], Ranking) and op_type in ("Cast", "Identity", "Squeeze"):
+        return call.inputs[0]
     require(
         not any(isinstance(value, Ranking) for value in call.inputs),
         "it reads a TopK or ArgMax, which can only end the model",

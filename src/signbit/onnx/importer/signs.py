@@ -21,6 +21,7 @@ def step(
     for constant in (pivot, *levels):
         require_fit(np.shape(constant), x)
     arrays = np.broadcast_arrays(*levels, np.empty((1,) * x.rank))[:3]
+    builder.storage.reserve(arrays[0].shape)
     return _settled(builder, x, Step(builder.name, pivot, np.concatenate(arrays)))
 
 
@@ -33,8 +34,10 @@ def compare(builder: Builder, call: Call) -> Activation:
 
 
 def sign(builder: Builder, call: Call) -> Activation:
-    """ONNX's own Sign, which has three values."""
-    return step(builder, call.activation(), ZERO, *np.array([-1, 0, 1], np.float32))
+    """ONNX's own Sign, which has three values, or two after a ReLU."""
+    x = call.activation()
+    is_rectified = isinstance(above := builder.producer(x), ops.Clamp) and above.low == 0
+    return step(builder, x, ZERO, *np.array([0 if is_rectified else -1, 0, 1], np.float32))
 
 
 def bipolar_quant(builder: Builder, call: Call) -> Activation:

@@ -18,7 +18,7 @@ from signbit.graph import limits
 _FREE_ELEMENTS = 2**20
 _COPIES = 8
 
-_DTYPES = {
+_DTYPES: dict[int, np.dtype] = {
     helper.np_dtype_to_tensor_dtype(dtype): dtype
     for dtype in map(
         np.dtype, ["?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
