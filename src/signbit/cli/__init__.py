@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from signbit.cli import demo, display, eval, export, predict, recipes, summary, train
+from signbit.cli import bench, demo, display, eval, export, predict, recipes, summary, train
 from signbit.errors import SignbitError
 
 app = typer.Typer(
@@ -33,6 +33,7 @@ app.command("eval")(eval.evaluate)
 app.command("predict")(predict.predict)
 app.command("summary")(summary.summary)
 app.command("export")(export.export)
+app.command("bench")(bench.bench)
 
 
 def main(arguments: list[str] | None = None) -> None:
