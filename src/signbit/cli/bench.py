@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from signbit.cli import display
+from signbit.cli.eval import Device
 
 
 def bench(
@@ -21,7 +22,7 @@ def bench(
     ] = None,
     train: Annotated[bool, typer.Option("--train", help="Time training steps.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Time each kernel too.")] = False,
-    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+    device: Device = "cpu",
     seconds: Annotated[float, typer.Option(min=0, help="The time for each figure.")] = 1.0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
@@ -53,10 +54,19 @@ _TABLES: dict[str, Any] = {
     ),
     "profile": (
         ("layer", "kernel", "time a sample", "10^9 multiply-adds/s"),
-        lambda row: (row.layer, row.kernel, _duration(row.seconds), f"{row.rate / 1e9:,.0f}" if row.rate else ""),
+        lambda row: (
+            row.layer,
+            row.kernel,
+            _duration(row.seconds),
+            f"{row.rate / 1e9:,.0f}" if row.rate else "",
+        ),
     ),
     "memory": (
         ("engine", "saved for backward", "peak"),
-        lambda row: (row.engine, f"{row.saved_bytes / 1e6:.1f} MB", f"{row.peak_bytes / 1e6:.0f} MB"),
+        lambda row: (
+            row.engine,
+            f"{row.saved_bytes / 1e6:.1f} MB",
+            f"{row.peak_bytes / 1e6:.0f} MB",
+        ),
     ),
 }

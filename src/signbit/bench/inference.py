@@ -1,0 +1,87 @@
+"""Timing a frozen model on the CPU: whole Python calls beside its peers, and kernel by kernel."""
+
+import platform
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from signbit.api import Model
+from signbit.bench import networks, timing
+from signbit.bench.peers import Peers
+from signbit.codegen import llvm, targets
+from signbit.graph import Graph, ops
+from signbit.kernels.context import aligned_bytes
+from signbit.runtime.executor import piece_size
+from signbit.runtime.plan import Plan
+from signbit.runtime.program import generate
+
+
+class KernelTime(NamedTuple):
+    """One kernel's time for one sample on one thread, and its multiply-adds a second."""
+
+    task: str
+    batch: int
+    layer: str
+    kernel: str
+    seconds: float
+    rate: float
+
+
+def describe() -> str:
+    """The CPU and the kernels' target, to print with the figures."""
+    name = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        name = next(line.partition(":")[2].strip() for line in lines if "model name" in line)
+    return f"{name}, {targets.host().name} kernels"
+
+
+def measure(
+    task: str, graph: Graph, batches: Sequence[int], threads: Sequence[int], seconds: float
+) -> Iterator[list[timing.Row]]:
+    """For each batch size and number of threads, every engine's time for a whole call."""
+    peers = Peers(graph)
+    for batch in batches:
+        x, floats = (networks.random_batch(each.input, batch) for each in (graph, peers.twin))
+        for count in threads:
+            model = Model(graph, count)
+            networks.check(graph, model, batch)
+            calls = {
+                name: partial(run, floats) for name, run in peers.engines(batch, count).items()
+            }
+            yield timing.compare(
+                task, batch, count, {"signbit": partial(model, x)} | calls, seconds
+            )
+
+
+def profile(model: str, graph: Graph, batch: int, seconds: float) -> list[KernelTime]:
+    """Time each kernel in its place among the others, so that the caches hold what they would."""
+    target = targets.host()
+    plan = Plan(graph, target, piece_size(graph, target) if batch > 1 else 1)
+    program, samples = generate(plan, shared=True), min(batch, plan.samples)
+    functions = [replace(kernel.function, exported=True) for kernel in program.kernels]
+    library = llvm.load(functions, target)
+    calls = [library.function(function.name) for function in functions]
+    x, scores = networks.random_batch(graph.input, samples), np.empty(samples * graph.output.size)
+    arrays = x, scores, aligned_bytes(program.workspace.size), program.constants
+    arguments = (*(array.ctypes.data for array in arrays), samples, 0, 1)
+    times: list[list[float]] = [[] for _ in calls]
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end or not times[0]:
+        for call, taken in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            call(*arguments)
+            taken.append((time.perf_counter() - start) / samples)
+    rows = []
+    for task, taken in zip(plan.tasks, times, strict=True):
+        name, op, median = task.step.source, task.step.op, statistics.median(taken)
+        products = graph.tensors[name].size * op.fan_in if isinstance(op, ops.Conv) else 0
+        rows.append(KernelTime(model, batch, name, task.kernel, median, products / median))
+    return rows
