@@ -69,8 +69,6 @@ def _require_same(first: Graph, second: Graph) -> None:
 
 
 def _is_same(one: Node, other: Node) -> bool:
-    return (one.name, one.inputs, type(one.op)) == (
-        other.name,
-        other.inputs,
-        type(other.op),
-    ) and all(np.array_equal(value, vars(other.op)[field]) for field, value in vars(one.op).items())
+    if (one.name, one.inputs, type(one.op)) != (other.name, other.inputs, type(other.op)):
+        return False
+    return all(map(np.array_equal, vars(one.op).values(), vars(other.op).values()))
