@@ -237,3 +237,13 @@ def test_the_frozen_weights_are_the_layers_signs():
     assert list(weights) == ["conv1.0", "conv2.0", "output.0"]
     for name, values in weights.items():
         np.testing.assert_array_equal(values, np.where(net.get_submodule(name).weight >= 0, 1, -1))
+
+
+@pytest.mark.parametrize(("divisor", "is_exact"), [(255, False), (256, True)])
+def test_input_scaling_that_rounds_is_not_marked_exact(divisor, is_exact):
+    class Scaled(bnn.BinaryLinear):
+        def forward(self, x):
+            return super().forward(x / divisor)
+
+    graph = to_graph(Scaled(5, 3, binarize_input=False), np.zeros((1, 5), np.uint8))
+    assert exact_nodes(graph)[graph.nodes[0].name] == is_exact

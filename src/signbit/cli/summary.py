@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 _LEGEND = (
     "Figures are for one sample. Exact: no rounding up to here, so the result equals the trained "
-    "network's wherever that summed whole numbers. Bytes: the packed activations that pass between "
-    "layers. Distinct: the share of binary filters that differ, counted per input channel."
+    "network's. Bytes: the packed activations that pass between layers. "
+    "Distinct: the share of binary filters that differ, counted per input channel."
 )
 
 

@@ -33,7 +33,8 @@ class Conv(Op):
 
     `weights` has shape (filters, channels / groups, height, width), and is either bool, with True
     for +1, or float32. A byte input x enters the sum as `byte_scale * x + byte_offset`, and padding
-    enters it as `pad_value`.
+    enters it as `pad_value`. `rounded` changes no result: it notes that the trained network summed
+    inputs that its scaling had rounded, such as x / 255, so the two may differ.
     """
 
     weights: Bools | Floats
@@ -42,6 +43,7 @@ class Conv(Op):
     pad_value: int = 0
     byte_scale: int = 1
     byte_offset: int = 0
+    rounded: bool = False
 
     @property
     def is_binary(self) -> bool:

@@ -100,6 +100,8 @@ class AbsorbScaling(Rewrite):
         for step in path:
             if not isinstance(step.op, ops.Affine):
                 x = self.add(step.name, step.op, x)
+        is_power_of_two = abs(math.frexp(factor)[0]) == 0.5
+        conv = replace(conv, rounded=not is_power_of_two or bool((shifts % 1).any()))
         sums = self.replace(node, conv, x)
         if factor == 1 and not shifts.any():
             return sums

@@ -19,7 +19,7 @@ def exact_nodes(graph: Graph) -> dict[str, bool]:
     def adds_no_doubt(node: Node) -> bool:
         match node.op:
             case ops.Conv():
-                return graph.tensors[node.name].kind is Kind.INT
+                return graph.tensors[node.name].kind is Kind.INT and not node.op.rounded
             case ops.Affine(scales, offsets):
                 if {type(reader.op) for reader in readers[node.name]} == {ops.Quantize}:
                     return True  # a quantiser is defined by these two operations
