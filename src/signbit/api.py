@@ -14,6 +14,8 @@ from signbit.graph import Graph, file, inputs, ops
 if TYPE_CHECKING:
     import torch
 
+MAX_THREADS = 1024
+
 
 class Executor(Protocol):
     """What runs a graph on one device."""
@@ -39,11 +41,15 @@ class Model:
 
     def __init__(self, graph: Graph, threads: int | None = None, device: str = "cpu") -> None:
         require(
-            threads is None or (isinstance(threads, int) and threads >= 1),
-            f"threads must be a whole number from 1, or None for every core, not {threads!r}.",
+            threads is None or (isinstance(threads, int) and 1 <= threads <= MAX_THREADS),
+            f"threads must be from 1 to {MAX_THREADS}, or None for every core, not {threads!r}.",
         )
-        self.graph = graph
-        self._executor = _executor(graph, threads, str(device))
+        self.graph, self._settings = graph, (threads, str(device))
+        self._executor = _executor(graph, *self._settings)
+
+    def __reduce__(self) -> tuple[type["Model"], tuple[object, ...]]:
+        # Machine code cannot be copied to another process, but it can be generated there.
+        return Model, (self.graph, *self._settings)
 
     def __call__(self, x: Any) -> Any:
         """The float32 scores of a batch of shape (N, *input_shape)."""

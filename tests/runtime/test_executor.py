@@ -1,6 +1,7 @@
 """Calling a model: batches, array layouts, bad input, threads, forks and new weights."""
 
 import multiprocessing
+import pickle
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -82,6 +83,13 @@ def test_a_forked_child_runs_and_compiles(case):
     caller.join()
     process.join(120)
     assert process.exitcode == 0
+
+
+def test_a_model_can_be_sent_to_another_process(case):
+    graph, x, expected = case
+    model = Model(graph)
+    model(x)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model))(x), expected)
 
 
 def test_arrays_of_any_layout_and_type(case):

@@ -88,6 +88,11 @@ def test_rearrangements(steps, kind):
     assert_matches_reference(chain((2, 3, 5), *steps, kind=kind))
 
 
+def test_a_long_run_of_pointwise_ops():
+    negate = ops.Affine(-np.ones(5, np.float32), np.arange(5, dtype=np.float32))
+    assert_matches_reference(chain((5, 3), *[negate, ops.Clamp(-3.0)] * 15))
+
+
 @pytest.mark.parametrize("then", ["nothing", "real weights"])
 def test_joined_bits(then):
     grower = Grower(0, (3, 5, 4), Kind.BYTE)

@@ -6,6 +6,8 @@ from signbit.graph import INPUT, Graph, Node, Tensor, Window, ops
 from signbit.graph.limits import MAX_WINDOW
 from signbit.kernels.tail import POINTWISE
 
+_LONGEST_TAIL = 12  # a tail is unrolled over a whole tile
+
 
 @dataclass(eq=False)
 class Step:
@@ -65,7 +67,7 @@ def cut(graph: Graph) -> tuple[list[Step], set[str]]:
         latest = max(node.inputs, key=home.__getitem__)
         index, step = home[latest], steps[home[latest]]
         if isinstance(node.op, (*POINTWISE, ops.Reshape)):
-            if isinstance(step.op, ops.Concat):
+            if isinstance(step.op, ops.Concat) or len(step.tail) >= _LONGEST_TAIL:
                 index = begin(Step(latest))
             steps[index].tail.append(node)
         elif _can_pool(step, node, readers):
