@@ -110,8 +110,8 @@ def _window_sums(
     HEIGHT: tl.constexpr = X.plane[0]
     WIDTH: tl.constexpr = X.plane[1]
     USED: tl.constexpr = WINDOW.taps * X.span
-    POSITION_STRIDE: tl.constexpr = X.width if X.is_bits else 1
-    BYTE_STRIDE: tl.constexpr = 1 if X.is_bits else HEIGHT * WIDTH
+    POSITION_STRIDE: tl.constexpr = X.width if X.is_channels_last else 1
+    BYTE_STRIDE: tl.constexpr = 1 if X.is_channels_last else HEIGHT * WIDTH
     top = row * WINDOW.stride[0] - WINDOW.before[0]
     left = column * WINDOW.stride[1] - WINDOW.before[1]
     x += sample.to(tl.int64) * (HEIGHT * WIDTH * X.width)

@@ -59,6 +59,10 @@ class Operand:
     scale: int = 1
     correction: int = 0  # for bytes, what each tap inside the image adds, times its weight
 
+    @property
+    def is_channels_last(self) -> bool:
+        return self.is_bits or self.plane == (1, 1)
+
 
 @dataclass(frozen=True)
 class Shape:

@@ -34,7 +34,7 @@ class Product:
         self.name = f"{reads.instruction} tensor cores"
 
         values = np.asarray(conv.values(), np.int8)
-        biases = _base(layer) * values.sum((1, 2, 3), np.int64)
+        biases = _biases(layer, values)
         if isinstance(tail, ops.Threshold):
             signs, thresholds, flips = _comparisons(tail, biases, layer.pools_signs)
             values = values * signs[:, None, None, None]
@@ -124,16 +124,16 @@ def _sample_bytes(tensor: Tensor, packing: int) -> int:
     return 4 * tensor.size
 
 
-def _centre(conv: ops.Conv) -> int:
-    """The operand for the byte 128. The kernel multiplies each byte's distance from 128."""
-    return 128 * conv.byte_scale + conv.byte_offset
+def _biases(layer: Layer, values: NDArray[np.int8]) -> NDArray[np.int64]:
+    """What the kernel's sums lack, for each filter. It multiplies bytes as x - 128."""
+    conv = layer.conv
+    each = 128 * conv.byte_scale + _outside(conv) if layer.input.kind is Kind.BYTE else 0
+    return each * values.sum((1, 2, 3), np.int64)
 
 
-def _base(layer: Layer) -> int:
-    """The part of every tap's operand that the kernel leaves to a bias for each filter."""
-    if layer.input.kind is Kind.BIT:
-        return 0
-    return layer.conv.pad_value if layer.conv.window.is_padded else _centre(layer.conv)
+def _outside(conv: ops.Conv) -> int:
+    """The operand that a byte of 0 is taken for. That is what a load gives outside the image."""
+    return conv.pad_value if conv.window.is_padded else conv.byte_offset
 
 
 def _operand(layer: Layer, encoding: Encoding, groups: int) -> Operand:
@@ -143,8 +143,8 @@ def _operand(layer: Layer, encoding: Encoding, groups: int) -> Operand:
         width, span = (padded(count) // encoding.value for count in (x.channels, groups * terms))
         fill = encoding.byte_of(conv.pad_value if conv.window.is_padded else 0)
         return Operand(True, encoding.value, x.plane, width, span, terms, fill)
-    span, correction = groups * terms, _centre(conv) - _base(layer)
-    return Operand(False, 1, x.plane, x.channels, span, terms, 128, conv.byte_scale, correction)
+    span, correction = groups * terms, conv.byte_offset - _outside(conv)
+    return Operand(False, 1, x.plane, x.channels, span, terms, 0, conv.byte_scale, correction)
 
 
 def _groups_in_bundle(conv: ops.Conv) -> int:

@@ -21,7 +21,7 @@ ALL = DEEP + SHALLOW + GATHERED
 def choose(shape: Shape, positions: int) -> Tile:
     """The largest tile that still gives every multiprocessor work."""
     x = shape.operand
-    if not x.is_bits and (x.plane != (1, 1) or x.span % 16):
+    if not x.is_channels_last or x.span % 16 or x.width % 16 or x.correction:
         candidates = GATHERED
     else:
         candidates = SHALLOW if x.span * shape.window.taps <= 384 else DEEP
