@@ -78,6 +78,7 @@ class Context:
     part: Any = 0
     parts: Any = 1
     usual_samples: int = 1  # what to choose tiles for
+    spare: Any = None  # a `Buffer` of words for this call alone, if its method asks for one
     scratch: Scratch | None = None
 
     def reserve(self, element: Type, count: int) -> Buffer:

@@ -76,7 +76,11 @@ def convolve(
     plane = (geometry.plane[0] // size[0], geometry.plane[1] // size[1])
     count = context.samples * plane[0] * plane[1]
     rows = method.tile_rows(context.usual_samples * plane[0] * plane[1])
-    for block, tile in _tiles(context, geometry, ceil_div(count, rows), plane):
+    for block, tile in (
+        _staged_tiles(context, sums, count, plane, size)
+        if method.is_staged
+        else _tiles(context, geometry, ceil_div(count, rows), plane)
+    ):
         # The last tile repeats its last position, which is simpler than a shorter copy of the code.
         indices = [
             k.min(tile * rows + row, count - 1) if row else tile * rows for row in range(rows)
@@ -108,12 +112,15 @@ class _Sums:
             self.edge_tables.append(table)
             pitch *= len(kinds)
 
-    def __call__(self, positions: list[Position], block: Any) -> Iterator[Strip]:
+    def corner(self, at: Position) -> Buffer:
         (down, across), (top, left) = self.geometry.window.stride, self.geometry.window.before
-        corners = [
-            self.source.at(Position(at.sample, at.y * down - top, at.x * across - left))
-            for at in positions
-        ]
+        return self.source.at(Position(at.sample, at.y * down - top, at.x * across - left))
+
+    def __call__(self, positions: list[Position], block: Any, tap: Any = 0) -> Iterator[Strip]:
+        if self.method.is_staged:
+            corners = [self.method.staged(self.context, tap)]
+        else:
+            corners = [self.corner(at) for at in positions]
         tile = self.method.totals(self.context, corners, self.filters.weights, block)
         for at, totals in zip(positions, tile, strict=True):
             sums = [total.to(self.element) * self.filters.scale for total in totals]
@@ -135,15 +142,34 @@ class _Sums:
 def _pooled(
     context: Context, sums: _Sums, pooling: Pooling, positions: list[Position], block: Any
 ) -> Iterator[Strip]:
-    k, width, (height, breadth) = context.k, sums.geometry.width, pooling.size
+    k, width = context.k, sums.geometry.width
     ahead = TailWriter(context, pooling.tail, width)
     maxima = [RunningMaximum(k, width, pooling.tail.tensors[pooling.input].kind) for _ in positions]
-    for tap in k.range(height * breadth):
-        y, x = tap // breadth, tap % breadth
-        taps = [Position(at.sample, at.y * height + y, at.x * breadth + x) for at in positions]
-        for maximum, strip, at in zip(maxima, sums(taps, block), taps, strict=True):
+    for tap, taps in _pooled_taps(context, pooling.size, positions):
+        for maximum, strip, at in zip(maxima, sums(taps, block, tap), taps, strict=True):
             maximum.include(ahead(strip, at, block * width)[pooling.input])
     return (maximum.strip for maximum in maxima)
+
+
+def _pooled_taps(
+    context: Context, size: tuple[int, int], positions: list[Position]
+) -> Iterator[tuple[Any, list[Position]]]:
+    """Loop over a pool's window, with the position that each pooled one takes from there."""
+    height, breadth = size
+    for tap in context.k.range(height * breadth):
+        y, x = tap // breadth, tap % breadth
+        yield tap, [Position(at.sample, at.y * height + y, at.x * breadth + x) for at in positions]
+
+
+def _staged_tiles(
+    context: Context, sums: _Sums, tiles: Any, plane: tuple[int, int], size: tuple[int, int]
+) -> Iterator[tuple[Any, Any]]:
+    """Loop over this call's positions, staging each before a loop over its blocks."""
+    for tile in context.share(tiles):
+        for tap, (at,) in _pooled_taps(context, size, [Position.at(tile, plane)]):
+            sums.method.stage(context, sums.corner(at), sums.filters.weights, tap)
+        for block in context.k.range(sums.geometry.blocks):
+            yield block, tile
 
 
 def _tiles(

@@ -86,10 +86,9 @@ class CarrySaveCounter(Counter):
         elif level not in self.waiting:
             self.waiting[level] = word
         else:
-            plane, other = self.planes[level].get(), self.waiting.pop(level)
-            differ = other ^ word
-            self.planes[level].set(plane ^ differ)
-            self.add((other & word) | (plane & differ), level + 1)
+            total, carry = add_three(self.planes[level].get(), self.waiting.pop(level), word)
+            self.planes[level].set(total)
+            self.add(carry, level + 1)
 
     def settle(self) -> None:
         for level in range(self.depth):
@@ -103,6 +102,12 @@ class CarrySaveCounter(Counter):
         for plane in reversed(self.planes):
             count = count * 2 + self.k.popcount(plane)
         return count.view(i32)
+
+
+def add_three(plane: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    """The sum and the carry in each column of three words."""
+    differ = a ^ b
+    return plane ^ differ, (a & b) | (plane & differ)
 
 
 def counter_for(target: Target) -> type[Counter]:

@@ -27,6 +27,7 @@ class Task:
     loads: list[Place] = field(default_factory=list)
     writes: list[Place] = field(default_factory=list)
     method: type[methods.Method] | None = None
+    scratch: int = 0  # words that the method needs while it runs
 
     @property
     def kernel(self) -> str:
@@ -90,9 +91,12 @@ class Plan:
         tensors, inputs = self.graph.tensors, step.head.inputs if step.head else (step.source,)
         result, task = tensors[step.source], Task(step, [])
         if isinstance(step.op, ops.Conv):
+            pool = step.pool.op if step.pool else None
+            pooled = pool.window.taps if isinstance(pool, ops.MaxPool) else 1
             task.method, storage = methods.choose(
-                self.target, step.op, tensors[inputs[0]], result, self.samples
+                self.target, step.op, tensors[inputs[0]], result, self.samples, pooled
             )
+            task.scratch = task.method.scratch(step.op, pooled)
             task.reads = [self._need(Place(inputs[0], storage), step.op.window)]
         elif isinstance(step.op, ops.Concat):
             task.reads = [self._need(Place(name, Storage.of(result.kind))) for name in inputs]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from signbit.codegen import Buffer, Builder, Function
-from signbit.codegen.ir import u8
+from signbit.codegen.ir import u8, u32
 from signbit.graph import Node, ops
 from signbit.kernels import convolution, planes
 from signbit.kernels.concat import concatenate
@@ -51,7 +51,12 @@ def generate(plan: Plan, shared: bool) -> Program:
             for place in task.reads + task.loads + task.writes
             if place in workspace.offsets
         }
-        context = Context(k, constants, constants_start, samples, part, parts, plan.samples)
+        spare = None
+        if task.scratch:
+            # Threads share a workspace, so each needs scratch words of its own.
+            spare = k.scratch(u32, task.scratch) if shared else memory.at(workspace.offsets[task])
+            spare = spare.view(u32)
+        context = Context(k, constants, constants_start, samples, part, parts, plan.samples, spare)
         _TaskWriter(plan, task, context, buffers).write()
         kernels.append(Kernel(task, k.function, constants.size - start))
     return Program(kernels, constants.joined(), workspace)

@@ -4,38 +4,39 @@ from dataclasses import dataclass
 
 from signbit.kernels.context import alignment, round_up
 from signbit.kernels.layout import overrun
-from signbit.runtime.plan import Place, Plan
+from signbit.runtime.plan import Place, Plan, Task
 
 
 @dataclass(frozen=True)
 class Workspace:
-    offsets: dict[Place, int]
+    offsets: dict[Place | Task, int]  # of each activation, and of each task's scratch words
     size: int
-    in_use: list[int]  # the bytes that hold live activations during each task
+    in_use: list[int]  # the bytes that are live during each task
 
 
 def allocate(plan: Plan) -> Workspace:
     """Place the largest buffer first, each at the lowest offset that is free while it lives."""
-    lives: dict[Place, range] = {}
+    lives: dict[Place | Task, range] = {}
+    sizes: dict[Place | Task, int] = {}
     for time, task in enumerate(plan.tasks):
         for place in task.reads + task.loads + task.writes:
             if place not in (plan.input, plan.output):
                 lives[place] = range(lives[place].start if place in lives else time, time + 1)
-    sizes = {
-        place: round_up(plan.samples * plan.layouts[place].sample_bytes, alignment(plan.target))
-        for place in lives
-    }
-    offsets: dict[Place, int] = {}
-    for place in sorted(lives, key=lambda place: -sizes[place]):
-        life, offset = lives[place], 0
+                size = plan.samples * plan.layouts[place].sample_bytes
+                sizes[place] = round_up(size, alignment(plan.target))
+        if task.scratch:
+            lives[task], sizes[task] = range(time, time + 1), 4 * task.scratch
+    offsets: dict[Place | Task, int] = {}
+    for buffer in sorted(lives, key=lambda buffer: -sizes[buffer]):
+        life, offset = lives[buffer], 0
         rivals = [p for p in offsets if lives[p].start < life.stop and life.start < lives[p].stop]
         for rival in sorted(rivals, key=offsets.__getitem__):
-            if offset + sizes[place] > offsets[rival]:
+            if offset + sizes[buffer] > offsets[rival]:
                 offset = max(offset, offsets[rival] + sizes[rival])
-        offsets[place] = offset
-    end = max((offsets[place] + sizes[place] for place in offsets), default=0)
+        offsets[buffer] = offset
+    end = max((offsets[buffer] + sizes[buffer] for buffer in offsets), default=0)
     in_use = [0] * len(plan.tasks)
-    for place, life in lives.items():
+    for buffer, life in lives.items():
         for time in life:
-            in_use[time] += sizes[place]
+            in_use[time] += sizes[buffer]
     return Workspace(offsets, end + overrun(plan.target), in_use)

@@ -5,7 +5,9 @@ from signbit.graph import Kind, Tensor, ops
 from signbit.graph.limits import MAX_EXACT
 from signbit.kernels.layout import Storage
 from signbit.kernels.methods.base import Method
+from signbit.kernels.methods.bit_slices import BitSlices
 from signbit.kernels.methods.byte_dot import ByteDot
+from signbit.kernels.methods.byte_pairs import BytePairs
 from signbit.kernels.methods.depthwise import Depthwise, SignedDepthwise
 from signbit.kernels.methods.multiply import Multiply, SignedAdd
 from signbit.kernels.methods.popcount import Popcount
@@ -18,7 +20,7 @@ _FEW_WEIGHTS = 2**16
 
 
 def choose(
-    target: Target, op: ops.Conv, source: Tensor, result: Tensor, samples: int
+    target: Target, op: ops.Conv, source: Tensor, result: Tensor, samples: int, pooled: int = 1
 ) -> tuple[type[Method], Storage]:
     """The fastest method for a layer's shape, and how it wants its input stored."""
     native, is_whole = Storage.of(source.kind), result.kind is Kind.INT
@@ -26,11 +28,15 @@ def choose(
     if op.groups == op.filters == source.channels > 1:
         return (SignedDepthwise if keeps_bits else Depthwise), native
     if is_whole and native is Storage.BITS:
+        if target.lanes == 1 and BitSlices.suits(op, pooled):
+            return BitSlices, native
         positions = samples * result.size // op.filters
         shuffles = op.groups == 1 and Shuffle.suits(target, op.filters, op.fan_in, positions)
         return (Shuffle if shuffles else Popcount), native
     if is_whole and "multiply_pairs" in target.special:
         return ByteDot, native
+    if is_whole and target.lanes == 1 and op.groups == 1:
+        return BytePairs, native
     # Vector code converts bytes once, ahead of the layer; a microcontroller has no room for that.
     stays_bytes = target.lanes == 1 or (is_whole and 255 * op.fan_in > MAX_EXACT)
     storage = native if native is Storage.BYTES and stays_bytes else Storage.FLOATS

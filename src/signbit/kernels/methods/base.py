@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from signbit.codegen import Buffer, Target, Value
-from signbit.graph import Window
+from signbit.graph import Window, ops
 from signbit.kernels.context import Context, ceil_div
 from signbit.kernels.geometry import Geometry
 from signbit.kernels.layout import Layout, strip_width
@@ -18,6 +18,9 @@ class Method(ABC):
     name: ClassVar[str]
     counts_mismatches: ClassVar[bool] = False  # else its totals are sums of products
     step: ClassVar[int] = 1
+    # A staged method does all the filters of a position at once, into scratch memory. Its `totals`
+    # is then given that memory in place of a corner.
+    is_staged: ClassVar[bool] = False
 
     def __init__(
         self, target: Target, source: Layout, window: Window, filters: int, groups: int = 1
@@ -55,6 +58,19 @@ class Method(ABC):
         self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
     ) -> list[list[Value]]:
         """For the window at each corner, a strip of totals over the filters of one block."""
+
+    @staticmethod
+    def scratch(op: ops.Conv, pooled: int) -> int:
+        """The words of `Context.spare` that it needs, if `pooled` positions are pooled."""
+        return 0
+
+    def stage(self, context: Context, corner: Buffer, weights: Buffer, slot: Any) -> None:
+        """Compute the window at a corner into one of the `pooled` slots."""
+        raise NotImplementedError
+
+    def staged(self, context: Context, slot: Any) -> Buffer:
+        """Where a slot lies."""
+        raise NotImplementedError
 
     def in_group(self, context: Context, corners: list[Buffer], block: Any) -> list[Buffer]:
         """The corners, moved on to the first channel that the block reads."""
