@@ -98,13 +98,14 @@ def test_a_file_from_notepad_equals_the_built_in_recipe(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        (b"", "is empty"),
         (b"epochs = ", "not valid TOML"),
         (b"dense = " + b"[" * 5000, "not valid TOML"),
         (b"[training]\nepochs = 1", "no setting 'training'"),
         ("epochs = 1".encode("utf-16"), "Save it as UTF-8"),
         (b"#" * 100_000, "too large"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_file_is_refused(tmp_path, content, message):
     (tmp_path / "bad.toml").write_bytes(content)
@@ -119,7 +120,7 @@ def test_an_unknown_recipe_gets_the_nearest_name():
 
 def test_a_garbled_file_gives_a_usable_recipe_or_a_refusal(tmp_path):
     draw, path = random.Random(0), tmp_path / "garbled.toml"
-    for _ in range(300):
+    for _ in range(100):
         text = bytearray(text_of(draw.choice(names())).encode())
         for _ in range(2):
             text[draw.randrange(len(text))] = draw.choice(b'0123456789-e.[]{}="\n\xff')

@@ -33,6 +33,17 @@ def test_flip_mirrors_about_half_of_the_samples():
     assert 70 < mirrored < 130
 
 
+def test_amplify_scales_each_channel_about_its_mean():
+    batch = torch.tensor([[9.0, 11.0], [-102.0, -98.0]]).expand(200, 2, 2)
+    amplified = augment.amplify(batch, 0.25)
+    gains = amplified.diff() / batch.diff()
+    assert torch.allclose(amplified.mean(2), batch.mean(2))
+    assert 0.749 < gains.min() < 0.8 and 1.2 < gains.max() < 1.251
+    assert (gains[:, 0] != gains[:, 1]).all()
+    pixels = augment.amplify(torch.tensor([0, 255], dtype=torch.uint8).expand(50, 1, 2), 0.25)
+    assert pixels[..., 0].max() <= 32 and pixels[..., 1].min() >= 223
+
+
 def test_erase_fills_one_box_with_the_mean():
     batch = torch.rand(100, 1, 8, 8)
     for before, after in zip(batch, augment.erase(batch, 3), strict=True):

@@ -14,6 +14,7 @@ from signbit.training import Recipe, distillation_loss, train, validation
 from signbit.training.networks import network_for
 
 PLAIN = Recipe(dense=(32,), epochs=6, batch=20, rate=3e-2, final_rate=3e-3)
+NOT_FINITE = Split(np.full((4, 1, 6, 6), np.nan, np.float32), np.zeros(4, np.int64))
 
 
 def scores_of(net, x):
@@ -71,7 +72,8 @@ def plain_losses(tmp_path_factory):
     ],
     ids=str,
 )
-def test_each_variant_learns_and_learns_differently(changes, plain_losses, tmp_path):
+def test_each_variant_learns_and_learns_differently(changes, plain_losses, tmp_path, monkeypatch):
+    monkeypatch.setattr(validation, "WORTH_FREEZING", 0)
     result = train(PLAIN.changed(**changes), blobs(), tmp_path)
     assert result.test_accuracy >= 0.9
     assert [epoch.loss for epoch in result.history] != plain_losses
@@ -140,6 +142,10 @@ def test_the_callers_random_numbers_are_left_alone(tmp_path):
     ("recipe", "data", "options", "message"),
     [
         (PLAIN, None, {}, "Give one with --data"),
+        (PLAIN, blobs(dtype=np.float64), {}, "Convert every x"),
+        (PLAIN, replace(blobs(), test=blobs((7,)).test), {}, "test split has x of shape"),
+        (PLAIN, replace(blobs(), classes=("a", "b")), {}, "from 0 to 1"),
+        (PLAIN, replace(blobs(), train=NOT_FINITE), {}, "holds NaN"),
         (PLAIN, blobs(samples=1), {}, "batch norm needs two samples"),
         (PLAIN, blobs(), {"device": "tpu"}, "must be cpu, cuda"),
         (PLAIN, blobs(), {"device": "cuda:99"}, "cannot train on cuda:99"),

@@ -9,7 +9,9 @@ from signbit.training.cluster import Cluster
 from signbit.training.networks import network_for
 from signbit.training.run import Run, repeatable
 
-EVERYTHING = TINY.changed(rotate=10, zoom=0.1, erase=2, loss="cross-entropy", label_smoothing=0.1)
+EVERYTHING = TINY.changed(
+    rotate=10, zoom=0.1, gain=0.2, erase=2, loss="cross-entropy", label_smoothing=0.1
+)
 OPTIMIZERS = ["adam", "shift-adamax", "bop"]
 
 

@@ -118,6 +118,7 @@ class Recipe:
     flip: bool = _switch(False)
     rotate: float = _number(0.0, 0, 180)
     zoom: float = _number(0.0, 0, 0.9)
+    gain: float = _number(0.0, 0, 0.9)
     erase: int = _whole(0, 0, MAX_WIDTH)
 
     def __post_init__(self) -> None:
@@ -149,6 +150,7 @@ class Recipe:
             settings = tomllib.loads(text_of(source))
         except (ValueError, RecursionError) as error:
             raise SignbitError(f"recipe {source} is not valid TOML: {error}.") from None
+        require(settings, f"recipe {source} is empty. `signbit recipes NAME` prints one to copy.")
         try:
             return Recipe().changed(**settings | changes)
         except SignbitError as error:

@@ -16,7 +16,7 @@ from signbit.recipes import Recipe
 def check_augmentation(recipe: Recipe, shape: tuple[int, ...]) -> None:
     """Refuse changes that make no sense for samples of this shape."""
     for names, rank, kind in (
-        (("crop", "flip", "erase"), 2, "images or series"),
+        (("crop", "flip", "gain", "erase"), 2, "images or series"),
         (("rotate", "zoom"), 3, "images"),
     ):
         for name in names:
@@ -35,6 +35,8 @@ def augment(x: Tensor, recipe: Recipe) -> Tensor:
         x = crop(x, recipe.crop)
     if recipe.flip:
         x = flip(x)
+    if recipe.gain:
+        x = amplify(x, recipe.gain)
     if recipe.erase:
         x = erase(x, recipe.erase)
     return x
@@ -53,14 +55,19 @@ def flip(x: Tensor) -> Tensor:
     return torch.where(_draw(x, 0, 2) == 1, x.flip(-1), x)
 
 
+def amplify(x: Tensor, gain: float) -> Tensor:
+    """Multiply each channel's swings about its mean by 1 - `gain` to 1 + `gain`."""
+    means = _channel_means(x)
+    return _like(means + (x - means) * (1 + gain * (2 * torch.rand_like(means) - 1)), x)
+
+
 def erase(x: Tensor, size: int) -> Tensor:
     """Fill a box with sides of `size`, which may overhang the edge, with each channel's mean."""
-    axes = tuple(range(2, x.dim()))
     inside = torch.ones((), dtype=torch.bool, device=x.device)
-    for axis in axes:
+    for axis in range(2, x.dim()):
         offsets = _positions(x, axis) - _draw(x, 0, x.shape[axis]) + size // 2
         inside = inside & (offsets >= 0) & (offsets < size)
-    return torch.where(inside, x.float().mean(axes, keepdim=True).to(x.dtype), x)
+    return torch.where(inside, _like(_channel_means(x), x), x)
 
 
 def warp(x: Tensor, degrees: float, zoom: float) -> Tensor:
@@ -72,7 +79,16 @@ def warp(x: Tensor, degrees: float, zoom: float) -> Tensor:
     matrices = torch.stack([cos, -sin * aspect, zero, sin / aspect, cos, zero], 1).view(-1, 2, 3)
     grid = functional.affine_grid(matrices, list(x.shape), align_corners=False)
     warped = functional.grid_sample(x.float(), grid, padding_mode="border", align_corners=False)
-    return warped if x.is_floating_point() else warped.round_().to(x.dtype)
+    return _like(warped, x)
+
+
+def _channel_means(x: Tensor) -> Tensor:
+    return x.float().mean(tuple(range(2, x.dim())), keepdim=True)
+
+
+def _like(values: Tensor, x: Tensor) -> Tensor:
+    """Floats in the batch's type. Pixels stay whole, so that the first layer's sums stay exact."""
+    return values if x.is_floating_point() else values.round().clamp_(0, 255).to(x.dtype)
 
 
 def _draw(x: Tensor, low: int, high: int) -> Tensor:

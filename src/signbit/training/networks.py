@@ -94,11 +94,12 @@ def _stack(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Seq
 
 def _sizes_for(shape: tuple[int, ...], classes: int) -> tuple[list[int], list[int]]:
     """The widths of the convolution stages and the dense layers that suit such samples."""
-    per_class = 32 * math.ceil(classes / 4)  # a score is a sum of bits, and needs enough of them
+    last = min(max(256, 8 * classes), 2048)  # a score is a sum of bits, and needs enough of them
     if len(shape) not in (2, 3):
-        return [], [max(256, min(per_class, 2048))] * 2
+        # Each first-layer unit mixes every feature equally, so telling them apart takes many.
+        return [], [1024, last]
     # Each stage halves the sample, until about four positions a side are left.
     count = max(1, round(math.log2(max(shape[1:]) / 4)))
     if len(shape) == 2:
-        return [32 if stage < 2 else 64 for stage in range(count)], []
-    return [min(32 << stage, 256) for stage in range(count)], [max(256, min(per_class, 2048))]
+        return [64] * count, []
+    return [min(32 << stage, 256) for stage in range(count)], [last]

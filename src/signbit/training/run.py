@@ -43,10 +43,10 @@ class Run:
         net: torch.nn.Module | None = None,
         teacher: torch.nn.Module | None = None,
     ) -> None:
+        _check_data(dataset)
         self.recipe, self._dataset, self._cluster = recipe, dataset, cluster
         self._rows, held_out = hold_out(dataset, recipe)
         self._batch = min(recipe.batch, len(self._rows))
-        require(len(dataset.classes) >= 2, "training needs samples of at least two classes.")
         require(
             self._batch >= 2 * cluster.size,
             f"batch norm needs two samples in each of {cluster.size} processes, but a batch has "
@@ -197,6 +197,34 @@ class Run:
             "no longer finite. The last good checkpoint, if any, is kept. Try a lower rate.",
         )
         return self._cluster.gather(*tally.tolist()).mean(0).tolist()
+
+
+def _check_data(dataset: Dataset) -> None:
+    """Refuse a data set put together by hand that the readers would never give."""
+    first, classes = dataset.train.x, len(dataset.classes)
+    require(classes >= 2, "training needs at least two classes.")
+    for name in ("train", "validation", "test"):
+        if (split := getattr(dataset, name)) is None:
+            continue
+        x, y = split.x, split.y
+        require(
+            x.dtype in (np.uint8, np.float32) and x.dtype == first.dtype and y.dtype == np.int64,
+            f"the {name} split has x of {x.dtype} and y of {y.dtype}. Convert every x to uint8 or "
+            "every x to float32, and y to int64.",
+        )
+        require(
+            y.ndim == 1 and x.ndim > 1 and x.size and x.shape == (len(y), *first.shape[1:]),
+            f"the {name} split has x of shape {x.shape} and y of shape {y.shape}. It needs samples "
+            "of the training split's shape, and one label for each.",
+        )
+        require(
+            0 <= y.min() <= y.max() < classes,
+            f"the {name} split's labels must be class indices from 0 to {classes - 1}.",
+        )
+        require(
+            x.dtype == np.uint8 or np.isfinite([x.min(), x.max()]).all(),
+            f"the {name} split holds NaN or infinity. Replace or drop those values.",
+        )
 
 
 @contextmanager
