@@ -73,7 +73,7 @@ class CarrySaveCounter(Counter):
 
     @staticmethod
     def tile(target: Target) -> tuple[int, int]:
-        return (1, 2) if target.lanes > 1 else (1, 1)
+        return 1, 2
 
     def __init__(self, k: Builder) -> None:
         super().__init__(k)
@@ -104,6 +104,16 @@ class CarrySaveCounter(Counter):
         return count.view(i32)
 
 
+class ScalarCounter(CarrySaveCounter):
+    """The same for one lane, where a body long enough for a 3x3 window's row saves most."""
+
+    unroll = 12
+
+    @staticmethod
+    def tile(target: Target) -> tuple[int, int]:
+        return 1, 1
+
+
 def add_three(plane: Value, a: Value, b: Value) -> tuple[Value, Value]:
     """The sum and the carry in each column of three words."""
     differ = a ^ b
@@ -111,4 +121,5 @@ def add_three(plane: Value, a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def counter_for(target: Target) -> type[Counter]:
-    return {32: Counter, 8: ByteCounter, 0: CarrySaveCounter}[target.popcount_bits]
+    carry_save = CarrySaveCounter if target.lanes > 1 else ScalarCounter
+    return {32: Counter, 8: ByteCounter, 0: carry_save}[target.popcount_bits]

@@ -33,7 +33,7 @@ class Method(ABC):
     def tile(self) -> tuple[int, int]:
         """The most positions, and vectors of filters, whose totals fit in the registers."""
         if self.target.lanes == 1:
-            return 2, 2
+            return 2, 4
         return (6, 4) if self.target.registers >= 32 else (6, 2)
 
     def block_width(self, filters: int, groups: int, most_vectors: int) -> int:
