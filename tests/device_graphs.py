@@ -1,9 +1,13 @@
-"""The networks by which device bundles are measured, with seeded random weights."""
+"""The networks by which device bundles are measured and tested."""
+
+from pathlib import Path
 
 import numpy as np
 from random_graphs import Grower
 
-from signbit.graph import INPUT, Kind, ops, reference
+from signbit.graph import INPUT, Draft, Kind, Tensor, ops, reference
+
+MNIST = Path(__file__).parents[1] / "pretrained" / "mnist.safetensors"
 
 
 class _Stack(Grower):
@@ -23,7 +27,7 @@ class _Stack(Grower):
 
 
 def convnet(widths, hidden, shape=(3, 32, 32)):
-    """The paper's convolutional network, as freezing gives it."""
+    """The paper's convolutional network, as freezing gives it, with seeded random weights."""
     stack, x = _Stack(0, shape, Kind.BYTE), INPUT
     for number, filters in enumerate(np.repeat(widths, 2).tolist(), 1):
         x = stack.layer(f"conv{number}", x, filters)
@@ -32,6 +36,13 @@ def convnet(widths, hidden, shape=(3, 32, 32)):
     for number, size in enumerate(hidden, 1):
         x = stack.balanced(stack.layer(f"dense{number}", x, size))
     return stack.draft.finish(stack.affine(stack.layer("output", x, 10)))
+
+
+def chain(shape, *steps, kind=Kind.FLOAT, **names):
+    draft, x = Draft(Tensor(shape, kind)), INPUT
+    for op in steps:
+        x = draft.add("op", op, x)
+    return draft.finish(x, **names)
 
 
 def conv64():

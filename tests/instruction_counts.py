@@ -39,6 +39,7 @@ def count(toolchain, graph, folder):
             work = graph.tensors[node.name].size * node.op.fan_in
             is_binary = node.op.is_binary and graph.tensors[node.inputs[0]].kind is Kind.BIT
         counts.append(Count(layer.name, layer.kernel, executed[f"step{number}"], work, is_binary))
+    assert all(each.instructions for each in counts), "a kernel is missing from the log"
     return counts, footprint
 
 

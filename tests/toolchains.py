@@ -132,6 +132,12 @@ _SEMIHOSTED = (
 def _cortex(cpu, abi, board, memory=(0, 0x2000_0000, 2**22), target=None):
     compiler = ("arm-none-eabi-gcc", "-O2", "-mthumb", f"-mcpu={cpu}", f"-mfloat-abi={abi}")
     compiler += ("-mno-unaligned-access",)  # which board.c makes a fault
+    # Kernels in C stay functions, so that their instructions can be told apart.
+    compiler += (
+        "-fno-inline-functions-called-once",
+        "-fno-inline-functions",
+        "-fno-inline-small-functions",
+    )
     emulator = ("qemu-system-arm", "-M", board, *_SEMIHOSTED)
     return Toolchain(target or cpu, compiler, emulator, None if target else abi, memory)
 

@@ -37,7 +37,6 @@ class Sources:
     def kernels(self) -> str:
         """The whole network as C."""
         functions = "\n\n".join(map(_kernel_text, self.program.kernels))
-        # Every constant of a one-lane program is a word, so the text suits either byte order.
         words = [f"0x{word:08X}u," for word in self.program.constants.view("<u4").tolist() or [0]]
         rows = (words[at : at + _WORDS_A_LINE] for at in range(0, len(words), _WORDS_A_LINE))
         return self._filled(
