@@ -18,8 +18,7 @@ from signbit.api import freeze
 from signbit.bench.cuda_twin import FloatTwin
 from signbit.errors import require
 from signbit.gpu import GpuExecutor
-from signbit.gpu.executor import cuda_device, encodings
-from signbit.gpu.layout import Encoding
+from signbit.gpu.executor import cuda_device
 from signbit.gpu.program import Program
 from signbit.graph import INPUT, Draft, Graph, Kind, Tensor, ops, reference
 
@@ -72,18 +71,14 @@ def paper_networks() -> dict[str, Graph]:
 
 
 def time_network(task: str, graph: Graph, batches: Sequence[int]) -> list[Row]:
-    """Time a graph on the current GPU, with each kind of tensor core that signbit has for it."""
-    executors = {
-        _engine(encoding): GpuExecutor(graph, encoding=encoding) for encoding in encodings("cuda")
-    }
+    """Time a graph and its float twin on the current GPU."""
+    executor = GpuExecutor(graph)
     rows = []
     for batch in batches:
         x = torch.tensor(_random_batch(graph.input, batch), device="cuda")
-        calls = {"torch.compile bf16": _compiled_twin(graph, x)}
-        for engine, executor in executors.items():
-            check_scores(engine, graph, x, executor(x))
-            calls[engine] = partial(executor, x)
-        rows += _timed(task, batch, calls)
+        check_scores(graph, x, executor(x))
+        twin = _compiled_twin(graph, x)
+        rows += _timed(task, batch, {"torch.compile bf16": twin, "signbit": partial(executor, x)})
     return rows
 
 
@@ -98,13 +93,12 @@ def time_product(size: int) -> list[Row]:
     a = torch.tensor(rng.integers(2, size=(size, size), dtype=np.int8) * 2 - 1, device="cuda")
     b = torch.tensor(conv.values().reshape(size, size), device="cuda").T
 
+    program = Program(graph, a.device)
     calls: dict[str, Callable[[], torch.Tensor]] = {
         "cuBLAS bf16": partial(torch.mm, a.bfloat16(), b.bfloat16()),
         "cuBLAS int8": partial(torch._int_mm, a, b),
+        "signbit": partial(program.finish, program.start(a.float())),
     }
-    for encoding in encodings("cuda"):
-        program = Program(graph, encoding, a.device)
-        calls[_engine(encoding)] = partial(program.finish, program.start(a.float()))
     exact = a.double() @ b.double()
     for engine, call in calls.items():
         sums = call()
@@ -112,14 +106,14 @@ def time_product(size: int) -> list[Row]:
     return _timed(f"{size}^3 product", size, calls)
 
 
-def check_scores(engine: str, graph: Graph, x: torch.Tensor, scores: torch.Tensor) -> None:
-    """Refuse to time an engine whose scores, for samples from all over `x`, are wrong."""
+def check_scores(graph: Graph, x: torch.Tensor, scores: torch.Tensor) -> None:
+    """Refuse to time a model whose scores, for samples from all over `x`, are wrong."""
     chosen = np.unique(np.linspace(0, len(x) - 1, CHECKED_SAMPLES, dtype=int)).tolist()
     expected = reference.run(graph, x[chosen].cpu().numpy())
     # Real sums are taken in another order, which can move a score by its last bit.
     require(
         np.allclose(scores[chosen].cpu().numpy(), expected, rtol=1e-6, atol=0),
-        f"{engine} gives other scores than the reference, so it was not timed.",
+        "the GPU gives other scores than the reference, so it was not timed.",
     )
 
 
@@ -174,7 +168,3 @@ def _random_batch(input: Tensor, batch: int) -> np.ndarray:
     if input.kind is Kind.BYTE:
         return rng.integers(256, size=shape, dtype=np.uint8)
     return rng.standard_normal(shape, np.float32)
-
-
-def _engine(encoding: Encoding) -> str:
-    return f"signbit {encoding.instruction}"

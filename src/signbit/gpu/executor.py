@@ -8,15 +8,12 @@ import torch
 from triton.runtime import driver
 
 from signbit.errors import SignbitError, require
-from signbit.gpu.layout import Encoding
 from signbit.gpu.program import Program
 from signbit.graph import Graph, Kind, Tensor, inputs
 
 PIECE_BYTES = 2**30  # of activations at once, however large the batch
 REPLAY_BYTES = 2**25  # past this, kernels take longer to run than to launch
 OLDEST_GPU = (8, 0)
-# The 1-bit instruction is emulated on later GPUs, and has not been measured on earlier ones.
-ONE_BIT_GPUS = {(9, 0)}
 
 _capturing = threading.Lock()  # torch records one CUDA graph at a time in a process
 
@@ -25,15 +22,10 @@ class GpuExecutor:
     """Runs a graph on one CUDA device. A CUDA tensor gives a tensor, and anything else an array.
 
     >>> scores = GpuExecutor(graph, "cuda:0")(x)
-
-    `encoding` overrides the choice between 1-bit and int8 tensor cores for binary layers.
     """
 
-    def __init__(
-        self, graph: Graph, device: str = "cuda", encoding: Encoding | None = None
-    ) -> None:
+    def __init__(self, graph: Graph, device: str = "cuda") -> None:
         self.device = cuda_device(device)
-        self._encoding = encoding or encodings(device)[0]
         self._input, self._output = graph.input, graph.output
         self._lock = threading.Lock()
         self._stream = torch.cuda.current_stream(self.device)
@@ -64,7 +56,7 @@ class GpuExecutor:
     def update(self, graph: Graph) -> None:
         """Take the parameters of a graph with the same structure, atomically."""
         with torch.inference_mode(False):
-            program = Program(graph, self._encoding, self.device)
+            program = Program(graph, self.device)
         torch.cuda.current_stream(self.device).synchronize()
         with self._lock:
             self._stream.synchronize()  # the old weights are about to be freed
@@ -152,13 +144,6 @@ def cuda_device(name: str) -> torch.device:
         f"{capability[1]}, but signbit needs 8.0 or later. Use device='cpu'.",
     )
     return torch.device("cuda", number)
-
-
-def encodings(device: str) -> list[Encoding]:
-    """The encodings that suit a GPU, fastest first."""
-    if torch.cuda.get_device_capability(cuda_device(device)) in ONE_BIT_GPUS:
-        return [Encoding.PAIRS, Encoding.INT8]
-    return [Encoding.INT8]
 
 
 def check_tensor(x: torch.Tensor, input: Tensor) -> None:
