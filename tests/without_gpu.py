@@ -15,11 +15,12 @@ import types
 from contextlib import contextmanager
 from unittest import mock
 
+import torch
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, driver, interpreter
 
-ARCHITECTURES = [80, 90]
+from signbit.gpu import executor
 
 
 class Launchable:
@@ -84,3 +85,38 @@ def compiled_for(architecture):
         mock.patch.object(JITFunction, "run", run),
     ):
         yield binaries
+
+
+@contextmanager
+def pretended():
+    """Let `GpuExecutor` run on the CPU. A replay repeats the recorded call in its buffers."""
+    finish, recording = executor.Program.finish, []
+
+    class Recording:
+        def capture_begin(self, **options):
+            recording.append(self)
+
+        def capture_end(self):
+            recording.pop()
+
+        def replay(self):
+            pass
+
+    def recorded_finish(program, started):
+        scores = finish(program, started)
+        for graph in recording:
+            graph.replay = lambda: scores.copy_(finish(program, started))
+        return scores
+
+    idle = ("device", "graph", "stream", "Stream", "current_stream")
+    with (
+        interpreted(),
+        mock.patch.object(executor.Program, "finish", recorded_finish),
+        mock.patch.object(executor, "cuda_device", lambda name: torch.device("cpu")),
+        mock.patch.object(executor, "driver"),
+        mock.patch.object(torch.cuda, "CUDAGraph", Recording),
+        mock.patch.object(torch.cuda, "get_device_capability", lambda device: (8, 0)),
+        mock.patch.object(torch.Tensor, "is_cuda", True),
+        mock.patch.multiple(torch.cuda, **dict.fromkeys(idle, mock.DEFAULT)),
+    ):
+        yield

@@ -1,12 +1,13 @@
+"""The GPU benchmark runs from end to end: on hardware, and with CUDA's calls as stand-ins."""
+
 import importlib
+from unittest import mock
 
 import pytest
 import torch
-from random_graphs import random_graph, random_input
+from random_graphs import random_graph
 
 from signbit import SignbitError
-from signbit.bench.cuda_twin import FloatTwin
-from signbit.graph import reference
 
 
 @pytest.fixture(scope="module")
@@ -17,34 +18,35 @@ def bench(missing):
         missing(error.name)
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_the_float_twin_has_the_graphs_shapes(seed):
-    graph = random_graph(seed)
-    scores = FloatTwin(graph)(torch.tensor(random_input(graph, 2)))
-    assert scores.shape == (2, *graph.output.shape)
-    assert scores.isfinite().all()
+@pytest.fixture(params=["pretend_gpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def gpu(request, bench, monkeypatch):
+    if request.param == "cuda":
+        yield request.getfixturevalue("cuda")
+        return
+    import without_gpu
+
+    monkeypatch.setattr(torch, "compile", lambda module, **options: module)
+    monkeypatch.setattr(bench, "cuda_device", lambda name: torch.device("cpu"))
+    with without_gpu.pretended():
+        yield
 
 
-def test_wrong_scores_are_not_timed(bench):
-    graph = random_graph(0)
-    x = random_input(graph, 20)
-    scores = torch.tensor(reference.run(graph, x))
-    bench.check_scores(graph, torch.tensor(x), scores)
-    scores[-1, -1] += 1
-    with pytest.raises(SignbitError, match="the GPU gives other scores"):
-        bench.check_scores(graph, torch.tensor(x), scores)
+def test_a_network_is_timed_beside_its_twin(bench, gpu):
+    (rows,) = bench.measure("net", random_graph(1), [3], "cuda", seconds=0)
+    assert [row[:4] for row in rows] == [
+        ("net", 3, 0, "signbit"),
+        ("net", 3, 0, "torch.compile bf16"),
+    ]
 
 
-@pytest.mark.gpu
-def test_a_given_graph_is_timed_beside_its_twin(bench, cuda, monkeypatch):
-    monkeypatch.setattr(bench, "SECONDS", 0)
-    rows = bench.measure(random_graph(1), batches=[3])
-    assert (rows[0].engine, rows[0].speedup) == ("torch.compile bf16", 1)
-    assert rows[-1][:3] == ("model", 3, "signbit")
+def test_the_product_is_timed_beside_cublas(bench, gpu):
+    rows = bench.measure_product("cuda", seconds=0, size=64)
+    assert [row.engine for row in rows] == ["signbit", "cuBLAS bf16", "cuBLAS int8"]
 
 
-@pytest.mark.gpu
-def test_the_product_is_timed_beside_cublas(bench, cuda, monkeypatch):
-    monkeypatch.setattr(bench, "SECONDS", 0)
-    engines = {row.engine for row in bench.time_product(256)}
-    assert engines >= {"cuBLAS bf16", "cuBLAS int8", "signbit"}
+def test_a_wrong_product_is_not_timed(bench, gpu, monkeypatch):
+    monkeypatch.setattr(
+        bench.Program, "finish", mock.Mock(return_value=torch.zeros(64, 64, device=gpu))
+    )
+    with pytest.raises(SignbitError, match="signbit gives a wrong product"):
+        bench.measure_product("cuda", seconds=0, size=64)

@@ -22,6 +22,12 @@ def executor():
     return executor
 
 
+@pytest.fixture
+def pretend_gpu(without_gpu):
+    with without_gpu.pretended():
+        yield
+
+
 def network(kind=Kind.BYTE):
     grower = Grower(0, (3, 5, 5), kind)
     x = grower.threshold(grower.conv(INPUT, 40, grower.same_window(INPUT)))
@@ -115,6 +121,21 @@ def test_tensors_are_checked_as_arrays_are(executor, input, x):
 def test_complex_and_sparse_tensors_are_refused(executor, x):
     with pytest.raises(SignbitError, match="real numbers in a dense tensor"):
         executor.check_tensor(x, FLOATS)
+
+
+@pytest.mark.parametrize("kind", [Kind.BYTE, Kind.FLOAT])
+@pytest.mark.parametrize("limits", [{}, {"PIECE_BYTES": 2**13}, {"REPLAY_BYTES": 0}], ids=str)
+def test_pieces_replays_and_updates(executor, pretend_gpu, monkeypatch, kind, limits):
+    for name, value in limits.items():
+        monkeypatch.setattr(executor, name, value)
+    graph = network(kind)
+    running, x = executor.GpuExecutor(graph), random_input(graph, 5)
+    batches = [x, x[:0], x[:1][::-1], x[:3], x[1:]]
+    for batch, scores in [(batch, running(batch)) for batch in batches]:
+        assert_right(scores, graph, batch)
+    running.update(negated(graph))
+    for batch, scores in [(batch, running(torch.tensor(batch.copy()))) for batch in batches]:
+        assert_right(scores, negated(graph), batch)
 
 
 @pytest.mark.gpu

@@ -4,125 +4,77 @@ Every contender starts from a tensor on the GPU and ends with scores of its own 
 the median wait from making the call to its result being ready, so Python's share counts.
 """
 
-import statistics
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from signbit import models
-from signbit.api import freeze
-from signbit.bench.cuda_twin import FloatTwin
+from signbit.bench import networks
+from signbit.bench.timing import Row, compare
+from signbit.bench.torch_twin import TorchTwin
+from signbit.bench.twin import float_twin
 from signbit.errors import require
 from signbit.gpu import GpuExecutor
 from signbit.gpu.executor import cuda_device
 from signbit.gpu.program import Program
-from signbit.graph import INPUT, Draft, Graph, Kind, Tensor, ops, reference
+from signbit.graph import INPUT, Draft, Graph, Kind, Tensor, ops
 
-BATCHES = (1, 1024)
-PRODUCT_SIZE = 8192
-SECONDS = 0.3  # spent timing each contender, after as long again to warm it up
-CHECKED_SAMPLES = 8  # of a batch, against the NumPy reference
+Contender = Callable[[], torch.Tensor]
 
 
-class Row(NamedTuple):
-    """One contender's time for one call. `speedup` is over the bf16 row of its task and batch."""
-
-    task: str
-    batch: int
-    engine: str
-    seconds: float
-    speedup: float
-
-
-def measure(
-    graph: Graph | None = None, device: str = "cuda", batches: Sequence[int] = BATCHES
-) -> list[Row]:
-    """Time `graph`, or else Conv-128, MLP-4096 and the 8192^3 product. Outputs are checked first.
-
-    >>> rows = measure(signbit.load("net.safetensors").graph)
-    """
-    with torch.cuda.device(cuda_device(device)), torch.no_grad():
-        if graph is not None:
-            return time_network("model", graph, batches)
-        rows = [
-            row
-            for task, network in paper_networks().items()
-            for row in time_network(task, network, batches)
-        ]
-        return rows + time_product(PRODUCT_SIZE)
-
-
-def describe(device: str = "cuda") -> str:
+def describe(device: str) -> str:
     """The card and the software, to print with the figures."""
     card = torch.cuda.get_device_name(cuda_device(device))
     return f"{card}, CUDA {torch.version.cuda}, torch {torch.__version__}"
 
 
-def paper_networks() -> dict[str, Graph]:
-    """Conv-128 and MLP-4096 with random weights. Speed does not depend on training."""
-    return {
-        "Conv-128": freeze(models.convnet(128), np.zeros((1, 3, 32, 32), np.uint8)).graph,
-        "MLP-4096": freeze(models.mlp(4096), np.zeros((1, 1, 28, 28), np.uint8)).graph,
-    }
-
-
-def time_network(task: str, graph: Graph, batches: Sequence[int]) -> list[Row]:
-    """Time a graph and its float twin on the current GPU."""
-    executor = GpuExecutor(graph)
-    rows = []
+def measure(
+    task: str, graph: Graph, batches: Sequence[int], device: str, seconds: float
+) -> Iterator[list[Row]]:
+    """For each batch size, signbit's row and its float twin's. Outputs are checked first."""
+    executor = GpuExecutor(graph, device)
     for batch in batches:
-        x = torch.tensor(_random_batch(graph.input, batch), device="cuda")
-        check_scores(graph, x, executor(x))
-        twin = _compiled_twin(graph, x)
-        rows += _timed(task, batch, {"torch.compile bf16": twin, "signbit": partial(executor, x)})
-    return rows
+        networks.check(graph, executor, batch)
+        with torch.cuda.device(executor.device), torch.no_grad():
+            x = torch.tensor(networks.random_batch(graph.input, batch), device=executor.device)
+            calls: dict[str, Contender] = {
+                "signbit": partial(executor, x),
+                "torch.compile bf16": _twin(graph, x),
+            }
+            rows = _compare(task, batch, calls, seconds)
+        yield rows
 
 
-def time_product(size: int) -> list[Row]:
-    """Time a square product of +1 and -1 on the current GPU, each operand ready in its own form."""
-    rng = np.random.default_rng(0)
+def measure_product(device: str, seconds: float, size: int = 8192) -> list[Row]:
+    """Time a square product of +1 and -1, with each contender's operands ready in its own form."""
+    gpu, rng = cuda_device(device), np.random.default_rng(0)
     conv = ops.Conv(rng.integers(2, size=(size, size, 1, 1), dtype=np.bool_))
     draft = Draft(Tensor((size,), Kind.FLOAT))
-    graph = draft.finish(
-        draft.add("sums", conv, draft.add("sign", ops.Threshold.sign(size), INPUT))
-    )
-    a = torch.tensor(rng.integers(2, size=(size, size), dtype=np.int8) * 2 - 1, device="cuda")
-    b = torch.tensor(conv.values().reshape(size, size), device="cuda").T
+    signs = draft.add("sign", ops.Threshold.sign(size), INPUT)
+    program = Program(draft.finish(draft.add("sums", conv, signs)), gpu)
+    a = torch.tensor(rng.integers(2, size=(size, size), dtype=np.int8) * 2 - 1, device=gpu)
+    b = torch.tensor(conv.values().reshape(size, size), device=gpu).T
 
-    program = Program(graph, a.device)
-    calls: dict[str, Callable[[], torch.Tensor]] = {
-        "cuBLAS bf16": partial(torch.mm, a.bfloat16(), b.bfloat16()),
-        "cuBLAS int8": partial(torch._int_mm, a, b),
-        "signbit": partial(program.finish, program.start(a.float())),
-    }
-    exact = a.double() @ b.double()
-    for engine, call in calls.items():
-        sums = call()
-        require(torch.equal(sums, exact.to(sums.dtype)), f"{engine} gives a wrong product.")
-    return _timed(f"{size}^3 product", size, calls)
-
-
-def check_scores(graph: Graph, x: torch.Tensor, scores: torch.Tensor) -> None:
-    """Refuse to time a model whose scores, for samples from all over `x`, are wrong."""
-    chosen = np.unique(np.linspace(0, len(x) - 1, CHECKED_SAMPLES, dtype=int)).tolist()
-    expected = reference.run(graph, x[chosen].cpu().numpy())
-    # Real sums are taken in another order, which can move a score by its last bit.
-    require(
-        np.allclose(scores[chosen].cpu().numpy(), expected, rtol=1e-6, atol=0),
-        "the GPU gives other scores than the reference, so it was not timed.",
-    )
+    with torch.cuda.device(gpu):
+        calls: dict[str, Contender] = {
+            "signbit": partial(program.finish, program.start(a.float())),
+            "cuBLAS bf16": partial(torch.mm, a.bfloat16(), b.bfloat16()),
+            "cuBLAS int8": partial(torch._int_mm, a, b),
+        }
+        exact = a.double() @ b.double()
+        for engine, call in calls.items():
+            sums = call()
+            require(torch.equal(sums, exact.to(sums.dtype)), f"{engine} gives a wrong product.")
+        return _compare(f"{size}^3 product", size, calls, seconds)
 
 
-def _compiled_twin(graph: Graph, x: torch.Tensor) -> Callable[[], torch.Tensor]:
+def _twin(graph: Graph, x: torch.Tensor) -> Contender:
     """The float network in bf16 and channels-last, compiled, and recorded as one CUDA graph.
 
     Recording it here spares it the checks that mode="reduce-overhead" makes on every call.
     """
-    twin = FloatTwin(graph).cuda()
+    twin = TorchTwin(float_twin(graph)).to(x.device)
     expected = twin(x)
     twin.to(torch.bfloat16, memory_format=torch.channels_last)  # type: ignore[call-overload]
     torch.compiler.reset()  # it compiles only a few variants of one function
@@ -134,37 +86,24 @@ def _compiled_twin(graph: Graph, x: torch.Tensor) -> Callable[[], torch.Tensor]:
         with torch.cuda.graph(recording):
             scores = compiled(staged)
 
-    def call(keep_alive: object = twin) -> torch.Tensor:
+    def call(owner: TorchTwin) -> torch.Tensor:  # the recording reads its owner's weights
         staged.copy_(x)
         recording.replay()
         return scores.clone()
 
     require(
-        (call() - expected).norm() <= 0.1 * expected.norm(),
-        "the float network gives other scores in bf16 than in float32, so it was not timed.",
+        (call(twin) - expected).norm() <= 0.1 * expected.norm(),
+        "the float network gives other scores in bf16 than in float32, so nothing was timed.",
     )
-    return call
+    return partial(call, twin)
 
 
-def _timed(task: str, batch: int, calls: dict[str, Callable[[], torch.Tensor]]) -> list[Row]:
-    times = {engine: _median_seconds(call) for engine, call in calls.items()}
-    baseline = next(iter(times.values()))
-    return [Row(task, batch, engine, taken, baseline / taken) for engine, taken in times.items()]
+def _compare(task: str, batch: int, calls: Mapping[str, Contender], seconds: float) -> list[Row]:
+    stream = torch.cuda.current_stream()
 
-
-def _median_seconds(call: Callable[[], object]) -> float:
-    stream, times = torch.cuda.current_stream(), list[float]()
-    end = time.perf_counter() + 2 * SECONDS
-    while len(times) < 10 or time.perf_counter() < end:
-        start = time.perf_counter()
+    def finish(call: Contender) -> None:
         call()
         stream.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[len(times) // 2 :])
 
-
-def _random_batch(input: Tensor, batch: int) -> np.ndarray:
-    rng, shape = np.random.default_rng(0), (batch, *input.shape)
-    if input.kind is Kind.BYTE:
-        return rng.integers(256, size=shape, dtype=np.uint8)
-    return rng.standard_normal(shape, np.float32)
+    waits = {engine: partial(finish, call) for engine, call in calls.items()}
+    return compare(task, batch, 0, waits, seconds)
