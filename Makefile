@@ -12,7 +12,7 @@ test: .venv/.test
 
 # For a machine whose Python has CUDA torch, Triton and pytest already.
 test-gpu:
-	PYTHONPATH=src SIGNBIT_TEST_ALL=1 $(PYTHON) -m pytest -m gpu tests/gpu
+	PYTHONPATH=src SIGNBIT_TEST_ALL=1 $(PYTHON) -m pytest -m gpu --ignore tests/onnx --ignore tests/export
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .
