@@ -17,7 +17,7 @@ from signbit.graph import ops, reference
 def test_every_peer_and_every_kernel_is_timed(tmp_path, capsys):
     graph, path = random_graph(0, modern=False), tmp_path / "net.safetensors"
     Model(graph).save(path)
-    options = "--batch 2 --threads 1 --seconds 0 --profile --json".split(" ")
+    options = ["--batch", "2", "--threads", "1", "--seconds", "0", "--profile", "--json"]
     with pytest.raises(SystemExit, match="0"):
         main(["bench", str(path), *options])
     report = json.loads(capsys.readouterr().out)

@@ -17,7 +17,7 @@ from signbit.nn.cpu import launcher, memory
 @pytest.fixture(autouse=True)
 def kernels_for_every_size(monkeypatch):
     monkeypatch.setattr(cpu, "LEAST_MULTIPLY_ADDS", 0)
-    monkeypatch.setattr(cpu, "LEAST_WEIGHTS", 0)
+    monkeypatch.setattr(cpu, "LEAST_ELEMENTS", 0)
     monkeypatch.setattr(launcher, "_CYCLES_WORTH_A_THREAD", 1)
     before = torch.get_num_threads()
     torch.set_num_threads(2)
@@ -82,8 +82,10 @@ def random_layer(seed):
     return layer, x
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_layers(seed):
+@pytest.mark.parametrize("seed", range(24))
+def test_layers(seed, monkeypatch):
+    # The best target and the least between them have both kinds of sum table.
+    monkeypatch.setenv(targets.OVERRIDE, list(targets.runnable())[-(seed >= 14)])
     assert_as_plain(*random_layer(seed), exact=True)
 
 
@@ -161,6 +163,12 @@ def test_autocast_keeps_sums_exact():
     sums.sum().backward()
     assert is_fused(sums) and sums.diagonal().tolist() == [2049] * 3
     assert layer.weight.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_approx_sign(layout):
+    layer = nn.BinaryConv2d(21, 16, 3, binarize_input=nn.ApproxSign(offsets=21))
+    assert_as_plain(layer, torch.randn(3, 21, 5, 7).to(memory_format=layout), exact=True)
 
 
 def test_a_write_through_data_is_seen():

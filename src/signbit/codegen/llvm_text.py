@@ -36,7 +36,7 @@ _SPECIAL = {
     ("multiply_pairs", 8): "llvm.x86.avx2.pmadd.ub.sw",
     ("multiply_pairs", 16): "llvm.x86.avx512.pmaddubs.w.512",
     ("dot4", 16): "llvm.x86.avx512.vpdpbusd.512",
-    ("logic3", 16): "llvm.x86.avx512.pternlog.d.512",
+    ("permute", 16): "llvm.x86.avx512.permvar.sf.512",
     ("add_pairs", "aarch64"): "llvm.aarch64.neon.uaddlp",
     ("add_pairs", "arm64"): "llvm.aarch64.neon.uaddlp",
     ("add_pairs", "armv7"): "llvm.arm.neon.vpaddlu",

@@ -21,7 +21,7 @@ class Target:
     - "multiply_pairs": unsigned times signed bytes, neighbours added into 16 bits
     - "add_pairs": neighbouring unsigned lanes added into lanes twice as wide
     - "dot4": unsigned times signed bytes, four neighbours added onto each 32-bit lane
-    - "logic3": any bitwise function of three vectors
+    - "permute": the low four bits of each lane pick one of 16 floats
     """
 
     name: str
@@ -54,7 +54,7 @@ AVX512 = replace(
     features=_AVX512_FEATURES,
     lanes=16,
     registers=32,
-    special=AVX2.special | {"logic3"},
+    special=AVX2.special | {"permute"},
 )
 AVX512_POPCOUNT = replace(
     AVX512,

@@ -87,6 +87,10 @@ class Layout:
         return (self.before[0] + self.plane[0] + self.after[0]) * self.row_pitch
 
     @property
+    def bordered_positions(self) -> int:
+        return self.sample_pitch // self.pitch
+
+    @property
     def sample_bytes(self) -> int:
         return self.sample_pitch * self.storage.element.bytes
 

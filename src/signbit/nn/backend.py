@@ -28,6 +28,7 @@ BACKENDS: dict[str, tuple[str, str]] = {
 }
 
 Rounding = Literal["sign", "stochastic"]
+Gradients = tuple[Tensor | None, Tensor | None]  # of a product's input and weights, if wanted
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,10 @@ class Backend:
 
     def block(self, block: Block) -> Tensor | None:
         """The batch norm's output, or None to decline, which offers the product alone."""
+        return None
+
+    def approx_sign_gradient(self, gradient: Tensor, x: Tensor) -> Tensor | None:
+        """`gradient * max(0, 2 - 2 abs(x))`, or None to decline."""
         return None
 
     def step(self, step: Step, updates: list[Update]) -> bool:

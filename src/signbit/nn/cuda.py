@@ -8,13 +8,12 @@ import functools
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from signbit.gpu.training import norm, operands, steps, sums
 from signbit.gpu.training.images import channels_last, empty_images
-from signbit.graph.tensor import Window
+from signbit.nn import real
 from signbit.nn.backend import Backend, Block, Product, Step, Update
 from signbit.nn.shift import ShiftBatchNorm
 
@@ -142,9 +141,10 @@ class _Fused(torch.autograd.Function):
             if x is None:
                 x = operands.unpack(x_bits, empty_images(ctx.x_shape, ctx.dtype, weight.device))
             with torch.autocast(x.device.type, enabled=False):
-                for_x, for_weight = _products(
+                for_x, for_weight = real.gradients(
                     gradient.to(ctx.dtype), x, weight, wanted, *ctx.geometry
                 )
+            for_x, for_weight = (g if g is None else channels_last(g) for g in (for_x, for_weight))
             for_x, for_weight = operands.pass_gradients(
                 (for_x, x_bits, ctx.x_dtype), (for_weight, weight_bits, torch.float32)
             )
@@ -163,37 +163,3 @@ def _normalize(
     dtype = dtype if dtype == torch.bfloat16 and plane != (1, 1) else torch.float32
     affine = module.weight, module.bias
     return *norm.forward(sums, spec, affine, running, float(module.momentum), dtype), spec
-
-
-def _products(
-    gradient: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    wanted: tuple[bool, bool],
-    window: Window,
-    groups: int,
-    padding_value: int,
-) -> tuple[Tensor | None, Tensor | None]:
-    """The gradients of the two operands, where they are wanted."""
-    if window == Window() and groups == 1 and x.shape[2:] == (1, 1):
-        g = gradient.flatten(1)
-        # Asking for float32 spares a pass over the largest tensor of the step.
-        wide: Any = {"out_dtype": torch.float32} if g.is_cuda and g.element_size() < 4 else {}
-        return (
-            torch.mm(g, weight.flatten(1)).view(x.shape) if wanted[0] else None,
-            torch.mm(g.T, x.flatten(1), **wide).view(weight.shape) if wanted[1] else None,
-        )
-    (top, left), (bottom, right), (height, width) = window.before, window.after, x.shape[2:]
-    own_padding = padding_value or window.before != window.after
-    if own_padding:
-        x = F.pad(x, (left, right, top, bottom), value=padding_value)
-    padding = (0, 0) if own_padding else window.before
-    for_x, for_weight, _ = torch.ops.aten.convolution_backward(
-        *(gradient, x, weight, None, window.stride, padding, window.dilation),
-        *(False, (0, 0), groups, (*wanted, False)),
-    )
-    if own_padding and wanted[0]:
-        for_x = for_x[:, :, top : top + height, left : left + width]
-    return channels_last(for_x) if wanted[0] else None, channels_last(for_weight) if wanted[
-        1
-    ] else None

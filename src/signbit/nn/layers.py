@@ -10,7 +10,7 @@ from torch import Tensor
 from signbit.errors import require
 from signbit.graph.tensor import Window
 from signbit.nn.backend import Product, Rounding, backend_for, can_bypass
-from signbit.nn.signs import Sign, sign
+from signbit.nn.signs import ApproxSign, Sign, sign
 
 
 def is_latent(parameter: Tensor) -> bool:
@@ -221,7 +221,28 @@ def _rounding(x: Tensor, module: Sign | None) -> tuple[Tensor, Rounding | None]:
     """Reduce any `Sign` to one that back ends know."""
     if module is None:
         return x, None
-    if getattr(module.surrogate, "__func__", None) is not Sign.surrogate:
+    surrogate = getattr(module.surrogate, "__func__", None)
+    if surrogate not in (Sign.surrogate, ApproxSign.surrogate):
         # On +1 and -1, a straight-through sign changes neither the values nor the gradient.
         return module(x), "sign"
-    return module.shifted(x), "stochastic" if module.stochastic and module.training else "sign"
+    x = module.shifted(x)
+    if surrogate is ApproxSign.surrogate:
+        x = _ApproxGradient.apply(x, module)
+    return x, "stochastic" if module.stochastic and module.training else "sign"
+
+
+class _ApproxGradient(torch.autograd.Function):
+    """Turns a straight-through sign after it into an `ApproxSign`, which is 0 outside its mask."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, module: Sign) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.module = module
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (x,) = ctx.saved_tensors
+        backend = None if torch.is_grad_enabled() else backend_for(gradient, x)
+        fused = backend.approx_sign_gradient(gradient, x) if backend else None
+        return gradient * ctx.module.surrogate(x) if fused is None else fused, None

@@ -1,4 +1,4 @@
-"""A layer's sums and gradients on real operands, by torch's own kernels and without autograd."""
+"""A layer's two gradients from real operands, by torch's own kernels."""
 
 from typing import Any
 
@@ -7,13 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from signbit.graph.tensor import Window
-
-
-def sums(x: Tensor, weight: Tensor, window: Window, groups: int, padding_value: int) -> Tensor:
-    if _is_dense(x, window, groups):
-        return torch.mm(x.flatten(1), weight.flatten(1).T)[:, :, None, None]
-    padded, padding = _padded(x, window, padding_value)
-    return F.conv2d(padded, weight, None, window.stride, padding, window.dilation, groups)
+from signbit.nn.backend import Gradients
 
 
 def gradients(
@@ -24,9 +18,9 @@ def gradients(
     window: Window,
     groups: int,
     padding_value: int,
-) -> tuple[Tensor | None, Tensor | None]:
+) -> Gradients:
     """The gradients of the input and of the weights, where they are wanted."""
-    if _is_dense(x, window, groups):
+    if is_dense(x, window, groups):
         g = gradient.flatten(1)
         # Asking for float32 spares a pass over the largest tensor of the step.
         wide: Any = {"out_dtype": torch.float32} if g.is_cuda and g.element_size() < 4 else {}
@@ -45,7 +39,7 @@ def gradients(
     return for_x if wanted[0] else None, for_weight if wanted[1] else None
 
 
-def _is_dense(x: Tensor, window: Window, groups: int) -> bool:
+def is_dense(x: Tensor, window: Window, groups: int) -> bool:
     return window == Window() and groups == 1 and x.shape[2:] == (1, 1)
 
 

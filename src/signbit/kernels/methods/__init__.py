@@ -13,7 +13,7 @@ from signbit.kernels.methods.multiply import Multiply, SignedAdd
 from signbit.kernels.methods.popcount import Popcount
 from signbit.kernels.methods.shuffle import Shuffle
 
-__all__ = ["Method", "Popcount", "Shuffle", "choose"]
+__all__ = ["Method", "Multiply", "Popcount", "Shuffle", "choose"]
 
 # Weights up to this many stay in the second-level cache even as floats, which need no unpacking.
 _FEW_WEIGHTS = 2**16

@@ -1,8 +1,8 @@
 """What the two products of a binary layer's backward pass share.
 
-In both, a sum table's lanes come from the gradient of the sums, and the rows that look into it are
-the places of a filter: (tap, channel). The channels are cut into chunks whose totals fit the
-second-level cache. Real tensors have their channels padded to a multiple of 16, with zeros in the
+In both, a sum table's entries come from the gradient of the sums, and the rows that look into it are
+the places of a filter: (tap, channel). The channels are cut into chunks whose totals stay in
+cache. Real tensors have their channels padded to a multiple of 16, with zeros in the
 gradient's.
 """
 
@@ -12,14 +12,10 @@ from functools import cached_property
 from typing import Any
 
 from signbit.codegen import Buffer, Builder, Value
-from signbit.codegen.ir import f32
 from signbit.graph import Window
-from signbit.kernels.context import ceil_div, round_up
+from signbit.kernels.context import Context, ceil_div, round_up
 from signbit.kernels.layout import Layout
-from signbit.kernels.planes import transposed
 from signbit.kernels.training.vectors import COLUMNS
-
-_MOST_ROWS = 2304
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,7 @@ class Layer:
     window: Window
     filters: int
     pads_with_zero: bool
+    most_rows: int
 
     @cached_property
     def plane(self) -> tuple[int, int]:
@@ -52,7 +49,9 @@ class Layer:
     @cached_property
     def chunk_blocks(self) -> int:
         chunks = 1
-        while chunks < self.blocks and self.channel_pitch * self.window.taps > chunks * _MOST_ROWS:
+        while (
+            chunks < self.blocks and self.channel_pitch * self.window.taps > chunks * self.most_rows
+        ):
             chunks *= 2
         return ceil_div(self.blocks, chunks)
 
@@ -82,14 +81,30 @@ class Layer:
     def is_inside(self, k: Builder, axis: int, place: Any) -> Value:
         return k.typed(place - self.window.before[axis], k.index) < self.source.plane[axis]
 
+    def shares(self, context: Context, samples: Value) -> Iterator[tuple[Any, ...]]:
+        """Loop over a call's part of the input: first and last sample, first block, and blocks."""
+        # A sample's outputs add into the same places, so one thread has them all.
+        ranges = ceil_div(context.parts, self.chunks)
+        for task in context.share(ranges * self.chunks):
+            start, stop = (samples * (task // self.chunks + end) // ranges for end in (0, 1))
+            yield start, stop, *self.chunk(context.k, task % self.chunks)
 
-def drained(k: Builder, totals: Buffer, blocks: Any) -> Iterator[tuple[Any, Any, Value]]:
-    """Loop over totals, leaving zeros: a lane, a channel, and the totals from that channel on."""
-    for channel in k.range(0, blocks * COLUMNS, k.lanes):
-        for first in k.range(0, COLUMNS, k.lanes):
-            rows = [totals.at((channel + row) * COLUMNS + first) for row in range(k.lanes)]
-            vectors = transposed(k, [row.load(0, k.lanes) for row in rows])
-            for row in rows:
-                row[0] = k.constant(0, f32.vector(k.lanes))
-            for lane, vector in enumerate(vectors):
-                yield first + lane, channel, vector
+    def counted_taps(self, k: Builder, output: Any) -> Iterator[tuple[Any, Any]]:
+        """Loop over an output's taps that see no zero: the number of each, and its place."""
+        height, width = self.window.size
+        for row in k.range(height):
+            for column in k.range(width):
+                y = self.reaches(0, output // self.plane[1], row)
+                x = self.reaches(1, output % self.plane[1], column)
+                is_inside = self.is_inside(k, 0, y) & self.is_inside(k, 1, x)
+                with k.when(is_inside | (not self.pads_with_zero)):
+                    yield row * width + column, y * (self.source.row_pitch // self.source.pitch) + x
+
+
+def term_of(layer: Layer, gradient: Buffer, term: Any, samples: Value, copies: int) -> Value:
+    """A sample's gradient for 16 filters, shared among its copies. Past the last, it is zero."""
+    k = samples.k
+    sample = term if copies == 1 else k.select(term < samples, term, term - samples)
+    start = k.min(sample, samples - 1) * layer.plane[0] * layer.plane[1] * layer.filter_pitch
+    vector = k.select(term < samples * copies, gradient.load(start, COLUMNS), 0)
+    return vector if copies == 1 else vector * (1 / copies)

@@ -7,7 +7,7 @@ from signbit.codegen import Buffer, Value
 from signbit.codegen.ir import f32, i32, u32
 from signbit.kernels.context import Context
 from signbit.kernels.layout import Activation, Layout, Position
-from signbit.kernels.training.vectors import columns, load_mask, magnitude, store_mask
+from signbit.kernels.training.vectors import columns, flat, load_mask, magnitude, store_mask
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,14 @@ def select_by_bits(
             choices = (1, -1) if x is None else (x.load(start, lanes), 0)
             is_set = load_mask(bits.at(row * layout.pitch), channel, lanes)
             result[start] = k.select(is_set, *choices, element=f32)
+
+
+def approx_sign_gradient(
+    context: Context, _: None, gradient: Buffer, x: Buffer, result: Buffer, count: Value
+) -> None:
+    for start, lanes in flat(context, count):
+        slope = context.k.max(0, 2 - 2 * magnitude(x.load(start, lanes)))
+        result[start] = gradient.load(start, lanes) * slope
 
 
 def _uniform(start: Any, lanes: int, seed: Value) -> Value:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from signbit.codegen import Buffer, Builder, Value
 from signbit.codegen.ir import f32
 from signbit.kernels.context import Context
-from signbit.kernels.training.vectors import COLUMNS, ap2, magnitude
+from signbit.kernels.training.vectors import ap2, flat, magnitude
 
 
 class Coefficients(NamedTuple):
@@ -34,7 +34,7 @@ def step(
     k, (name, clips) = context.k, rule
     c = Coefficients(*(numbers[index] for index in range(len(Coefficients._fields))))
 
-    def update(start: Any, lanes: int) -> None:
+    for start, lanes in flat(context, count):
         w, g, m = (buffer.load(start, lanes) for buffer in (parameter, gradient, first))
         m = first[start] = m + (g - m) * c.first_share
         if name == "bop":
@@ -44,12 +44,6 @@ def step(
             w = w * c.shrink - m / spread * c.rate
         # In this order of operands, NaN stays NaN.
         parameter[start] = k.min(1, k.max(-1, w)) if clips else w
-
-    for vector in context.share(count // COLUMNS):
-        update(vector * COLUMNS, COLUMNS)
-    for _ in context.first_share():
-        for index in k.range(count - count % COLUMNS, count):
-            update(index, 1)
 
 
 def _adam(k: Builder, c: Coefficients, g: Value, v: Value) -> tuple[Value, Value]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from signbit.codegen import Buffer, Builder, Value
 from signbit.codegen.ir import f32, i32, u16, u32
+from signbit.kernels.context import Context
 from signbit.kernels.layout import exact_vectors
 
 COLUMNS = 16  # floats in a cache line
@@ -18,6 +19,15 @@ _CARRY = 2 * _ONE - 1 - math.isqrt(2 * _ONE * _ONE)
 def columns(k: Builder, count: int) -> Iterator[tuple[Any, int]]:
     """Loop over `count` channels: the start and the lanes of each vector."""
     return exact_vectors(k, count, COLUMNS)
+
+
+def flat(context: Context, count: Value) -> Iterator[tuple[Any, int]]:
+    """The same for a call's share of an array whose length is known only when it runs."""
+    for vector in context.share(count // COLUMNS):
+        yield vector * COLUMNS, COLUMNS
+    for _ in context.first_share():
+        for index in context.k.range(count - count % COLUMNS, count):
+            yield index, 1
 
 
 def load_mask(words: Buffer, channel: Any, lanes: int) -> Value:

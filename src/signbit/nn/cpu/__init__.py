@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from signbit.kernels.training import steps
+from signbit.kernels.training import signs, steps
 from signbit.nn.backend import Backend, Block, Product, Step, Update
-from signbit.nn.cpu import images
+from signbit.nn.cpu import images, memory
 from signbit.nn.cpu.bit_product import BitProduct
 from signbit.nn.cpu.launcher import launch, parts_for
 from signbit.nn.cpu.pooled_norm import PooledNorm
@@ -23,7 +23,7 @@ from signbit.nn.shift import ap2
 
 # Below these sizes torch has finished before a kernel is compiled, or even called.
 LEAST_MULTIPLY_ADDS = 2**20
-LEAST_WEIGHTS = 2**12
+LEAST_ELEMENTS = 2**12
 _MOST_POOL_TAPS = 16  # the pool is unrolled
 
 
@@ -44,8 +44,21 @@ class CpuBackend(Backend):
             product.x.float(), product.weight, norm.weight, norm.bias, product, block
         )
 
+    def approx_sign_gradient(self, gradient: Tensor, x: Tensor) -> Tensor | None:
+        is_dense = x.is_contiguous() or (x.dim() == 4 and x.permute(0, 2, 3, 1).is_contiguous())
+        if not (is_dense and x.dtype == torch.float32 and x.numel() >= LEAST_ELEMENTS):
+            return None
+        if any(
+            a != b and n > 1 for a, b, n in zip(gradient.stride(), x.stride(), x.shape, strict=True)
+        ):
+            gradient = torch.empty_like(x).copy_(gradient)
+        result = memory.empty(x.shape) if x.is_contiguous() else memory.empty_images(x.shape)
+        parts = parts_for(x.numel() / 4)
+        launch(signs.approx_sign_gradient, None, gradient, x, result, x.numel(), parts=parts)
+        return result
+
     def step(self, step: Step, updates: list[Update]) -> bool:
-        if sum(update.parameter.numel() for update in updates) < LEAST_WEIGHTS:
+        if sum(update.parameter.numel() for update in updates) < LEAST_ELEMENTS:
             return False
         for update in updates:
             numbers = torch.from_numpy(np.array(_coefficients(step, update), np.float32))

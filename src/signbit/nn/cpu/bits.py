@@ -22,7 +22,7 @@ def pack(
 ) -> tuple[Tensor, Tensor]:
     """The signs of `x`, with set bits round them if `border` is +1, and its gradient's mask."""
     signing = signs.Signing(layout, rounding == "stochastic", dropout)
-    copies, positions = 2 if dropout else 1, layout.sample_pitch // layout.pitch
+    copies, positions = 2 if dropout else 1, layout.bordered_positions
     packed = memory.empty((copies * len(x), positions, layout.pitch), np.uint32)
     masks = memory.empty((len(x), layout.positions, layout.pitch), np.uint32)
     if border == 1:

@@ -45,9 +45,12 @@ def parts_for(cycles: float) -> int:
 
 def launch(kernel: Callable[..., None], shape: Hashable, *arguments: Argument, parts: int) -> None:
     """Run `kernel(context, shape, *arguments)`, with tensors as buffers and numbers as indices."""
-    types: tuple[object, ...] = tuple(x.dtype if isinstance(x, Tensor) else type(x) for x in arguments)
+    types: tuple[object, ...] = tuple(
+        x.dtype if isinstance(x, Tensor) else type(x) for x in arguments
+    )
     compiled = _compile(kernel, shape, types, targets.host())
-    scratch = memory.empty((parts * compiled.scratch_bytes,), np.uint8)
+    size = parts * compiled.scratch_bytes
+    scratch = memory.empty((size,), np.uint8) if size else None
     cells = [x.data_ptr() if isinstance(x, Tensor) else x or 0 for x in (scratch, *arguments)]
     job = (ctypes.c_uint64 * (_SCRATCH + len(cells)))(0, parts, compiled.constants_address, *cells)
     if parts == 1:

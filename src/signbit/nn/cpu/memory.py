@@ -51,7 +51,7 @@ def empty(
 ) -> Tensor:
     """An uninitialised tensor, its `axes` permuted. It is no view, so it can change in place."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = _recycler.lend(size) if size >= _LEAST_BYTES else np.empty(size, np.uint8)
+    block = _recycler.lend(size) if size >= _LEAST_BYTES else aligned_bytes(size)
     array: np.ndarray = block.view(dtype).reshape(shape)
     return torch.from_numpy(array if axes is None else array.transpose(axes))
 

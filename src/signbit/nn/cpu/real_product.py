@@ -1,20 +1,25 @@
-"""The sums of a binary layer on a real input, such as the first. Torch does the multiplying."""
+"""The sums of a binary layer on a real input, such as the first, and their two gradients."""
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from signbit.graph import Window
+from signbit.kernels.layout import Layout, Storage
 from signbit.nn import real
-from signbit.nn.backend import Product
+from signbit.nn.backend import Gradients, Product
 from signbit.nn.cpu import bits, images, memory
-from signbit.nn.cpu.bit_product import MOST_SHORT, Gradients
+from signbit.nn.cpu.forward import MOST_SHORT, Convolution
 
 
 class RealProduct:
-    """The input is saved as it is, and the weights as bits."""
+    """The input is saved as it is, and the weights as bits. Sums of whole numbers are exact."""
 
     def __init__(self, product: Product) -> None:
-        self.geometry = product.window, product.groups, product.padding_value
+        self.window, self.padding_value = product.window, product.padding_value
         self.weight_shape, self.is_short = product.weight.shape, False
+        self.is_dense = real.is_dense(product.x, product.window, 1)
 
     def forward(self, product: Product, narrow: bool) -> tuple[Tensor, list[Tensor]]:
         x, weight, kept = images.channels_last(product.x), product.weight, []
@@ -22,24 +27,43 @@ class RealProduct:
             kept = [torch.rand_like(x) >= product.dropout]
             x = x * kept[0]
         signs, masks = bits.pack(weight, bits.layout_of(weight), product.weight_rounding)
-        sums = real.sums(x, bits.as_floats(signs, weight.shape), *self.geometry)
-        if torch.equal(x, x.round()):
-            # Some of torch's convolutions are inexact even on whole numbers.
-            sums.round_()
-            self.is_short = max(1, float(x.abs().max())) * weight[0].numel() <= MOST_SHORT
-        return images.channels_last(sums), [x, signs, masks, *kept]
+        weight = bits.as_floats(signs, weight.shape)
+        if self.is_dense:
+            sums = _product(weight.flatten(1), x.flatten(1)).T.contiguous()[:, :, None, None]
+            return sums, [x, signs, masks, *kept]
+        largest = max(1, float(x.abs().max())) * weight[0].numel()
+        self.is_short = narrow and largest <= MOST_SHORT and torch.equal(x, x.round())
+        (top, left), (bottom, right) = self.window.before, self.window.after
+        padded = F.pad(x, (left, right, top, bottom), value=self.padding_value)
+        source = Layout(Storage.FLOATS, x.shape[1], (x.shape[2], x.shape[3])).bordered(self.window)
+        dtype = np.int16 if self.is_short else np.float32
+        sums = _sums(images.channels_last(padded), source, self.window, weight, dtype)
+        return sums, [x, signs, masks, *kept]
 
     def backward(
         self, gradient: Tensor, saved: list[Tensor], wanted: tuple[bool, bool]
     ) -> Gradients:
         x, signs, masks, *kept = saved
-        # The weight gradient needs only the shape of the weights.
-        weight = (
-            bits.as_floats(signs, self.weight_shape)
-            if wanted[0]
-            else memory.empty_images(self.weight_shape)
+        # The weights' own gradient needs only their shape.
+        shape = self.weight_shape
+        weight = bits.as_floats(signs, shape) if wanted[0] else memory.empty_images(shape)
+        by_torch = wanted[0], wanted[1] and not self.is_dense
+        for_x, for_weight = real.gradients(
+            gradient, x, weight, by_torch, self.window, 1, self.padding_value
         )
-        for_x, for_weight = real.gradients(gradient, x, weight, wanted, *self.geometry)
+        if wanted[1] and self.is_dense:
+            for_weight = _product(gradient.flatten(1).T.contiguous(), x.flatten(1).T).view(shape)
         if for_x is not None and kept:
             for_x = for_x * kept[0]
         return for_x, None if for_weight is None else bits.masked(masks, for_weight)
+
+
+def _product(large: Tensor, small: Tensor) -> Tensor:
+    """`large @ small.T`. Only the second operand has to be packed."""
+    source = Layout(Storage.FLOATS, large.shape[1], (1, 1))
+    return _sums(large, source, Window(), small[:, :, None, None], np.float32).flatten(1)
+
+
+def _sums(x: Tensor, source: Layout, window: Window, weight: Tensor, dtype: type) -> Tensor:
+    convolution = Convolution.of(source, window, len(weight), len(x))
+    return convolution(x, convolution.method.pack(weight.numpy()), None, dtype)

@@ -1,25 +1,21 @@
-"""Sum tables: floats times +1/-1, with loads and adds alone.
+"""Sum tables whose entries are vectors of 16 floats, in as many tables as the cache holds.
 
-Take a *group* of g vectors of floats and tabulate their 2^g signed sums. A row of the binary
-operand picks one entry with its g bits, so one load and add stand for g multiply-adds in each lane.
-A *pass* builds as many tables as the first-level cache holds, then visits every row once. All sums
-are ordinary float32 additions.
-
-A row's choice is stored ready to use, as its entry's offset in bytes. The offsets lie in the order
-[pass][position][block of 16 rows][table][row].
+A row's choice is stored ready to use, as its entry's offset in bytes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from signbit.codegen import Buffer, Target, Value
+from signbit.codegen import Buffer, Builder, Value
 from signbit.codegen.ir import f32, u8, u16
 from signbit.kernels.context import Context, ceil_div
-from signbit.kernels.layout import Layout
-from signbit.kernels.training.vectors import COLUMNS, load_mask
+from signbit.kernels.planes import transposed
+from signbit.kernels.training.choices import Choices
+from signbit.kernels.training.vectors import COLUMNS
 
 _ENTRY_BYTES = 4 * COLUMNS
+_CACHE_BYTES = 24 * 1024
 _MOST_TABLES = 12
 _ROWS_UNROLLED = 4
 
@@ -30,16 +26,15 @@ class Pass:
     tables: int
 
     @staticmethod
-    def fastest(target: Target, terms: int, rows: int) -> "Pass":
+    def fastest(terms: int, rows: int) -> "Pass":
         """The pass that adds up `terms` terms for `rows` rows with the fewest loads and stores."""
-        cache_bytes = 36 * 1024 if target.lanes == 16 else 24 * 1024
 
         def cost(choice: Pass) -> int:
             building = 2 * choice.tables * (2**choice.group + 8)
             return ceil_div(terms, choice.terms) * (building + rows * (choice.tables + 2))
 
         choices = [Pass(g, tables) for g in range(1, 8) for tables in range(1, _MOST_TABLES + 1)]
-        return min((choice for choice in choices if choice.bytes <= cache_bytes), key=cost)
+        return min((choice for choice in choices if choice.bytes <= _CACHE_BYTES), key=cost)
 
     @property
     def terms(self) -> int:
@@ -50,31 +45,10 @@ class Pass:
         return self.tables * 2**self.group * _ENTRY_BYTES
 
     @property
-    def block_pitch(self) -> int:
-        return self.tables * COLUMNS
-
-
-def write_choices(
-    context: Context, shape: tuple[Pass, Layout], bits: Buffer, choices: Buffer, terms: Value
-) -> None:
-    """Turn bits shaped [term][position][row] into each row's choices. Borders are positions too."""
-    k, (each, layout) = context.k, shape
-    positions, blocks = layout.sample_pitch // layout.pitch, ceil_div(layout.channels, COLUMNS)
-    for index in context.share(ceil_div(terms, each.terms) * positions):
-        position = bits.at(index % positions * layout.pitch)
-        for table in k.range(each.tables):
-            first = index // positions * each.terms + table * each.group
-            # A term past the last has a zero operand, so its bit may be anything.
-            members = [
-                position.at(k.min(first + member, terms - 1) * layout.sample_pitch)
-                for member in range(each.group)
-            ]
-            for block in k.range(blocks):
-                offsets: Any = 0
-                for member, words in enumerate(members):
-                    is_set = load_mask(words, block * COLUMNS, COLUMNS)
-                    offsets |= k.select(is_set, _ENTRY_BYTES << member, 0, u16)
-                choices[(index * blocks + block) * each.block_pitch + table * COLUMNS] = offsets
+    def choices(self) -> Choices:
+        return Choices(
+            u16, tuple(_ENTRY_BYTES << member for member in range(self.group)), self.tables
+        )
 
 
 class Tables:
@@ -102,7 +76,7 @@ class Tables:
         tables = [self.entries.at(n * self.table_pitch).view(u8) for n in range(self.each.tables)]
         for block in k.range(blocks):
             for first in k.range(0, COLUMNS, _ROWS_UNROLLED):
-                offsets = choices.at(block * self.each.block_pitch + first)
+                offsets = choices.at(block * self.each.choices.block_pitch + first)
                 rows = totals.at((block * COLUMNS + first) * COLUMNS)
                 for row in range(_ROWS_UNROLLED):
                     entries = [
@@ -118,3 +92,15 @@ def _signed_sums(vectors: list[Value]) -> list[Any]:
     for vector in vectors:
         sums = [total - vector for total in sums] + [total + vector for total in sums]
     return sums
+
+
+def drained(k: Builder, totals: Buffer, blocks: Any) -> Iterator[tuple[Any, Any, Value]]:
+    """Loop over totals, leaving zeros: a lane, a channel, and the totals from that channel on."""
+    for channel in k.range(0, blocks * COLUMNS, k.lanes):
+        for first in k.range(0, COLUMNS, k.lanes):
+            rows = [totals.at((channel + row) * COLUMNS + first) for row in range(k.lanes)]
+            vectors = transposed(k, [row.load(0, k.lanes) for row in rows])
+            for row in rows:
+                row[0] = k.constant(0, f32.vector(k.lanes))
+            for lane, vector in enumerate(vectors):
+                yield first + lane, channel, vector

@@ -15,8 +15,8 @@ from signbit.kernels.context import Context, ceil_div
 from signbit.kernels.layout import fill_zeros
 from signbit.kernels.planes import transposed
 from signbit.kernels.strips import Bits
-from signbit.kernels.training.gradients import Layer, drained
-from signbit.kernels.training.tables import Pass, Tables
+from signbit.kernels.training.gradients import Layer
+from signbit.kernels.training.in_cache.tables import Pass, Tables, drained
 from signbit.kernels.training.vectors import COLUMNS
 
 
@@ -31,11 +31,7 @@ def input_gradient(
 ) -> None:
     k, (layer, each) = context.k, shape
     sweep = _Sweep(context, layer, each, gradient, choices, masks, result)
-    # The lines of a sample add into the same rows of the result, so one thread has them all.
-    ranges = ceil_div(context.parts, layer.chunks)
-    for task in context.share(ranges * layer.chunks):
-        start, stop = (samples * (task // layer.chunks + end) // ranges for end in (0, 1))
-        first_block, blocks = layer.chunk(k, task % layer.chunks)
+    for start, stop, first_block, blocks in layer.shares(context, samples):
         for position in k.range(start * layer.source.positions, stop * layer.source.positions):
             for block in k.range(first_block, first_block + blocks):
                 fill_zeros(result.at(position * layer.channel_pitch + block * COLUMNS), COLUMNS)
@@ -117,7 +113,7 @@ class _Sweep:
                 column = layer.reaches(1, x, tap_column)
                 with k.when(layer.is_inside(k, 1, column)):
                     tap = (number * height + tap_row) * width + tap_column
-                    start = (tap * layer.blocks + first_block) * self.each.block_pitch
+                    start = (tap * layer.blocks + first_block) * self.each.choices.block_pitch
                     self.tables.add_to(
                         self._totals(column, tap_row), self.choices.at(start), blocks
                     )

@@ -4,17 +4,16 @@ The lanes are 16 filters. A pass takes one position of several samples, so a tap
 the input or in the padding for all of the pass's terms.
 """
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from signbit.codegen import Buffer, Builder, Value
+from signbit.codegen import Buffer, Value
 from signbit.codegen.ir import f32
 from signbit.kernels.context import Context, ceil_div
 from signbit.kernels.layout import fill_zeros
 from signbit.kernels.strips import Bits
-from signbit.kernels.training.gradients import Layer, drained
-from signbit.kernels.training.tables import Pass, Tables
+from signbit.kernels.training.gradients import Layer, term_of
+from signbit.kernels.training.in_cache.tables import Pass, Tables, drained
 from signbit.kernels.training.vectors import COLUMNS
 
 
@@ -25,6 +24,7 @@ def weight_gradient(
     choices: Buffer,
     masks: Buffer,
     result: Buffer,
+    strips: Buffer,
     samples: Value,
 ) -> None:
     """`result` is [filter][tap][channel]. Under dropout the signs come in two copies."""
@@ -34,11 +34,7 @@ def weight_gradient(
     fill_zeros(totals, taps * layer.tap_pitch)
 
     def operand(column: Buffer, first: Any, member: Any) -> Value:
-        term = first + member
-        sample = term if copies == 1 else k.select(term < samples, term, term - samples)
-        start = k.min(sample, samples - 1) * positions * layer.filter_pitch
-        vector = k.select(term < samples * copies, column.load(start, COLUMNS), 0)
-        return vector if copies == 1 else vector * (1 / copies)
+        return term_of(layer, column, first + member, samples, copies)
 
     for task in context.share(layer.filter_pitch // COLUMNS * layer.chunks):
         first_filter = task // layer.chunks * COLUMNS
@@ -47,9 +43,9 @@ def weight_gradient(
             for position in k.range(positions):
                 column = gradient.at(position * layer.filter_pitch + first_filter)
                 tables.build(partial(operand, column, number * each.terms))
-                for tap, place in _taps(k, layer, position):
-                    block = (number * (source.sample_pitch // source.pitch) + place) * layer.blocks
-                    of_tap = choices.at((block + first_block) * each.block_pitch)
+                for tap, place in layer.counted_taps(k, position):
+                    block = (number * source.bordered_positions + place) * layer.blocks
+                    of_tap = choices.at((block + first_block) * each.choices.block_pitch)
                     tables.add_to(totals.at(tap * layer.tap_pitch), of_tap, blocks)
         for tap in k.range(taps):
             for lane, offset, vector in drained(k, totals.at(tap * layer.tap_pitch), blocks):
@@ -58,17 +54,3 @@ def weight_gradient(
                 (passes,) = Bits.load(masks.at(row * source.pitch), channel, k.lanes).masks()
                 start = (filter * taps + tap) * layer.channel_pitch + channel
                 result[start] = k.select(passes, vector, 0)
-
-
-def _taps(k: Builder, layer: Layer, position: Any) -> Iterator[tuple[Any, Any]]:
-    """Loop over a position's taps that see no zero: the number of each, and its place."""
-    (height, width), source = layer.window.size, layer.source
-    for row in k.range(height):
-        for column in k.range(width):
-            y = layer.reaches(0, position // layer.plane[1], row)
-            x = layer.reaches(1, position % layer.plane[1], column)
-            counts = (layer.is_inside(k, 0, y) & layer.is_inside(k, 1, x)) | (
-                not layer.pads_with_zero
-            )
-            with k.when(counts):
-                yield row * width + column, y * (source.row_pitch // source.pitch) + x
