@@ -6,4 +6,4 @@ from signbit.kernels.training.in_registers.weight_gradient import weight_gradien
 
 __all__ = ["Pass", "input_gradient", "weight_gradient"]
 
-MOST_ROWS = 1152  # whose totals stay in the first-level cache
+MOST_ROWS = 2304  # whose totals stay near the first-level cache
