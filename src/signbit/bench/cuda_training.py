@@ -1,65 +1,40 @@
 """Timing whole training steps on a GPU, beside the same shapes in bfloat16 under torch.compile."""
 
 import functools
-import statistics
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from signbit import models, nn, optim
-from signbit.errors import require
+from signbit import models, nn
+from signbit.bench.cases import CASES, Case
+from signbit.bench.timing import Row, compare
+from signbit.gpu.executor import cuda_device
 from signbit.training.step import UNRECORDED_STEPS, Replayed
 
-
-@dataclass(frozen=True)
-class Case:
-    """A network with its batch and optimiser."""
-
-    build: Callable[[], torch.nn.Module]
-    batch_shape: tuple[int, ...]
-    optimizer: type[optim.Adam | optim.ShiftAdaMax] = optim.Adam
+_STEPS_BETWEEN_WAITS = 20  # training does not wait for the GPU after each step
 
 
-_SHIFT: dict[str, Any] = {"stochastic": True, "shift_norm": True}
-CASES = {
-    "MLP-4096": Case(lambda: models.mlp(4096, input_dropout=0.2, dropout=0.5), (100, 1, 28, 28)),
-    "Conv-128": Case(lambda: models.convnet(128), (50, 3, 32, 32)),
-    "MLP-2048 shift": Case(lambda: models.mlp(2048, **_SHIFT), (100, 1, 28, 28), optim.ShiftAdaMax),
-    "Conv-128 shift": Case(
-        lambda: models.convnet(128, **_SHIFT), (200, 3, 32, 32), optim.ShiftAdaMax
-    ),
-}
-
-
-def training_rows(
-    names: Iterable[str] = ("MLP-4096", "Conv-128"), rounds: int = 7, steps: int = 50
-) -> list[dict[str, Any]]:
-    """For each of `CASES` named, the milliseconds of a step of ours and of the float network's.
+def measure(name: str, device: str, seconds: float) -> list[Row]:
+    """The time of a step of ours and of the float network's.
 
     Both are channels-last, run under bfloat16 autocast, and replay forward, loss, backward and
-    optimiser as one CUDA graph. The float one is compiled, and has torch's fused Adam. The two take
-    turns, and each figure is the median of `rounds` runs of `steps` steps.
+    optimiser as one CUDA graph. The float one is compiled, and has torch's fused Adam.
     """
-    require(torch.cuda.is_available(), "timing training on a GPU needs one, and torch finds none.")
-    rows = []
-    for name in names:
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-            contenders = [recorded_step(CASES[name], binary) for binary in (True, False)]
-        times = [[milliseconds(step, steps) for step in contenders] for _ in range(rounds)]
-        ours, theirs = map(statistics.median, zip(*times, strict=True))
-        rows.append(
-            {
-                "network": name,
-                "batch": CASES[name].batch_shape[0],
-                "signbit_ms": ours,
-                "bf16_ms": theirs,
-                "speedup": theirs / ours,
-                "device": torch.cuda.get_device_name(),
-            }
-        )
-    return rows
+
+    def several(step: Callable[[], None]) -> None:
+        for _ in range(_STEPS_BETWEEN_WAITS):
+            step()
+        torch.cuda.synchronize()
+
+    case = CASES[name]
+    with torch.cuda.device(cuda_device(device)), torch.backends.cudnn.flags(True, benchmark=True):
+        calls = {
+            engine: functools.partial(several, recorded_step(case, binary))
+            for engine, binary in (("signbit", True), ("torch.compile bf16", False))
+        }
+        rows = compare(name, case.batch_shape[0], 0, calls, seconds)
+    return [row._replace(seconds=row.seconds / _STEPS_BETWEEN_WAITS) for row in rows]
 
 
 def recorded_step(case: Case, binary: bool) -> Callable[[], None]:
@@ -87,14 +62,3 @@ def recorded_step(case: Case, binary: bool) -> Callable[[], None]:
     for _ in range(UNRECORDED_STEPS + 2):
         replayed()
     return replayed
-
-
-def milliseconds(step: Callable[[], None], steps: int) -> float:
-    """The mean time of a step, by the GPU's clock."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    start.record()
-    for _ in range(steps):
-        step()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / steps
