@@ -16,8 +16,7 @@ from signbit.nn.cpu import launcher, memory
 
 @pytest.fixture(autouse=True)
 def kernels_for_every_size(monkeypatch):
-    monkeypatch.setattr(cpu, "LEAST_MULTIPLY_ADDS", 0)
-    monkeypatch.setattr(cpu, "LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(cpu, "OVERHEAD_MICROSECONDS", 0)
     monkeypatch.setattr(launcher, "_CYCLES_WORTH_A_THREAD", 1)
     before = torch.get_num_threads()
     torch.set_num_threads(2)
@@ -111,6 +110,14 @@ def test_other_targets(monkeypatch, name):
 def test_without_torchs_thread_pool(monkeypatch):
     monkeypatch.setattr(launcher, "_openmp", lambda: None)
     assert_as_plain(nn.BinaryLinear(64, 64), torch.randn(20, 64), exact=True)
+
+
+def test_small_layers_stay_with_torch_and_large_ones_do_not(monkeypatch):
+    monkeypatch.undo()
+    assert not is_fused(nn.BinaryLinear(64, 64)(torch.randn(32, 64)))
+    assert is_fused(nn.BinaryLinear(1024, 1024)(torch.randn(32, 1024)))
+    first = models.convnet(128)[:2](torch.zeros(50, 3, 32, 32))
+    assert is_fused(first)
 
 
 def test_sums_past_16_bits():

@@ -114,7 +114,7 @@ class Variable(Value):
     def set(self, value: Operand) -> None:
         self.k.do("set", self._term, self.k.typed(value, self.type))
 
-    def __iadd__(self, other: Operand) -> "Variable":  # type: ignore[misc]
+    def __iadd__(self, other: Operand) -> "Variable":
         self.set(self + other)
         return self
 
@@ -252,7 +252,7 @@ class Builder:
     def range(self, *bounds: Operand) -> Iterator[Any]:
         """A loop, with `range`'s arguments. One known to turn once or never leaves no trace."""
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:  # type: ignore[operator]
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
             yield from [start][: stop > start]
             return
         counter = self.emit(

@@ -53,7 +53,7 @@ def _compute(op: ops.Op, x: Floats, *others: Floats) -> np.ndarray:
         case ops.MaxPool(window):
             return np.max(list(_taps(x, window, -np.inf)), axis=0)
         case ops.AvgPool(window, count_padding):
-            totals: np.ndarray = np.sum(list(_taps(x, window, 0)), axis=0, dtype=np.float64)
+            totals = np.stack(list(_taps(x.astype(np.float64), window, 0))).sum(axis=0)
             return totals / sum(_taps(np.ones_like(x[:1]), window, count_padding))
         case ops.Pad():
             return next(_taps(x, op.window, op.value))

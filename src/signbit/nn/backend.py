@@ -98,6 +98,10 @@ class Backend:
 
     serves_evaluation = False  # whether `product` is offered in evaluation mode too
 
+    def could_gain(self, x: Tensor, weight: Tensor, is_binary: bool, is_block: bool) -> bool:
+        """A quick look at a layer's own tensors, so that small ones are not even described."""
+        return True
+
     def product(self, product: Product) -> Tensor | None:
         """The float32 sums, (N, filters, H', W') in any layout, or None to decline."""
         return None

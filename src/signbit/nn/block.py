@@ -1,7 +1,7 @@
 """A binary layer, a pool and a batch norm, which a back end may train as one."""
 
 import math
-from typing import cast
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -25,24 +25,23 @@ class BinaryBlock(torch.nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
         if (
             self.training
-            and backend_for(input)
-            and (backend := backend_for(input, *self.parameters()))
-            and (block := self._describe(input))
+            and len(self) in (2, 3)
+            and isinstance(layer := next(iter(self)), BinaryLayer)
+            and (backend := layer.backend(input, is_block=True))
+            and backend_for(*self.parameters())
+            and (block := self._describe(layer, input))
             and (output := backend.block(block)) is not None
         ):
-            return cast(BinaryLayer, self[0]).from_images(output, input)
+            return layer.from_images(output, input)
         return super().forward(input)
 
-    def _describe(self, x: Tensor) -> Block | None:
-        if len(self) not in (2, 3):
-            return None
-        layer, *pools, norm = self
+    def _describe(self, layer: BinaryLayer, x: Tensor) -> Block | None:
+        _, *pools, norm = self
         if not (
             can_bypass(layer, BinaryLayer)
             and layer.bias is None
             and not layer.channel_scale
             and x.dim() == layer.weight.dim()
-            and layer.fits_product(x)
             and _is_common_norm(norm, layer.weight)
         ):
             return None
@@ -54,7 +53,7 @@ class BinaryBlock(torch.nn.Sequential):
         return Block(layer.product(x), pool, norm) if len(x) * math.prod(pooled) > 1 else None
 
 
-def _is_common_norm(norm: Module, weight: Tensor) -> bool:
+def _is_common_norm(norm: Module, weight: Tensor) -> TypeGuard[BatchNorm1d | BatchNorm2d]:
     kind = BatchNorm2d if weight.dim() == 4 else BatchNorm1d
     return (
         isinstance(norm, kind)

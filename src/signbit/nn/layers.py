@@ -9,7 +9,7 @@ from torch import Tensor
 
 from signbit.errors import require
 from signbit.graph.tensor import Window
-from signbit.nn.backend import Product, Rounding, backend_for, can_bypass
+from signbit.nn.backend import Backend, Product, Rounding, backend_for, can_bypass
 from signbit.nn.signs import ApproxSign, Sign, sign
 
 
@@ -77,9 +77,8 @@ class BinaryLayer(torch.nn.Module):
         return (self.weight * sign(self.weight)).flatten(1).mean(1)
 
     def forward(self, input: Tensor) -> Tensor:
-        backend = backend_for(input, self.weight)
         sums = None
-        if backend and (self.training or backend.serves_evaluation) and self.fits_product(input):
+        if backend := self.backend(input, is_block=False):
             product = self.product(input)
             if (sums := backend.product(product)) is not None:
                 sums = self.from_images(sums, input)
@@ -90,7 +89,19 @@ class BinaryLayer(torch.nn.Module):
             sums = sums * scale.view(along_channels)
         return sums if self.bias is None else sums + self.bias.view(along_channels)
 
-    def fits_product(self, x: Tensor) -> bool:
+    def backend(self, x: Tensor, is_block: bool) -> Backend | None:
+        """The back end that this call should be described to, if any."""
+        weight = self.weight
+        backend = backend_for(x, weight)
+        is_offered = (
+            backend is not None
+            and (self.training or backend.serves_evaluation)
+            and backend.could_gain(x, weight, self.input_sign is not None, is_block)
+            and self._fits_product(x)
+        )
+        return backend if is_offered else None
+
+    def _fits_product(self, x: Tensor) -> bool:
         """Whether `product` can describe this call. Torch reports a wrong shape or type."""
         signs = [module for module in (self.input_sign, self.weight_sign) if module is not None]
         half = x.dtype in (torch.bfloat16, torch.float16)

@@ -147,6 +147,6 @@ def _bits(tensor: Tensor) -> int:
 def _distinct_slices(conv: ops.Conv) -> int:
     """How many different windows each input channel meets, summed over the channels."""
     windows = conv.weights.reshape(conv.groups, conv.filters // conv.groups, -1, conv.window.taps)
-    packed = np.ascontiguousarray(np.packbits(windows, axis=-1))
+    packed = np.ascontiguousarray(np.packbits(windows.view(np.bool_), axis=-1))
     patterns = np.sort(packed.view(f"S{packed.shape[-1]}"), axis=1)
     return patterns[:, 0].size + int((patterns[:, 1:] != patterns[:, :-1]).sum())

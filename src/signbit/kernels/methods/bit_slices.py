@@ -99,7 +99,8 @@ class BitSlices(Method):
                     plane.set(old ^ carry)
                     carry &= old
             counts = self.staged(context, slot).at(word * _HALF)
-            for index, value in enumerate([starts[0], *low, *high, *[0] * (_HALF - self.planes)]):
+            planes: list[Any] = [starts[0], *low, *high, *[0] * (_HALF - self.planes)]
+            for index, value in enumerate(planes):
                 counts[index] = value
             _transpose(k, counts, lambda pair: (pair ^ flips) + rest)
 

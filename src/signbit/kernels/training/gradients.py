@@ -1,7 +1,7 @@
 """What the two products of a binary layer's backward pass share.
 
-In both, a sum table's entries come from the gradient of the sums, and the rows that look into it are
-the places of a filter: (tap, channel). The channels are cut into chunks whose totals stay in
+In both, a sum table's entries come from the gradient of the sums, and the rows that look into it
+are the places of a filter: (tap, channel). The channels are cut into chunks whose totals stay in
 cache. Real tensors have their channels padded to a multiple of 16, with zeros in the
 gradient's.
 """
@@ -84,10 +84,12 @@ class Layer:
     def shares(self, context: Context, samples: Value) -> Iterator[tuple[Any, ...]]:
         """Loop over a call's part of the input: first and last sample, first block, and blocks."""
         # A sample's outputs add into the same places, so one thread has them all.
-        ranges = ceil_div(context.parts, self.chunks)
+        # Threads that share out a position's channels write close together, so that comes last.
+        k, parts = context.k, context.parts
+        ranges = k.select(samples >= 8 * parts, parts, ceil_div(parts, self.chunks))
         for task in context.share(ranges * self.chunks):
             start, stop = (samples * (task // self.chunks + end) // ranges for end in (0, 1))
-            yield start, stop, *self.chunk(context.k, task % self.chunks)
+            yield start, stop, *self.chunk(k, task % self.chunks)
 
     def counted_taps(self, k: Builder, output: Any) -> Iterator[tuple[Any, Any]]:
         """Loop over an output's taps that see no zero: the number of each, and its place."""

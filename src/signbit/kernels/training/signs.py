@@ -58,9 +58,9 @@ def select_by_bits(
     for row in context.share(rows):
         for channel, lanes in columns(k, layout.channels):
             start = row * layout.channels + channel
-            choices = (1, -1) if x is None else (x.load(start, lanes), 0)
+            if_set, if_clear = (1, -1) if x is None else (x.load(start, lanes), 0)
             is_set = load_mask(bits.at(row * layout.pitch), channel, lanes)
-            result[start] = k.select(is_set, *choices, element=f32)
+            result[start] = k.select(is_set, if_set, if_clear, f32)
 
 
 def approx_sign_gradient(

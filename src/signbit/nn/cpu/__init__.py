@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from signbit.kernels.training import signs, steps
+from signbit.kernels.training.vectors import COLUMNS
 from signbit.nn.backend import Backend, Block, Product, Step, Update
 from signbit.nn.cpu import images, memory
 from signbit.nn.cpu.bit_product import BitProduct
@@ -21,24 +22,35 @@ from signbit.nn.cpu.pooled_norm import PooledNorm
 from signbit.nn.cpu.real_product import RealProduct
 from signbit.nn.shift import ap2
 
-# Below these sizes torch has finished before a kernel is compiled, or even called.
-LEAST_MULTIPLY_ADDS = 2**20
-LEAST_ELEMENTS = 2**12
+OVERHEAD_MICROSECONDS = 900  # for one product, forward and backward
 _MOST_POOL_TAPS = 16  # the pool is unrolled
 
 
 class CpuBackend(Backend):
-    """Covers ungrouped layers, whatever their window."""
+    """Covers ungrouped layers, whatever their window, if they are large enough to gain."""
+
+    def could_gain(self, x: Tensor, weight: Tensor, is_binary: bool, is_block: bool) -> bool:
+        """Whether the kernels would save more microseconds than Python spends on calling them."""
+        elements, weights, (filters, channels, *_) = x.numel(), weight.numel(), weight.shape
+        if not weights:
+            return False
+        saved, positions = weights / 100, elements / channels
+        if is_binary:
+            saved += elements / 300 + (channels >= COLUMNS) * positions * weights / 25_000
+        elif weight.dim() > 2:
+            # Torch's real convolution is as fast as ours, so only the norm after it can gain.
+            saved = (is_block and x.dim() == 4 and x.stride(1) == 1) * positions * filters / 200
+        return saved >= OVERHEAD_MICROSECONDS * (1.5 if is_block else 1) * torch.get_num_threads()
 
     def product(self, product: Product) -> Tensor | None:
-        if not _covers(product):
+        if product.groups > 1:
             return None
         sums = _Fused.apply(product.x.float(), product.weight, None, None, product, None)
         return sums * product.gain if product.dropout else sums
 
     def block(self, block: Block) -> Tensor | None:
         product, norm = block.product, block.norm
-        if not _covers(product) or block.pool[0] * block.pool[1] > _MOST_POOL_TAPS:
+        if product.groups > 1 or block.pool[0] * block.pool[1] > _MOST_POOL_TAPS:
             return None
         return _Fused.apply(
             product.x.float(), product.weight, norm.weight, norm.bias, product, block
@@ -46,7 +58,7 @@ class CpuBackend(Backend):
 
     def approx_sign_gradient(self, gradient: Tensor, x: Tensor) -> Tensor | None:
         is_dense = x.is_contiguous() or (x.dim() == 4 and x.permute(0, 2, 3, 1).is_contiguous())
-        if not (is_dense and x.dtype == torch.float32 and x.numel() >= LEAST_ELEMENTS):
+        if not (is_dense and x.dtype == torch.float32):
             return None
         if any(
             a != b and n > 1 for a, b, n in zip(gradient.stride(), x.stride(), x.shape, strict=True)
@@ -58,8 +70,6 @@ class CpuBackend(Backend):
         return result
 
     def step(self, step: Step, updates: list[Update]) -> bool:
-        if sum(update.parameter.numel() for update in updates) < LEAST_ELEMENTS:
-            return False
         for update in updates:
             numbers = torch.from_numpy(np.array(_coefficients(step, update), np.float32))
             tensors = update.parameter, update.gradient, update.moments[0], update.moments[-1]
@@ -71,12 +81,6 @@ class CpuBackend(Backend):
 
 
 BACKEND = CpuBackend()
-
-
-def _covers(product: Product) -> bool:
-    x, weight, window = product.x, product.weight, product.window
-    positions = len(x) * window.count(0, x.shape[2]) * window.count(1, x.shape[3])
-    return product.groups == 1 and positions * weight.numel() >= max(1, LEAST_MULTIPLY_ADDS)
 
 
 def _coefficients(step: Step, update: Update) -> steps.Coefficients:

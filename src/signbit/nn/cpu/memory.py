@@ -27,9 +27,10 @@ class _Recycler:
         """`size` bytes, which come back when nothing refers to them any more."""
         self._turn += 1
         block = None
+        # The latest is likeliest to be in cache.
         # Blocks return from finalizers, at any moment, so this relies on atomic dict calls alone.
-        for key, (since, idle) in sorted(self._idle.copy().items(), key=lambda x: len(x[1][1])):
-            if block is None and size <= len(idle) <= 2 * size:
+        for key, (since, idle) in reversed(self._idle.copy().items()):
+            if block is None and size <= len(idle) <= 1.25 * size:
                 block = self._idle.pop(key, (0, None))[1]
             elif self._turn - since > _MOST_IDLE_TURNS:
                 self._idle.pop(key, None)

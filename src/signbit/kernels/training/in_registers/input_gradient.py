@@ -53,8 +53,8 @@ def input_gradient(
                     for line, index in enumerate(lines):
                         is_inside, position = _seen(k, layer, index, tap)
                         is_inside &= index < end * outputs
-                        row = chunk.at(position * layer.channel_pitch).address
-                        destinations[tap * LINES + line] = k.select(is_inside, row, waste.address)
+                        seen = chunk.at(position * layer.channel_pitch).address
+                        destinations[tap * LINES + line] = k.select(is_inside, seen, waste.address)
                         needed |= is_inside.to(k.index)
                     is_needed[tap] = needed
                 rows = [

@@ -1,9 +1,9 @@
 """Sum tables of one register each: the 16 signed sums of four floats.
 
-A permutation looks up 16 rows at once, so the lanes are the binary operand's channels and the totals
+A permutation looks up 16 rows at once, so the lanes are the binary operand's channels and totals
 need no turning round. A pass holds four tables for each of four *lines*, a line being a position or
-a filter. A row's four choices are the low nibbles of a word's bytes, and since a permutation ignores
-all higher bits, loading the words one byte further on brings up the next table's choices.
+a filter. A row's four choices are the low nibbles of a word's bytes. A permutation ignores all
+higher bits, so loading the words one byte further on brings up the next table's choices.
 """
 
 from collections.abc import Iterator
