@@ -104,7 +104,11 @@ def test_a_global_hook_sees_every_module(offered):
 
 
 def test_another_gradient_is_applied_before_the_back_end(offered):
-    block(binarize_input=nn.ApproxSign())(X)
+    class Gentle(nn.Sign):
+        def surrogate(self, x):
+            return 1 - x.tanh() ** 2
+
+    block(binarize_input=Gentle())(X)
     product = offered.blocks[0].product
     assert torch.equal(product.x, nn.sign(X)) and product.input_rounding == "sign"
 

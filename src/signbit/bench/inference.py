@@ -3,7 +3,7 @@
 import platform
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ import numpy as np
 
 from signbit.api import Model
 from signbit.bench import networks, timing
-from signbit.bench.peers import Peers
+from signbit.bench.peers import PEERS, Peers
 from signbit.codegen import llvm, targets
 from signbit.graph import Graph, ops
 from signbit.kernels.context import aligned_bytes
@@ -44,10 +44,15 @@ def describe() -> str:
 
 
 def measure(
-    task: str, graph: Graph, batches: Sequence[int], threads: Sequence[int], seconds: float
+    task: str,
+    graph: Graph,
+    batches: Sequence[int],
+    threads: Sequence[int],
+    seconds: float,
+    peer_names: Iterable[str] = PEERS,
 ) -> Iterator[list[timing.Row]]:
     """For each batch size and number of threads, every engine's time for a whole call."""
-    peers = Peers(graph)
+    peers = Peers(graph, peer_names)
     for batch in batches:
         x, floats = (networks.random_batch(each.input, batch) for each in (graph, peers.twin))
         for count in threads:

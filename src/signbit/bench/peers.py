@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -22,38 +22,43 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 
-class Peers:
-    """Whichever of ONNX Runtime, OpenVINO and PyTorch are installed."""
+# Each peer, and the packages that it needs. ONNX Runtime makes the int8 model for both engines.
+PEERS = {
+    "ONNX Runtime float32": ("onnx", "onnxruntime"),
+    "OpenVINO float32": ("onnx", "openvino"),
+    "ONNX Runtime int8": ("onnx", "onnxruntime"),
+    "OpenVINO int8": ("onnx", "onnxruntime", "openvino"),
+    "PyTorch float32": ("torch",),
+}
 
-    def __init__(self, graph: Graph) -> None:
+
+class Peers:
+    """Whichever of the named peers are installed."""
+
+    def __init__(self, graph: Graph, names: Iterable[str] = PEERS) -> None:
         self.twin = float_twin(graph)
+        self._names = [name for name in names if all(map(importlib.util.find_spec, PEERS[name]))]
 
     def engines(self, batch: int, threads: int) -> dict[str, Engine]:
-        engines = {}
-        for precision, model in self._onnx_models.items():
-            if _has("onnxruntime"):
-                engines[f"ONNX Runtime {precision}"] = _onnx_runtime(model, threads)
-            if _has("openvino"):
-                shape = (batch, *self.twin.input.shape)
-                engines[f"OpenVINO {precision}"] = _openvino(model, shape, threads)
-        if _has("torch"):
-            engines["PyTorch float32"] = _pytorch(self.twin, threads)
-        return engines
+        return {name: self._engine(name, batch, threads) for name in self._names}
+
+    def _engine(self, name: str, batch: int, threads: int) -> Engine:
+        if name.startswith("PyTorch"):
+            return _pytorch(self.twin, threads)
+        model = self._int8 if name.endswith("int8") else self._float32
+        if name.startswith("OpenVINO"):
+            return _openvino(model, (batch, *self.twin.input.shape), threads)
+        return _onnx_runtime(model, threads)
 
     @cached_property
-    def _onnx_models(self) -> dict[str, bytes]:
-        if not _has("onnx"):
-            return {}
+    def _float32(self) -> bytes:
         from signbit.onnx import to_proto
 
-        model = to_proto(self.twin).SerializeToString()
-        if not _has("onnxruntime"):
-            return {"float32": model}
-        return {"float32": model, "int8": _quantized(model, random_batch(self.twin.input, 2))}
+        return to_proto(self.twin).SerializeToString()
 
-
-def _has(package: str) -> bool:
-    return importlib.util.find_spec(package) is not None
+    @cached_property
+    def _int8(self) -> bytes:
+        return _quantized(self._float32, random_batch(self.twin.input, 2))
 
 
 def _quantized(model: bytes, calibration: np.ndarray) -> bytes:

@@ -8,6 +8,8 @@ import numpy as np
 
 from signbit.codegen import Buffer, Builder, Target, Type
 
+USUAL_SAMPLES = 32  # tiles chosen for so many suit any larger batch
+
 
 def ceil_div(a: Any, b: Any) -> Any:
     return (a + (b - 1)) // b

@@ -25,6 +25,7 @@ class BinaryBlock(torch.nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
         if (
             self.training
+            and backend_for(input)
             and len(self) in (2, 3)
             and isinstance(layer := next(iter(self)), BinaryLayer)
             and (backend := layer.backend(input, is_block=True))

@@ -13,7 +13,7 @@ from signbit.runtime.program import generate
 from signbit.runtime.workspace import allocate
 
 _PIECE_BYTES = 2**19  # a piece's activations should stay in the second-level cache
-_PIECE_SAMPLES = 32  # enough to make up for reading the weights from further away
+_PIECE_SAMPLES = 256
 _CYCLES_WORTH_WAKING = 100_000
 _SAMPLES_TO_SHARE_OUT = 4  # for each thread; with fewer, uneven pieces would leave threads idle
 _CONVERSION_BYTES = 2**22

@@ -9,7 +9,7 @@ from signbit.codegen.ir import u8, u32
 from signbit.graph import Node, ops
 from signbit.kernels import convolution, planes
 from signbit.kernels.concat import concatenate
-from signbit.kernels.context import Constants, Context
+from signbit.kernels.context import USUAL_SAMPLES, Constants, Context
 from signbit.kernels.layout import Activation
 from signbit.kernels.pooling import Pool, pool
 from signbit.kernels.softmax import softmax
@@ -41,6 +41,7 @@ class Program:
 def generate(plan: Plan, shared: bool) -> Program:
     """The code depends on the graph's structure alone; the values of weights go in `constants`."""
     workspace, constants, kernels = allocate(plan), Constants(plan.target), []
+    usual_samples = min(plan.samples, USUAL_SAMPLES)
     for number, task in enumerate(plan.tasks):
         k, start = Builder(plan.target, f"step{number}"), constants.size
         input, scores, memory, constants_start = (k.buffer_parameter(u8) for _ in range(4))
@@ -56,7 +57,7 @@ def generate(plan: Plan, shared: bool) -> Program:
             # Threads share a workspace, so each needs scratch words of its own.
             spare = k.scratch(u32, task.scratch) if shared else memory.at(workspace.offsets[task])
             spare = spare.view(u32)
-        context = Context(k, constants, constants_start, samples, part, parts, plan.samples, spare)
+        context = Context(k, constants, constants_start, samples, part, parts, usual_samples, spare)
         _TaskWriter(plan, task, context, buffers).write()
         kernels.append(Kernel(task, k.function, constants.size - start))
     return Program(kernels, constants.joined(), workspace)

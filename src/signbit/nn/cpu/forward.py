@@ -9,14 +9,13 @@ from torch import Tensor
 from signbit import graph
 from signbit.codegen import Buffer, Target, Value, targets
 from signbit.kernels import convolution, methods
-from signbit.kernels.context import Context
+from signbit.kernels.context import USUAL_SAMPLES, Context
 from signbit.kernels.layout import Activation, Layout, Storage
 from signbit.kernels.tail import Tail
 from signbit.nn.cpu import memory
 from signbit.nn.cpu.launcher import launch, parts_for
 
 MOST_SHORT = 2**15 - 1
-_USUAL_SAMPLES = 32  # tiles chosen for so many suit any larger batch
 _POSITIONS_WORTH_SHUFFLING = 512  # its weights take longer to arrange
 
 
@@ -31,7 +30,7 @@ class Convolution:
 
     @staticmethod
     def of(source: Layout, window: graph.Window, filters: int, samples: int) -> "Convolution":
-        usual_samples = min(_USUAL_SAMPLES, 2 ** (samples - 1).bit_length())
+        usual_samples = min(USUAL_SAMPLES, 2 ** (samples - 1).bit_length())
         return Convolution(source, window, filters, usual_samples)
 
     @property
