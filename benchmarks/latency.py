@@ -45,11 +45,15 @@ def main() -> None:
         first_result = f"signbit.load({str(model)!r})(numpy.zeros((1, 3, 32, 32), 'uint8'))"
         tasks = {
             "import signbit": partial(in_new_process, "pass", "import signbit"),
-            "Conv-128 to its first result": partial(in_new_process, "import numpy, signbit", first_result),
+            "Conv-128 to its first result": partial(
+                in_new_process, "import numpy, signbit", first_result
+            ),
             "signbit --help": partial(whole_command, "--help"),
             "signbit predict, one image": partial(whole_command, "predict", MNIST, image),
             "signbit summary": partial(whole_command, "summary", model),
-            "signbit export, to C": partial(whole_command, "export", model, "--target", "c", "--out", folder),
+            "signbit export, to C": partial(
+                whole_command, "export", model, "--target", "c", "--out", folder
+            ),
         }
         for name, task in tasks.items():
             print(f"{name}: {statistics.median(task() for _ in range(5)):.2f} s")
