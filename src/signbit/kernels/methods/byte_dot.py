@@ -32,7 +32,7 @@ class ByteDot(Method):
         step_pitch, has_dot = 4 * geometry.width, "dot4" in self.target.special
         weights = weights.at(block * geometry.steps * step_pitch)
         tile = [[k.variable(0, i32.vector(k.lanes)) for _ in range(self.vectors)] for _ in corners]
-        for steps in geometry.walk(k, unroll=3 if has_dot else 16):
+        for steps in geometry.walk(k, unroll=3 if has_dot else 28):
             pairs: dict[Any, Any] = {}
             for step in steps:
                 quads = weights.at(step.number * step_pitch)
