@@ -21,13 +21,14 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-with atheris.instrument_imports(include=["signbit", "tarfile"]):
+with atheris.instrument_imports(include=["signbit", "tarfile", "tomllib"]):
     import data_files
     import onnx_edits
     from random_graphs import random_graph, random_input
 
     from signbit import Model, SignbitError, data
     from signbit.graph import file, reference
+    from signbit.recipes.recipe import BUILT_IN, Recipe
 
 LIMITS = ["-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-timeout=10"]
 ODD_VALUES = [0, 1, -1, 2, 3, 255, 2**16, 2**24, 2**31, 2**63 - 1, 10**400, 0.5, 1e39, 1e308]
@@ -125,6 +126,12 @@ def slots(value):
 
 
 # For each target, what parses an input in a scratch folder, and what makes its first inputs.
+def recipe(content, folder):
+    (folder / "recipe.toml").write_bytes(content)
+    loaded = Recipe.load(folder / "recipe.toml")
+    assert 0 < loaded.rate_at(loaded.epochs - 1, 0.5) < np.inf
+
+
 TARGETS = {
     "idx": (idx, idx_seeds),
     "cifar-batch": (cifar_batch, lambda folder: list(BATCHES.values())),
@@ -134,6 +141,7 @@ TARGETS = {
     "model-compiled": (model_compiled, model_edits),
     "onnx-bytes": (onnx_edits.onnx_bytes, lambda folder: onnx_edits.MODELS),
     "onnx-graph": (onnx_edits.onnx_graph, onnx_edits.graph_seeds),
+    "recipe": (recipe, lambda folder: [path.read_bytes() for path in BUILT_IN.glob("*.toml")]),
 }
 
 

@@ -13,6 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from toy_data import TINY, blobs
 
 from signbit import SignbitError, models
+from signbit.nn import cpu
 from signbit.training import Interrupted, checkpoint, history, train
 
 OPTIMIZERS = ["adam", "shift-adamax", "bop"]
@@ -22,6 +23,7 @@ def work(out):
     torch.distributed.init_process_group("gloo")
     rank = torch.distributed.get_rank()
     history.plot = lambda epochs, path: None
+    cpu.OVERHEAD_MICROSECONDS = 0  # even these tiny layers run on the kernels
 
     def stop_one(done, total):
         if rank == 1 and done == 7:

@@ -13,6 +13,7 @@ from toy_data import TINY, blobs
 
 import signbit
 from signbit import SignbitError
+from signbit.nn import cpu
 from signbit.training import Interrupted, checkpoint, folder, train
 
 STEPS = 5  # in an epoch of TINY
@@ -51,7 +52,8 @@ def unbroken(tmp_path_factory):
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "shift-adamax", "bop"])
-def test_signals_lose_not_even_a_step(optimizer, tmp_path):
+def test_signals_lose_not_even_a_step(optimizer, tmp_path, monkeypatch):
+    monkeypatch.setattr(cpu, "OVERHEAD_MICROSECONDS", 0)  # even tiny layers run on the kernels
     recipe = TINY.changed(optimizer=optimizer, batch_norm="shift")
     train(recipe, blobs(), tmp_path / "whole")
     handler, steps = signal.getsignal(signal.SIGTERM), []
@@ -70,6 +72,7 @@ def test_a_kill_while_a_checkpoint_is_written(unbroken, tmp_path):
 import os, signal, sys, torch
 sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 from toy_data import TINY, blobs
+from signbit.nn import cpu
 from signbit.training import train
 
 def die(contents, file):
@@ -200,3 +203,13 @@ def test_a_checkpoint_moves_between_gpu_and_cpu(cuda, tmp_path):
     result = train(TINY, blobs(), tmp_path, resume=True, device="cuda")
     assert [epoch.epoch for epoch in result.history] == [1, 2, 3]
     assert result.history[-1].loss < result.history[0].loss
+
+
+def test_a_checkpoint_of_version_1_resumes(tmp_path):
+    """It was written seven steps into a run of TINY. Never write it again."""
+    stored = Path(__file__).with_name("version1.pt")
+    (tmp_path / "checkpoint.pt").write_bytes(stored.read_bytes())
+    steps = []
+    result = train(TINY, blobs(), tmp_path, resume=True, on_step=lambda n, _: steps.append(n))
+    assert steps == list(range(8, TINY.epochs * STEPS + 1))
+    assert vars(result.history[0]) == checkpoint.load(stored)["history"][0]
