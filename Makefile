@@ -8,7 +8,7 @@ demo: .venv/.train
 	$(BIN)/signbit demo
 
 test: .venv/.test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 # For a machine whose Python has CUDA torch, Triton and pytest already.
 test-gpu:

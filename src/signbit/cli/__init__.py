@@ -4,6 +4,7 @@ Each command is a function in a module of its own. Those modules import heavy pa
 function, so that `signbit --help` stays quick and works without torch.
 """
 
+import io
 import sys
 
 import typer
@@ -38,6 +39,8 @@ app.command("bench")(bench.bench)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line and exit. A refusal is a short message and exit status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name may be any text
     try:
         app(arguments, prog_name="signbit")
     except SignbitError as error:
