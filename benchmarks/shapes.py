@@ -3,7 +3,7 @@
 python benchmarks/shapes.py layers|networks [--count 20] [--seed 0] [--threads 1]
 
 `layers` times single binary layers of 64 or more channels and 10 million multiply-adds or more. It
-sets the layer's kernel against the peer's call, and adds the ratio of whole calls, floats in and out.
+sets the layer's kernel against the peer's call, and adds the ratio of whole calls on floats.
 `networks` times whole calls on small and odd networks.
 """
 
