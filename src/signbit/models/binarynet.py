@@ -105,7 +105,7 @@ def convnet(
                 pools, plane = [pool(size)], [max(1, length // 2) for length in plane]
             norm = stack.norm(filters, images=len(plane) == 2)
             stack.blocks[f"conv{len(stack.blocks) + 1}"] = BinaryBlock(layer, *pools, norm)
-    return stack.finish(channels * math.prod(plane), sizes, classes)
+    return stack.finish(channels * math.prod(plane), sizes, classes, for_images=len(plane) == 2)
 
 
 @dataclass
@@ -137,8 +137,10 @@ class _Stack:
             return (ShiftBatchNorm2d if images else ShiftBatchNorm1d)(channels)
         return (nn.BatchNorm2d if images else nn.BatchNorm1d)(channels, eps=1e-4)
 
-    def finish(self, features: int, hidden: Sequence[int], classes: int) -> nn.Sequential:
-        modules = OrderedDict(pixels=CenterPixels(), **self.blocks, flatten=nn.Flatten())
+    def finish(
+        self, features: int, hidden: Sequence[int], classes: int, for_images: bool = False
+    ) -> nn.Sequential:
+        modules = OrderedDict(pixels=CenterPixels(for_images), **self.blocks, flatten=nn.Flatten())
         for number, size in enumerate([*hidden, classes], 1):
             last = number > len(hidden)
             layer = BinaryLinear(features, size, **self.layer_options(features))

@@ -42,7 +42,9 @@ def birealnet(
         nn.BatchNorm2d(width),
         *([] if small else [nn.MaxPool2d(3, 2, 1)]),
     )
-    modules: OrderedDict[str, nn.Module] = OrderedDict(pixels=CenterPixels(), stem=stem)
+    modules: OrderedDict[str, nn.Module] = OrderedDict(
+        pixels=CenterPixels(for_images=True), stem=stem
+    )
     channels = width
     for stage, convs in enumerate(_CONVS_PER_STAGE[depth]):
         units = modules[f"stage{stage + 1}"] = nn.Sequential()
