@@ -69,7 +69,7 @@ def measure(
 def profile(model: str, graph: Graph, batch: int, seconds: float) -> list[KernelTime]:
     """Time each kernel in its place among the others, so that the caches hold what they would."""
     target = targets.host()
-    plan = Plan(graph, target, piece_size(graph, target) if batch > 1 else 1)
+    plan = Plan(graph, target, piece_size(Plan(graph, target, 1)) if batch > 1 else 1)
     program, samples = generate(plan, shared=True), min(batch, plan.samples)
     functions = [replace(kernel.function, exported=True) for kernel in program.kernels]
     library = llvm.load(functions, target)

@@ -19,9 +19,9 @@ _SAMPLES_TO_SHARE_OUT = 4  # for each thread; with fewer, uneven pieces would le
 _CONVERSION_BYTES = 2**22
 
 
-def piece_size(graph: Graph, target: Target) -> int:
-    """How many samples of a batch go through the layers together."""
-    return max(1, min(_PIECE_SAMPLES, _PIECE_BYTES // allocate(Plan(graph, target, 1)).size))
+def piece_size(single: Plan) -> int:
+    """How many samples of a batch go through the layers together, given the plan for one."""
+    return max(1, min(_PIECE_SAMPLES, _PIECE_BYTES // allocate(single).size))
 
 
 class Compiled:
@@ -77,7 +77,7 @@ class CpuExecutor:
         self._target = targets.host()
         self._threads = thread_count or threads.default_count()
         self._plan = Plan(graph, self._target, 1)
-        self._piece = piece_size(graph, self._target)
+        self._piece = piece_size(self._plan)
         self._input, self._dtype = graph.input, inputs.dtype_of(graph.input)
         self._output_shape = graph.output.shape
         # Replaced as one, so that a call sees one set of weights from start to end.
