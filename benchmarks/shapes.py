@@ -30,7 +30,7 @@ def stack(rng: np.random.Generator, shape: tuple[int, ...], *layers: tuple[int, 
     return draft.finish(x)
 
 
-def time_layer(rng: np.random.Generator, threads: int) -> tuple[str, float]:
+def time_layer(rng: np.random.Generator) -> tuple[str, float]:
     while True:
         channels, filters = (int(rng.choice([64, 65, 100, 128, 333, 512, 1000])) for _ in range(2))
         side, batch = int(rng.choice([1, 7, 14, 33, 96])), int(rng.choice([1, 3, 64, 1000]))
@@ -59,9 +59,8 @@ def time_network(rng: np.random.Generator, threads: int) -> tuple[str, float]:
         net = signbit.models.convnet(stages, hidden=hidden, kernel_size=size, input_shape=shape)
         name = f"kernel {size} {stages}, dense {hidden}"
     dtype = rng.choice(["uint8", "float32"])
-    ours, theirs = call_times(
-        signbit.freeze(net, np.zeros((1, *shape), dtype)).graph, batch, threads
-    )
+    graph = signbit.freeze(net, np.zeros((1, *shape), dtype)).graph
+    ours, theirs = call_times(graph, batch, threads)
     return f"{name} on {dtype} {shape}, batch {batch}", theirs / ours
 
 
@@ -78,11 +77,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=1, help="for networks")
     arguments = parser.parse_args()
+    is_layers = arguments.kind == "layers"
     rng, ratios = np.random.default_rng(arguments.seed), []
     for _ in range(arguments.count):
-        name, ratio = (time_layer if arguments.kind == "layers" else time_network)(
-            rng, arguments.threads
-        )
+        name, ratio = time_layer(rng) if is_layers else time_network(rng, arguments.threads)
         print(f"{ratio:6.1f}x  {name}", flush=True)
         ratios.append(ratio)
     print(f"least {min(ratios):.1f}x, median {np.median(ratios):.1f}x the faster float32 engine")

@@ -125,13 +125,13 @@ def slots(value):
             yield from slots(value[key])
 
 
-# For each target, what parses an input in a scratch folder, and what makes its first inputs.
 def recipe(content, folder):
     (folder / "recipe.toml").write_bytes(content)
     loaded = Recipe.load(folder / "recipe.toml")
     assert 0 < loaded.rate_at(loaded.epochs - 1, 0.5) < np.inf
 
 
+# For each target, what parses an input in a scratch folder, and what makes its first inputs.
 TARGETS = {
     "idx": (idx, idx_seeds),
     "cifar-batch": (cifar_batch, lambda folder: list(BATCHES.values())),

@@ -1,5 +1,7 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, and its links lead somewhere, and public names are explained."""
 
+import importlib
+import inspect
 import re
 from pathlib import Path
 
@@ -34,3 +36,18 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["", ".data", ".export", ".graph", ".models", ".nn", ".onnx", ".optim", ".training"],
+)
+def test_public_names_have_docstrings(name):
+    module = importlib.import_module("signbit" + name)
+    for item in (getattr(module, public) for public in module.__all__):
+        members = vars(item) if inspect.isclass(item) else {}
+        for each in [item, *(value for key, value in members.items() if key[0] != "_")]:
+            if callable(each) or isinstance(each, property | classmethod):
+                # A dataclass with no docstring gets its signature as one.
+                signature = f"{getattr(each, '__name__', '')}("
+                assert each.__doc__ and not each.__doc__.startswith(signature), each

@@ -1,13 +1,27 @@
-"""Writing a file so that a crash or a full disk leaves the earlier one whole."""
+"""Reading a file so that refusals name it, and writing one so that a crash loses nothing."""
 
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from signbit.errors import SignbitError
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str], *damage: type[Exception]) -> Iterator[None]:
+    """Name `path` in every refusal. `damage` is what a parser raises on a malformed file."""
+    failures: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, *damage)
+    try:
+        yield
+    except SignbitError as error:
+        raise SignbitError(f"cannot read {path}: {str(error).rstrip('.')}.") from None
+    except failures as error:
+        cause = getattr(error, "strerror", None) or f"it is truncated or damaged ({error})"
+        raise SignbitError(f"cannot read {path}: {cause}.") from error
 
 
 @contextmanager

@@ -11,8 +11,9 @@ from signbit.api import Model
 from signbit.data import sources
 from signbit.data.dataset import Samples, Wanted
 from signbit.data.layout import fitted
-from signbit.data.storage import chunks, reading
+from signbit.data.storage import chunks
 from signbit.errors import SignbitError, require
+from signbit.files import reading
 
 Pixels = tuple[float, float]  # the values that stand for black and white in a float32 input
 

@@ -50,6 +50,13 @@ def test_each_file_is_downloaded_once(site):
     assert sorted(site.requests) == sorted(site.files)
 
 
+def test_a_name_stands_for_its_data_set_unless_it_is_a_path(site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert np.array_equal(data.read("mnist").train.x[:, 0], X)
+    write_idx(tmp_path / "mnist", X[::-1], Y)
+    assert np.array_equal(data.read("mnist").train.x[:, 0], X[::-1])
+
+
 def test_a_file_damaged_in_the_cache_is_downloaded_again(site):
     data.official("mnist")
     (site.cache / LABELS).write_bytes(b"damaged")

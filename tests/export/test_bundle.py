@@ -73,6 +73,39 @@ def test_an_imported_model_is_converted_and_never_overwritten(run, saved, tmp_pa
     np.testing.assert_array_equal(signbit.load("net.safetensors")(x), reference.run(saved, x))
 
 
+@pytest.mark.parametrize("target", ["c", "cortex-m4", "wasm", "onnx", "qonnx"])
+def test_a_new_model_replaces_an_earlier_export(saved, tmp_path, target):
+    name, other = "x" * 63, chain((3,), ops.Clamp(0.0))
+    export.write(other, target, tmp_path / "used", name)
+    export.write(saved, target, tmp_path / "used", name)
+    for path in export.write(saved, target, tmp_path / "fresh", name).files:
+        assert path.read_bytes() == (tmp_path / "used" / path.name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("target", "own"),
+    [("c", "net.c"), ("cortex-m4", "net.h"), ("wasm", "net.mjs"), ("onnx", "net.onnx")],
+)
+def test_the_user_s_own_file_is_replaced_only_when_asked(run, saved, tmp_path, target, own):
+    path, text = tmp_path / "out" / own, "/* The network stack, which calls signbit. */"
+    path.parent.mkdir()
+    path.write_text(text)
+    status, _, errors = run(f"export model --target {target} --out out")
+    assert status == 1 and own in errors and "--overwrite" in errors
+    assert list(path.parent.iterdir()) == [path] and path.read_text() == text
+    assert run(f"export model --target {target} --out out --overwrite")[0] == 0
+    assert path.read_bytes() != text.encode()
+
+
+def test_another_model_file_is_not_replaced(saved, tmp_path):
+    for _ in range(2):
+        (path,) = export.write(saved, "safetensors", tmp_path).files
+    before = path.read_bytes()
+    with pytest.raises(SignbitError, match="exists"):
+        export.write(chain((3,), ops.Clamp(0.0)), "safetensors", tmp_path)
+    assert path.read_bytes() == before
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -95,7 +95,7 @@ def test_a_flipped_bit_anywhere(load):
     for index in range(0, len(data), 7):
         damaged = bytearray(data)
         damaged[index] ^= 1 << index % 8
-        with pytest.raises(SignbitError, match=r"cannot load .*net\.safetensors"):
+        with pytest.raises(SignbitError, match=r"cannot read .*net\.safetensors"):
             load(damaged)
 
 

@@ -13,7 +13,7 @@ from random_graphs import Grower, random_graph, random_input
 from signbit import Model, SignbitError
 from signbit.codegen import llvm
 from signbit.graph import INPUT, Kind, reference
-from signbit.runtime import CpuExecutor, threads
+from signbit.runtime import CpuExecutor, cores
 
 
 def worth_sharing(seed=0, kind=Kind.BYTE):
@@ -161,6 +161,6 @@ def test_new_weights_need_no_compiling_and_never_mix(monkeypatch):
 @pytest.mark.parametrize(("quota", "expected"), [("max 100000", 8), ("250000 100000", 3)])
 def test_default_threads_follow_affinity_and_quota(monkeypatch, tmp_path, quota, expected):
     (tmp_path / "cpu.max").write_text(quota + "\n")
-    monkeypatch.setattr(threads, "CGROUP", tmp_path)
+    monkeypatch.setattr(cores, "CGROUP", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
-    assert threads.default_count() == expected
+    assert cores.usable_cores() == expected

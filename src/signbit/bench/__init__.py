@@ -10,7 +10,7 @@ from signbit.bench import inference, networks
 from signbit.bench.timing import Row
 from signbit.errors import require
 from signbit.extras import needs_extra
-from signbit.runtime.threads import default_count
+from signbit.runtime.cores import usable_cores
 
 # What kind of rows they are ("times", "profile" or "memory"), their title, and the rows.
 Section = tuple[str, str, Sequence[Any]]
@@ -50,7 +50,7 @@ def _graphs(model: str | None, standard: Sequence[str]) -> Iterator[tuple[str, A
 
 
 def _thread_counts(settings: Settings) -> Sequence[int]:
-    return settings.threads or sorted({1, default_count()})
+    return settings.threads or sorted({1, usable_cores()})
 
 
 def _times(rows: list[Row]) -> Section:

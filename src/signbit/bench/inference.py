@@ -17,7 +17,7 @@ from signbit.bench import networks, timing
 from signbit.bench.peers import PEERS, Peers
 from signbit.codegen import llvm, targets
 from signbit.graph import Graph, ops
-from signbit.kernels.context import aligned_bytes
+from signbit.kernels.memory import aligned_bytes
 from signbit.runtime.executor import piece_size
 from signbit.runtime.plan import Plan
 from signbit.runtime.program import generate

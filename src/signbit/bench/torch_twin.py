@@ -33,42 +33,42 @@ class TorchTwin(torch.nn.Module):
 def _apply(
     op: ops.Op, input: Tensor, weight: torch.Tensor, x: torch.Tensor, *others: torch.Tensor
 ) -> torch.Tensor:
-    if isinstance(op, ops.Conv) and x.dim() == 2 and op.groups == op.window.taps == 1:
-        return functional.linear(x, weight.flatten(1))
-    if isinstance(op, ops.Conv):
-        x, padding = _planes(x, input, op.window, 0)
-        window = op.window
-        return functional.conv2d(
-            x, weight, None, window.stride, padding, window.dilation, op.groups
-        )
-    if isinstance(op, ops.MaxPool):
-        x, padding = _planes(x, input, op.window, -math.inf)
-        window = op.window
-        return functional.max_pool2d(x, window.size, window.stride, padding, window.dilation)
-    if isinstance(op, ops.AvgPool):
-        x, padding = _planes(x, input, op.window, 0)
-        if op.window.dilation == (1, 1):
-            return functional.avg_pool2d(x, op.window.size, op.window.stride, padding)
-        means = x.new_full((input.channels, 1, *op.window.size), 1 / op.window.taps)
-        window = op.window
-        return functional.conv2d(
-            x, means, None, window.stride, padding, window.dilation, input.channels
-        )
-    if isinstance(op, ops.Pad):
-        return _planes(x, input, op.window, 0)[0]
-    if isinstance(op, ops.PRelu):
-        return functional.prelu(x, weight)
-    if isinstance(op, ops.Clamp):
-        return x.relu()
-    if isinstance(op, ops.Add):
-        return x + others[0]
-    if isinstance(op, ops.Concat):
-        return torch.cat([x, *others], 1)
-    if isinstance(op, ops.Softmax):
-        return x.log_softmax(1) if op.log else x.softmax(1)
-    if isinstance(op, ops.Permute):
-        return x.permute(0, *(axis + 1 for axis in op.axes))
+    match op:
+        case ops.Conv() if x.dim() == 2 and op.groups == op.window.taps == 1:
+            return functional.linear(x, weight.flatten(1))
+        case ops.Conv(_, window, groups):
+            return _convolve(x, input, weight, window, groups)
+        case ops.MaxPool(window):
+            x, padding = _planes(x, input, window, -math.inf)
+            return functional.max_pool2d(x, window.size, window.stride, padding, window.dilation)
+        case ops.AvgPool(window) if window.dilation == (1, 1):
+            x, padding = _planes(x, input, window, 0)
+            return functional.avg_pool2d(x, window.size, window.stride, padding)
+        case ops.AvgPool(window):
+            means = x.new_full((input.channels, 1, *window.size), 1 / window.taps)
+            return _convolve(x, input, means, window, input.channels)
+        case ops.Pad():
+            return _planes(x, input, op.window, 0)[0]
+        case ops.PRelu():
+            return functional.prelu(x, weight)
+        case ops.Clamp():
+            return x.relu()
+        case ops.Add():
+            return x + others[0]
+        case ops.Concat():
+            return torch.cat([x, *others], 1)
+        case ops.Softmax(log):
+            return x.log_softmax(1) if log else x.softmax(1)
+        case ops.Permute(axes):
+            return x.permute(0, *(axis + 1 for axis in axes))
     return x  # the caller reshapes
+
+
+def _convolve(
+    x: torch.Tensor, input: Tensor, weight: torch.Tensor, window: Window, groups: int
+) -> torch.Tensor:
+    x, padding = _planes(x, input, window, 0)
+    return functional.conv2d(x, weight, None, window.stride, padding, window.dilation, groups)
 
 
 def _planes(
@@ -76,7 +76,7 @@ def _planes(
 ) -> tuple[torch.Tensor, tuple[int, int]]:
     """`x` as images, and the padding left to torch's op, which takes only even, modest amounts."""
     x = x.reshape(-1, input.channels, *input.plane)
-    (top, left), (bottom, right) = window.before, window.after
+    top, left = window.before
     if window.before == window.after and 2 * top <= window.size[0] and 2 * left <= window.size[1]:
         return x, window.before
-    return functional.pad(x, (left, right, top, bottom), value=fill), (0, 0)
+    return functional.pad(x, window.edges, value=fill), (0, 0)

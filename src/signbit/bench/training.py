@@ -31,9 +31,8 @@ class Contender:
     """A network in one engine, channels-last, with its batch and its optimiser."""
 
     def __init__(self, case: Case, engine: str) -> None:
-        net: Any = {FLOAT: models.float_twin, BREVITAS: _in_brevitas}.get(engine, lambda net: net)(
-            case.build()
-        )
+        convert = {FLOAT: models.float_twin, BREVITAS: _in_brevitas}.get(engine, lambda net: net)
+        net: Any = convert(case.build())
         self.net, self.is_plain = net.to(memory_format=torch.channels_last), engine == PLAIN
         self.x = torch.randint(256, case.batch_shape).float()
         self.labels, self.criterion = torch.randint(10, case.batch_shape[:1]), nn.SquaredHingeLoss()

@@ -26,7 +26,7 @@ def overview() -> None:
     """Train binary neural networks and run them as bit operations."""
 
 
-# One line a command, in the order that --help lists them: app.command("name")(module.function)
+# In the order that --help lists them.
 app.command("demo")(demo.demo)
 app.command("recipes")(recipes.recipes)
 app.command("train")(train.train)

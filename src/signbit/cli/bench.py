@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from signbit.cli import display
-from signbit.cli.eval import Device
+from signbit.cli.options import Device
 
 
 def bench(

@@ -1,4 +1,4 @@
-"""`signbit demo`"""
+"""`signbit demo`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -7,23 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signbit.cli import display
+from signbit.cli.options import Device, ModelPath, Pixels, Threads
 
 if TYPE_CHECKING:
     from signbit.evaluation import Evaluation
 
 _MATRIX_CLASSES = 20  # more do not fit a screen
 _SPLITS = {"test": "test ", "validation": "validation ", "train": "training ", "all": ""}
-
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or an .onnx file.")]
-Device = Annotated[str, typer.Option(help="cpu or cuda.")]
-Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: every core.")]
-Pixels = Annotated[
-    tuple[float, float] | None,
-    typer.Option(
-        metavar="BLACK WHITE",
-        help="Scale 8-bit pixels for a model that takes floats: 0 1 gives pixel / 255.",
-    ),
-]
 
 
 def evaluate(

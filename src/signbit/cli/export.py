@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from signbit.cli import display
-from signbit.cli.eval import ModelPath
+from signbit.cli.options import ModelPath
 from signbit.errors import require
 
 
@@ -34,6 +34,9 @@ def export(
     ram: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Refuse to need more RAM, such as 24K.")
     ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files that are not earlier exports.")
+    ] = False,
 ) -> None:
     """Write a model as a bundle for a device, or in another format."""
     from signbit import api
@@ -46,7 +49,9 @@ def export(
             not (path.exists() and path.samefile(model)),
             f"this would replace {model} itself. Choose another --name or --out.",
         )
-    bundle = write(loaded, target, out, name, float_abi=float_abi, flash=flash, ram=ram)
+    bundle = write(
+        loaded, target, out, name, float_abi=float_abi, flash=flash, ram=ram, overwrite=overwrite
+    )
     if needs := bundle.footprint:
         rows = [(x.name, x.kernel, f"{x.constants:,}", f"{x.workspace:,}") for x in needs.layers]
         display.table(("layer", "kernel", "constants", "workspace in use"), rows, left=2)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signbit.cli import display
-from signbit.cli.eval import Device, ModelPath, Pixels, Threads
+from signbit.cli.options import Device, ModelPath, Pixels, Threads
 from signbit.errors import SignbitError, require
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""`signbit recipes`"""
+"""`signbit recipes`."""
 
 from typing import Annotated
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signbit.cli import display
-from signbit.cli.eval import ModelPath
+from signbit.cli.options import ModelPath
 
 if TYPE_CHECKING:
     from signbit.report.summary import Layer, Summary, Total

@@ -1,4 +1,4 @@
-"""`signbit train`"""
+"""`signbit train`."""
 
 import os
 from pathlib import Path
@@ -21,7 +21,7 @@ def train(
     out: Annotated[Path, typer.Option(help="The folder for the model, log and checkpoint.")],
     data: Annotated[
         Path | None,
-        typer.Option(help="A folder or file of data. Without it, the recipe's is downloaded."),
+        typer.Option(help="A folder, a file or a data set's name. Default: the recipe's data set."),
     ] = None,
     label: Annotated[str | None, typer.Option(help="A table's column of labels.")] = None,
     epochs: Annotated[

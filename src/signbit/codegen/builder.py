@@ -63,11 +63,9 @@ class Value:
         raise TypeError("a generated value is not known while generating; use k.when or k.select")
 
     def __getitem__(self, lane: int) -> "Value":
-        return (
-            self
-            if self.type.lanes == 1
-            else self.k.emit("lane", self.type.scalar, self, detail=lane)
-        )
+        if self.type.lanes == 1:
+            return self
+        return self.k.emit("lane", self.type.scalar, self, detail=lane)
 
     def to(self, element: Type) -> "Value":
         """Each lane's number in another type. Floats are cut toward zero."""
@@ -140,6 +138,7 @@ class Buffer:
         return Buffer(self.address, element)
 
     def load(self, index: Operand, lanes: int) -> Value:
+        """A vector of the elements from `index` on."""
         return self.address.k.emit("load", self.element.vector(lanes), self.at(index).address)
 
     def __getitem__(self, index: Operand) -> Value:
@@ -178,6 +177,7 @@ class Builder:
         return Value(self, Term(type, constant=number))
 
     def typed(self, operand: Operand, type: Type) -> Value:
+        """A number or a value of this element type, with the lanes of `type`."""
         if not isinstance(operand, Value):
             return self.constant(operand, type)
         assert operand.type.scalar == type.scalar, f"{operand.type} where {type} is needed"
@@ -186,9 +186,9 @@ class Builder:
     def variable(self, initial: Operand, type: Type | None = None) -> Variable:
         return Variable(self, self.typed(initial, type or _common_type(initial)))
 
-    def scratch(self, element: Type, count: int) -> Buffer:
+    def on_stack(self, element: Type, count: int) -> Buffer:
         """An array on the stack, with no initial value."""
-        return Buffer(self.emit("scratch", pointer, detail=element.vector(count)), element)
+        return Buffer(self.emit("stack", pointer, detail=element.vector(count)), element)
 
     def vector(self, scalars: Sequence[Value]) -> Value:
         if len(scalars) == 1:
@@ -207,6 +207,7 @@ class Builder:
     def select(
         self, condition: Value, a: Operand, b: Operand, element: Type | None = None
     ) -> Value:
+        """`a` in the lanes where `condition` holds, else `b`. Two numbers need an `element`."""
         type = element or _common_type(a, b)
         type = type.vector(max(type.lanes, condition.type.lanes))
         return self.emit("select", type, condition, self.typed(a, type), self.typed(b, type))
@@ -242,10 +243,10 @@ class Builder:
             return (word & 1).differs(0)
         return self.emit("bits_to_mask", boolean.vector(lanes), word)
 
-    def special(self, name: str, type: Type, *operands: Value, detail: Any = None) -> Value:
+    def special(self, name: str, type: Type, *operands: Value) -> Value:
         """One of the instructions that `Target.special` lists."""
         assert name in self.target.special
-        return self.emit(name, type, *operands, detail=detail)
+        return self.emit(name, type, *operands)
 
     # Control
 
@@ -307,11 +308,13 @@ class Builder:
     # Instructions
 
     def emit(self, op: str, type: Type, *operands: Value | Term, detail: Any = None) -> Value:
+        """Append an instruction and return its result."""
         self.do(op, *operands, detail=detail)
         result = self._block[-1].result = Term(type, next(self._names))
         return Value(self, result)
 
     def do(self, op: str, *operands: Value | Term, detail: Any = None) -> None:
+        """Append an instruction that has no result."""
         terms = tuple(x.term if isinstance(x, Value) else x for x in operands)
         self._block.append(Instruction(op, None, terms, detail))
 

@@ -175,7 +175,7 @@ class _Writer:
     def block(self, body: Sequence[Instruction]) -> None:
         for instruction in body:
             result = instruction.result
-            if result is None or instruction.op in ("for", "variable", "scratch"):
+            if result is None or instruction.op in ("for", "variable", "stack"):
                 self.statement(instruction)
                 continue
             expression = self.expression(instruction, result.type)
@@ -204,12 +204,12 @@ class _Writer:
         for term in list(self.unwritten):
             self.declare(term, self.unwritten.pop(term))
         if result:
-            element = _element(instruction.detail) if instruction.op == "scratch" else ""
+            element = _element(instruction.detail) if instruction.op == "stack" else ""
             self.values[result] = _Expression(name := str(result.name), element)
         match instruction.op:
             case "variable" if result:
                 self.write(f"{_scalar(result.type)} {name};")
-            case "scratch":
+            case "stack":
                 self.write(f"{element} {name}[{instruction.detail.lanes}];")
             case "set":
                 self.write(f"{operands[0]} = {last};")

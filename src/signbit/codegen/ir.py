@@ -8,6 +8,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Type:
+    """A scalar, or a vector of `lanes` scalars."""
+
     kind: Literal["int", "uint", "float", "bool", "pointer"]
     bits: int
     lanes: int = 1
@@ -31,7 +33,7 @@ class Type:
         return replace(self, bits=bits)
 
 
-i8, i16, i32, i64 = (Type("int", bits) for bits in (8, 16, 32, 64))
+i16, i32 = Type("int", 16), Type("int", 32)
 u8, u16, u32, u64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
 f32, f64 = Type("float", 32), Type("float", 64)
 boolean = Type("bool", 1)

@@ -41,12 +41,9 @@ class Library:
             for name, function in exported.items()
         }
 
-    def address(self, name: str) -> int:
-        return self._tracker[name]
-
     def function(self, name: str) -> Callable[..., None]:
         """An exported function, which takes addresses and numbers and runs without the GIL."""
-        function = ctypes.CFUNCTYPE(None, *self._signatures[name])(self.address(name))
+        function = ctypes.CFUNCTYPE(None, *self._signatures[name])(self._tracker[name])
         function.library = self  # type: ignore[attr-defined]
         return function
 

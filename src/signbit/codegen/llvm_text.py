@@ -131,7 +131,7 @@ class _Writer:
                 self.slots.append(
                     f"{_name(instruction.result)} = alloca {_type(instruction.result.type)}"
                 )
-            elif instruction.op == "scratch":
+            elif instruction.op == "stack":
                 array = f"[{instruction.detail.lanes} x {_type(instruction.detail.scalar)}]"
                 alignment = max(8, 4 * self.target.lanes)
                 self.slots.append(
@@ -219,15 +219,13 @@ class _Writer:
                 return f"shufflevector {_typed(*operands, order)}"
             case "broadcast":
                 one = self.temporary(f"insertelement {type} poison, {_typed(first)}, i32 0", result)
-                return (
-                    f"shufflevector {_typed(one, one, Term(i32.vector(result.lanes), constant=0))}"
-                )
+                order = Term(i32.vector(result.lanes), constant=0)
+                return f"shufflevector {_typed(one, one, order)}"
             case "vector":
                 text = f"freeze {type} poison"
                 for lane, scalar in enumerate(operands):
-                    text = (
-                        f"insertelement {_typed(self.temporary(text, result), scalar)}, i32 {lane}"
-                    )
+                    so_far = self.temporary(text, result)
+                    text = f"insertelement {_typed(so_far, scalar)}, i32 {lane}"
                 return text
             case "mask_to_bits":
                 narrow = i16.with_bits(first.type.lanes)

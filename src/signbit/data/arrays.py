@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from signbit.data.dataset import SPLIT_NAMES, Labelled, Loaders, Wanted, listed
-from signbit.data.storage import CHUNK_BYTES, check_inflation, chunks, reading, visible
+from signbit.data.storage import CHUNK_BYTES, check_inflation, chunks, visible
 from signbit.errors import SignbitError, require
+from signbit.files import reading
 
 Load = Callable[[], np.ndarray]
 Arrays = dict[str, Load]
@@ -37,10 +38,8 @@ def find(path: Path, wanted: Wanted) -> Loaders:
         arrays = _members(path)
         samples = _by_split(arrays, "x")
     elif path.suffix.lower() == ".npy":
-        arrays, samples = (
-            _files(path.parent) | {path.stem: partial(_mapped, path)},
-            {"all": path.stem},
-        )
+        arrays = _files(path.parent) | {path.stem: partial(_mapped, path)}
+        samples = {"all": path.stem}
     else:
         return {}
     advice = (

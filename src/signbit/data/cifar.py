@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from signbit.data.dataset import Labelled, Loaders, Wanted
-from signbit.data.storage import reading
 from signbit.errors import require
+from signbit.files import reading
 
 ARCHIVE = "cifar-10-binary.tar.gz"
 FOLDER = "cifar-10-batches-bin"

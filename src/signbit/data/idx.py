@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from signbit.data.dataset import DIGITS, Labelled, Loaders, Wanted
-from signbit.data.storage import check_inflation, reading
+from signbit.data.storage import check_inflation
 from signbit.errors import SignbitError, require
+from signbit.files import reading
 
 FILES = {
     "train": ("train-images-idx3-ubyte", "train-labels-idx1-ubyte"),

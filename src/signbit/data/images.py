@@ -13,8 +13,9 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from signbit.data.dataset import SPLIT_NAMES, Labelled, Loaders, Wanted, listed
 from signbit.data.layout import image_shape
-from signbit.data.storage import reading, visible
+from signbit.data.storage import visible
 from signbit.errors import SignbitError, require
+from signbit.files import reading
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP")
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"}

@@ -21,8 +21,9 @@ from signbit.data.dataset import (
     positions,
 )
 from signbit.data.layout import fitted, image_shape, natural_shape
-from signbit.data.storage import chunks, gathered, reading, visible
+from signbit.data.storage import chunks, gathered, visible
 from signbit.errors import SignbitError, require
+from signbit.files import reading
 
 _READERS = (idx, cifar, svhn, table, arrays, images)
 
@@ -30,21 +31,21 @@ _READERS = (idx, cifar, svhn, table, arrays, images)
 def read(
     path: str | os.PathLike[str], label: str | None = None, shape: tuple[int, ...] | None = None
 ) -> Dataset:
-    """The data set at `path`, in any of the forms in docs/data.md.
+    """The data set at `path`, in any of the forms in docs/data.md, or an official one by name.
 
     >>> dataset = signbit.data.read("flowers.csv", label="species")
 
     `label` names a table's column of labels, or an array of them. `shape` is that of one sample:
     image files are resized to it, and arrays must fit it. By default it comes from the data.
     """
-    wanted = Wanted(label, tuple(shape) if shape else None)
-    loaders = _find(Path(path), wanted)
+    path, wanted = _located(path), Wanted(label, tuple(shape) if shape else None)
+    loaders = _find(path, wanted)
     first = loaders.get("train") or loaders.get("all")
     if first is None:
         raise SignbitError(f"{path} has no training split, only {listed(list(loaders))}.")
     parts = {"train": (train := first())}
     if train.columns:  # the other tables may order their columns otherwise
-        loaders = _find(Path(path), replace(wanted, columns=train.columns))
+        loaders = _find(path, replace(wanted, columns=train.columns))
     parts |= {name: loaders[name]() for name in ("validation", "test") if name in loaders}
     classes = _shared_classes(path, parts)
     dtype = np.dtype("uint8" if all(map(_is_8_bit, parts.values())) else "float32")
@@ -64,9 +65,7 @@ def official(name: str, path: str | os.PathLike[str] | None = None) -> Dataset:
 
 def read_test(path: str | os.PathLike[str], wanted: Wanted) -> tuple[str, Labelled]:
     """The split to evaluate on, and its name. No other split is loaded."""
-    if str(path) in downloads.SOURCES and not Path(path).exists():
-        path = downloads.fetch(str(path))
-    loaders = _find(Path(path), wanted)
+    loaders = _find(_located(path), wanted)
     name = next(name for name in ("test", "validation", "all", "train") if name in loaders)
     return name, loaders[name]()
 
@@ -93,6 +92,12 @@ def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int |
         require(not wanted.columns, "the model takes a table, in a .csv file")
         size = image_shape(shape)
     return images.read_image(path, size)[None], [None]
+
+
+def _located(path: str | os.PathLike[str]) -> Path:
+    """`path`, or if it is only the name of an official data set, the downloaded copy."""
+    is_name = str(path) in downloads.SOURCES and not Path(path).exists()
+    return downloads.fetch(str(path)) if is_name else Path(path)
 
 
 def _find(path: Path, wanted: Wanted) -> Loaders:

@@ -2,9 +2,7 @@
 
 import math
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,24 +10,12 @@ from numpy.typing import DTypeLike
 
 from signbit.data.dataset import Samples
 from signbit.errors import SignbitError, require
+from signbit.files import reading
 
 MAX_BYTES = 2**36  # in one array
 MEMORY_BYTES = 2**28  # a larger array is kept on disk
 MAX_INFLATION = 200  # of an array larger than that; MNIST inflates 5 times, and zeros 1,000 times
 CHUNK_BYTES = 2**24
-
-
-@contextmanager
-def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
-    """Name `path` in every refusal. `damage` is what a parser raises on a malformed file."""
-    failures: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, *damage)
-    try:
-        yield
-    except SignbitError as error:
-        raise SignbitError(f"cannot read {path}: {str(error).rstrip('.')}.") from None
-    except failures as error:
-        cause = getattr(error, "strerror", None) or f"it is truncated or damaged ({error})"
-        raise SignbitError(f"cannot read {path}: {cause}.") from error
 
 
 def check_inflation(size: int, path: Path) -> None:

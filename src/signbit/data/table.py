@@ -16,8 +16,8 @@ import numpy as np
 
 from signbit.data import decimals
 from signbit.data.dataset import Labelled, Loaders, Wanted, listed
-from signbit.data.storage import reading
 from signbit.errors import SignbitError, require
+from signbit.files import reading
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _HEADER_ROWS = 50  # the header is among the first so many rows that are not blank
@@ -130,9 +130,8 @@ class _Table:
         labels: list[str] = []
         spellings: dict[str, str] = {}
         for number, cells in self._body():
-            label = re.sub(
-                r"^(-?\d+)[.,]0{1,2}$", r"\1", _composed(cells[column])
-            )  # 1.0 is class 1
+            # 1.0 is class 1.
+            label = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", _composed(cells[column]))
             require(
                 label not in _NO_LABEL,
                 f"{self._place(number, column)}: the label is missing ({label!r}). "

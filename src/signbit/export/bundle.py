@@ -1,4 +1,4 @@
-"""Checking what was asked for, and writing a bundle's files."""
+"""Checking what was asked for, and gathering a bundle's files."""
 
 import os
 import re
@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Protocol
 
 from signbit.codegen import Target, targets
-from signbit.errors import SignbitError, require
+from signbit.errors import require
 from signbit.export import footprint, machine_code, sources
+from signbit.export.destination import write_files
 from signbit.export.footprint import Footprint
 from signbit.extras import needs_extra
-from signbit.files import replacing
 from signbit.graph import Graph, file
 from signbit.runtime.plan import Plan
 from signbit.runtime.program import generate
@@ -46,12 +46,14 @@ def write(
     float_abi: str | None = None,
     flash: int | str | None = None,
     ram: int | str | None = None,
+    overwrite: bool = False,
 ) -> Bundle:
     """Write `model` for one of `TARGETS` into the folder `out`, in files that start with `name`.
 
     >>> write(model, "cortex-m4", "firmware/net", float_abi="softfp", flash="256K", ram=16384)
 
     A model that needs more than `flash` or `ram` bytes is refused, and nothing is written.
+    So is replacing a file that is not an earlier export, unless you ask to `overwrite` it.
     """
     graph, out = model if isinstance(model, Graph) else model.graph, Path(out)
     require(target in TARGETS, f"there is no target {target!r}. Choose from: {', '.join(TARGETS)}.")
@@ -60,7 +62,12 @@ def write(
             float_abi is None and flash is None and ram is None,
             f"a float ABI and limits on flash and RAM are for devices, and {target} is a format.",
         )
-        return _write_format(graph, target, out, name)
+        require(
+            re.fullmatch(r"\w[\w. +-]*", name),
+            f"the name {name!r} is no plain file name. Use letters, digits, '_', '-' and '.'.",
+        )
+        content = _format_file(graph, target)
+        return Bundle(write_files(out, {name + FORMATS[target]: content}, overwrite))
     require(
         re.fullmatch(r"[A-Za-z]\w{0,62}", name, re.ASCII),
         f"the name {name!r} cannot start an identifier. Use up to 63 ASCII letters, digits and "
@@ -69,11 +76,11 @@ def write(
     limits = footprint.parse_size(flash, "flash"), footprint.parse_size(ram, "RAM")
     contents, needs = _device_files(graph, _device(target, float_abi), name)
     needs.check(*limits)
-    _make_folder(out)
-    for ending, content in contents.items():
-        with replacing(out / (name + ending)) as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
-    return Bundle(tuple(out / (name + ending) for ending in contents), needs)
+    files = {
+        name + ending: content.encode() if isinstance(content, str) else content
+        for ending, content in contents.items()
+    }
+    return Bundle(write_files(out, files, overwrite), needs)
 
 
 def _device(name: str, float_abi: str | None) -> Target:
@@ -100,24 +107,9 @@ def _device_files(
     return {**library, **texts.for_c()}, needs
 
 
-def _write_format(graph: Graph, target: str, out: Path, name: str) -> Bundle:
-    require(
-        re.fullmatch(r"\w[\w. +-]*", name),
-        f"the name {name!r} is no plain file name. Use letters, digits, '_', '-' and '.'.",
-    )
-    path = out / (name + FORMATS[target])
-    _make_folder(out)
+def _format_file(graph: Graph, target: str) -> bytes:
     if target == "safetensors":
-        file.save(graph, path)
-    else:
-        with needs_extra("onnx", "writing ONNX"):
-            from signbit import onnx
-        onnx.write(graph, path, "qonnx" if target == "qonnx" else "onnx")
-    return Bundle((path,))
-
-
-def _make_folder(path: Path) -> None:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise SignbitError(f"cannot make the folder {path}: {error.strerror}.") from error
+        return file.to_bytes(graph)
+    with needs_extra("onnx", "writing ONNX"):
+        from signbit import onnx
+    return onnx.to_proto(graph, "qonnx" if target == "qonnx" else "onnx").SerializeToString()

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from signbit.errors import SignbitError
 from signbit.export.machine_code import MachineCode
 from signbit.graph import Graph, inputs
-from signbit.kernels.context import round_up
 from signbit.runtime.plan import Task
 from signbit.runtime.program import Program
+from signbit.sizes import round_up
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 _MOST_BLAMED = 5

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from signbit.codegen import Builder, Function, Target, llvm, targets
 from signbit.codegen.ir import pointer
 from signbit.codegen.llvm_text import data_text, module_text
-from signbit.kernels.context import alignment
+from signbit.kernels.memory import alignment
 from signbit.runtime.program import Program
 
 _CONSTANTS = "constants"

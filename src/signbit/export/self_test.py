@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from signbit.graph import Graph, Kind, inputs, ops, reference
+from signbit.sizes import ceil_div
 
 _CASES = 2
 _CANDIDATES = 8
@@ -32,7 +33,7 @@ def self_test(graph: Graph) -> SelfTest:
         and graph.tensors[node.name].kind is Kind.FLOAT
         for node in graph.nodes
     )
-    stride, cases = -(-graph.output.size // _MOST_SCORES), []
+    stride, cases = ceil_div(graph.output.size, _MOST_SCORES), []
     for number in range(_CASES if is_exact else _CANDIDATES):
         start = number * graph.input.size
         values = reference.trace(graph, known_input(graph, start)[None])

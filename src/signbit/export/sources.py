@@ -12,8 +12,8 @@ from signbit.codegen import Target, c_text
 from signbit.export.footprint import layer_name, workspace_bytes
 from signbit.export.self_test import self_test
 from signbit.graph import Graph, Kind
-from signbit.kernels.context import ceil_div, round_up
 from signbit.runtime.program import Kernel, Program
+from signbit.sizes import ceil_div, round_up
 
 _PARAMETERS = (
     c_text.Pointer("input", is_const=True),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from signbit.graph import Window
+from signbit.sizes import round_up
 
 # Packed signs are int8 and channels-last, with the channels padded to a multiple of this. The
 # padding holds arbitrary signs, and meets weights of zero.
@@ -10,7 +11,7 @@ CHANNEL_BLOCK = 64
 
 
 def padded(count: int, block: int = CHANNEL_BLOCK) -> int:
-    return -(-count // block) * block
+    return round_up(count, block)
 
 
 @dataclass(frozen=True)

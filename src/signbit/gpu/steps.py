@@ -15,7 +15,7 @@ from signbit.gpu import kernels, tiles
 from signbit.gpu.fusion import Layer
 from signbit.gpu.layout import CHANNEL_BLOCK, Operand, Shape, Strided, Tile, padded
 from signbit.graph import Kind, Tensor, Window, ops
-from signbit.graph.limits import MAX_EXACT
+from signbit.sizes import ceil_div
 
 
 class Product:
@@ -50,7 +50,7 @@ class Product:
         self.shape = Shape(
             operand,
             conv.window,
-            plane=(conv.window.count(0, operand.plane[0]), conv.window.count(1, operand.plane[1])),
+            plane=conv.window.output_plane(operand.plane),
             filters=conv.filters,
             bundle=padded(conv.filters // conv.groups * groups),
             depth=weights.shape[1],
@@ -102,7 +102,7 @@ class Encode:
         key = (layout, x.data_ptr() % 16 == 0)
         if (binary := self._binaries.get(key)) is None:
             binary = self._binaries[key] = _build(kernels.encode, *args)
-        blocks = -(-samples * each // self.ROWS) * padded(channels) // CHANNEL_BLOCK
+        blocks = ceil_div(samples * each, self.ROWS) * padded(channels) // CHANNEL_BLOCK
         binary[blocks, 1, 1](*args)
         return out
 
@@ -177,8 +177,7 @@ def _comparisons(
     The kernel pools sums. That is also the pool of their signs if no comparison is flipped, so in
     that case a flipped filter is negated: x < t is -x >= 1 - t.
     """
-    thresholds = np.ceil(op.thresholds.clip(-2 * MAX_EXACT, 2 * MAX_EXACT)).astype(np.int64)
-    thresholds -= biases
+    thresholds = op.whole_thresholds() - biases
     negated = op.flips & pools_signs
     return (
         np.where(negated, -1, 1).astype(np.int8),

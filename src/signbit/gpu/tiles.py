@@ -5,6 +5,7 @@ give a thread block.
 """
 
 from signbit.gpu.layout import Shape, Tile, padded
+from signbit.sizes import ceil_div
 
 # Weight rows are padded to a multiple of this, so that no tile's last step reads past them.
 DEEPEST = 256
@@ -35,4 +36,4 @@ def choose(shape: Shape, positions: int) -> Tile:
 def count(shape: Shape, positions: int, tile: Tile) -> int:
     """How many tiles cover the output."""
     pooled = tile.rows // shape.pool_taps_at_once
-    return -(-positions // pooled) * (padded(shape.filters) // tile.filters)
+    return ceil_div(positions, pooled) * (padded(shape.filters) // tile.filters)

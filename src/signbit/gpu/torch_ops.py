@@ -87,9 +87,8 @@ class TorchOp:
         """A view of shape (samples, channels, rows, columns, window's rows, window's columns)."""
         x = x.reshape(*x.shape[:2], *self._input.plane)
         if window.is_padded:
-            (top, left), (bottom, right) = window.before, window.after
-            x = functional.pad(x, (left, right, top, bottom), value=fill)
+            x = functional.pad(x, window.edges, value=fill)
         for axis in (0, 1):
-            span = (window.size[axis] - 1) * window.dilation[axis] + 1
-            x = x.unfold(2 + axis, span, window.stride[axis])[..., :: window.dilation[axis]]
+            x = x.unfold(2 + axis, window.span(axis), window.stride[axis])
+            x = x[..., :: window.dilation[axis]]
         return x

@@ -19,11 +19,12 @@ import safetensors
 import safetensors.numpy
 
 from signbit.errors import SignbitError, require
-from signbit.files import replacing
+from signbit.files import reading, replacing
 from signbit.graph import limits
 from signbit.graph.network import Graph, Node
 from signbit.graph.ops import OPS, Op
 from signbit.graph.tensor import Kind, Tensor
+from signbit.sizes import ceil_div
 
 VERSION = 1
 METADATA_KEY = "signbit"
@@ -66,12 +67,8 @@ def seal(description: object, arrays: Arrays) -> bytes:
 
 
 def load(path: str | os.PathLike[str]) -> Graph:
-    try:
+    with reading(path):
         return _decode_graph(*_unseal(Path(path)))
-    except OSError as error:
-        raise SignbitError(f"cannot read {path}: {error.strerror or error}.") from error
-    except SignbitError as error:
-        raise SignbitError(f"cannot load {path}: {str(error).rstrip('.')}.") from None
 
 
 def _unseal(path: Path) -> tuple[Any, Arrays]:
@@ -193,7 +190,7 @@ def _decode_array(entry: dict[str, Any], arrays: Arrays) -> np.ndarray:
     require(1 <= len(shape) <= 4 and min(shape) >= 1, f"tensor {name!r} has shape {shape}")
     size, is_bits = math.prod(shape), array.dtype == np.uint8
     require(
-        array.shape == (-(-size // 8) if is_bits else size,),
+        array.shape == (ceil_div(size, 8) if is_bits else size,),
         f"tensor {name!r} does not have the size of shape {shape}",
     )
     if is_bits:

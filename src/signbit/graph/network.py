@@ -48,6 +48,7 @@ class Graph:
 
     @property
     def output(self) -> Tensor:
+        """The type of the scores."""
         return self.tensors[self.nodes[-1].name]
 
     def consumers(self) -> dict[str, list[Node]]:
@@ -57,6 +58,15 @@ class Graph:
             for name in dict.fromkeys(node.inputs):
                 readers[name].append(node)
         return readers
+
+
+def needed_for(output: str, nodes: Sequence[Node]) -> list[Node]:
+    """The nodes, in their order, that `output` depends on."""
+    needed = {output}
+    for node in reversed(nodes):
+        if node.name in needed:
+            needed.update(node.inputs)
+    return [node for node in nodes if node.name in needed]
 
 
 class Draft:
@@ -83,6 +93,7 @@ class Draft:
         return unique
 
     def append(self, node: Node) -> None:
+        """Add a node under its own name, or refuse it by that name."""
         try:
             self.tensors[node.name] = self._checked_result(node)
         except SignbitError as error:
@@ -95,11 +106,7 @@ class Draft:
         self, output: str, classes: Sequence[str] = (), columns: Sequence[str] = ()
     ) -> Graph:
         """The graph that computes `output`, without the nodes that it does not need."""
-        needed = {output}
-        for node in reversed(self.nodes):
-            if node.name in needed:
-                needed.update(node.inputs)
-        nodes = tuple(node for node in self.nodes if node.name in needed)
+        nodes = tuple(needed_for(output, self.nodes))
         return Graph(self.tensors[INPUT], nodes, tuple(classes), tuple(columns))
 
     def _checked_result(self, node: Node) -> Tensor:

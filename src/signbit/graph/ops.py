@@ -59,7 +59,8 @@ class Conv(Op):
 
     def values(self) -> NDArray[np.int8] | Floats:
         """The weights as numbers: +1 and -1 in int8, or float32."""
-        return self.weights.view(np.int8) * np.int8(2) - 1 if self.is_binary else self.weights  # type: ignore[return-value]
+        weights: np.ndarray = self.weights
+        return weights.view(np.int8) * np.int8(2) - 1 if self.is_binary else weights
 
     def infer(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
@@ -103,6 +104,10 @@ class Threshold(Op):
     @staticmethod
     def sign(channels: int) -> "Threshold":
         return Threshold(np.zeros(channels, np.float32), np.zeros(channels, np.bool_))
+
+    def whole_thresholds(self) -> NDArray[np.int32]:
+        """Finite whole numbers that give the same bits on a whole input."""
+        return np.ceil(self.thresholds.clip(-2 * MAX_EXACT, 2 * MAX_EXACT)).astype(np.int32)
 
     def infer(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs

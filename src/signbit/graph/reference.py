@@ -88,7 +88,7 @@ def _taps(x: np.ndarray, window: Window, pad_value: float) -> Iterator[np.ndarra
     planes = x.reshape(*x.shape[:2], *(1, 1, *x.shape[2:])[-2:])
     borders = [(0, 0), (0, 0), *zip(window.before, window.after, strict=True)]
     padded = np.pad(planes, borders, constant_values=pad_value)
-    rows, columns = (window.count(axis, planes.shape[2 + axis]) for axis in (0, 1))
+    rows, columns = window.output_plane(planes.shape[2:])
     for row, column in np.ndindex(window.size):
         corner = padded[:, :, row * window.dilation[0] :, column * window.dilation[1] :]
         yield corner[:, :, :: window.stride[0], :: window.stride[1]][:, :, :rows, :columns]

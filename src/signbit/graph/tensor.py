@@ -1,6 +1,7 @@
 """What flows along a graph's edges, and the windows that slide over it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -49,10 +50,12 @@ class Tensor:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def channels(self) -> int:
+        """The length of the first axis."""
         return self.shape[0]
 
     @property
@@ -79,18 +82,45 @@ class Window:
             f"{self} needs sizes and steps from 1, and padding from 0, up to {MAX_WINDOW:,}",
         )
 
+    @staticmethod
+    def of(
+        size: Sequence[int],
+        stride: Sequence[int],
+        dilation: Sequence[int],
+        before: Sequence[int],
+        after: Sequence[int],
+    ) -> "Window":
+        """The window over one axis or over two."""
+        steps = (as_pair(sizes, 1) for sizes in (size, stride, dilation))
+        return Window(*steps, *(as_pair(sizes, 0) for sizes in (before, after)))
+
     @property
     def taps(self) -> int:
+        """The number of places in the window."""
         return self.size[0] * self.size[1]
 
     @property
     def is_padded(self) -> bool:
+        """Whether any edge has padding."""
         return any(self.before + self.after)
+
+    @property
+    def edges(self) -> tuple[int, int, int, int]:
+        """The padding at the left, right, top and bottom, which is torch's order."""
+        return self.before[1], self.after[1], self.before[0], self.after[0]
+
+    def span(self, axis: int) -> int:
+        """The length of input that the window covers along an axis."""
+        return (self.size[axis] - 1) * self.dilation[axis] + 1
 
     def count(self, axis: int, length: int) -> int:
         """How many times the window fits along an axis of the input."""
-        span = (self.size[axis] - 1) * self.dilation[axis] + 1
-        return (self.before[axis] + length + self.after[axis] - span) // self.stride[axis] + 1
+        padded = self.before[axis] + length + self.after[axis]
+        return (padded - self.span(axis)) // self.stride[axis] + 1
+
+    def output_plane(self, plane: Sequence[int]) -> tuple[int, int]:
+        """How many times it fits down and across an input of this height and width."""
+        return self.count(0, plane[0]), self.count(1, plane[1])
 
     def output_shape(self, x: Tensor, channels: int) -> tuple[int, ...]:
         """The result of sliding over `x`, which has as many axes as `x`."""
@@ -100,10 +130,16 @@ class Window:
             x.channels * math.prod(padded) <= MAX_ELEMENTS,
             f"padding takes {x.shape} past the limit of {MAX_ELEMENTS:,} elements a sample",
         )
-        plane = (self.count(0, x.plane[0]), self.count(1, x.plane[1]))
+        plane = self.output_plane(x.plane)
         missing = 3 - len(x.shape)
         require(
             min(plane) >= 1 and all(length == 1 for length in plane[:missing]),
             f"a window of size {self.size} does not fit an input of shape {x.shape}",
         )
         return (channels, *plane[missing:])
+
+
+def as_pair(sizes: Sequence[int], missing: int) -> tuple[int, int]:
+    """Sizes as (vertical, horizontal). A series is one row, so it has only the second."""
+    padded = (missing, missing, *sizes)
+    return padded[-2], padded[-1]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from signbit.codegen import Buffer
-from signbit.kernels.context import Context, ceil_div
+from signbit.kernels.context import Context
 from signbit.kernels.layout import Activation, Position, Storage, copy_elements
 from signbit.kernels.strips import WORD
+from signbit.sizes import ceil_div
 
 
 def concatenate(context: Context, sources: Sequence[Activation], result: Activation) -> None:

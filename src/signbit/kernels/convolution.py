@@ -16,14 +16,15 @@ from typing import Any
 import numpy as np
 
 from signbit.codegen import Buffer
-from signbit.codegen.ir import f32, i32
+from signbit.codegen.ir import f32, i32, u32
 from signbit.graph import Kind, ops
-from signbit.kernels.context import Context, ceil_div
+from signbit.kernels.context import Context
 from signbit.kernels.geometry import Geometry
 from signbit.kernels.layout import Activation, Position, Storage
 from signbit.kernels.methods import Method
 from signbit.kernels.strips import WORD, Numbers, RunningMaximum, Strip
 from signbit.kernels.tail import Tail, TailWriter
+from signbit.sizes import ceil_div
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,9 @@ def convolve(
 ) -> None:
     """Generate one layer. With `pooling`, `tail` starts from the pooled strips."""
     k, geometry = context.k, method.geometry
-    sums = _Sums(context, method, source, filters, (pooling.tail if pooling else tail))
-    finish = TailWriter(context, tail, geometry.width)
     size = pooling.size if pooling else (1, 1)
+    sums = _Sums(context, method, source, filters, pooling.tail if pooling else tail, size)
+    finish = TailWriter(context, tail, geometry.width)
     plane = (geometry.plane[0] // size[0], geometry.plane[1] // size[1])
     count = context.samples * plane[0] * plane[1]
     rows = method.tile_rows(context.usual_samples * plane[0] * plane[1])
@@ -98,11 +99,20 @@ class _Sums:
     """The true sums of one block of filters at some positions."""
 
     def __init__(
-        self, context: Context, method: Method, source: Activation, filters: Filters, tail: Tail
+        self,
+        context: Context,
+        method: Method,
+        source: Activation,
+        filters: Filters,
+        tail: Tail,
+        pool: tuple[int, int],
     ) -> None:
         self.context, self.method, self.source, self.filters = context, method, source, filters
         self.geometry = geometry = method.geometry
         self.element = i32 if tail.tensors[tail.source].kind is Kind.INT else f32
+        if method.is_staged:
+            words = method.scratch_words(geometry.fan_in, geometry.filters, pool[0] * pool[1])
+            self.scratch = context.reserve(u32, words)
         self.edge_tables: list[Buffer | None] = []
         pitch = geometry.blocks * geometry.width
         for axis in (1, 0):
@@ -118,7 +128,7 @@ class _Sums:
 
     def __call__(self, positions: list[Position], block: Any, tap: Any = 0) -> Iterator[Strip]:
         if self.method.is_staged:
-            corners = [self.method.staged(self.context, tap)]
+            corners = [self.method.staged(self.scratch, tap)]
         else:
             corners = [self.corner(at) for at in positions]
         tile = self.method.totals(self.context, corners, self.filters.weights, block)
@@ -167,7 +177,7 @@ def _staged_tiles(
     """Loop over this call's positions, staging each before a loop over its blocks."""
     for tile in context.share(tiles):
         for tap, (at,) in _pooled_taps(context, size, [Position.at(tile, plane)]):
-            sums.method.stage(context, sums.corner(at), sums.filters.weights, tap)
+            sums.method.stage(sums.scratch, sums.corner(at), sums.filters.weights, tap)
         for block in context.k.range(sums.geometry.blocks):
             yield block, tile
 

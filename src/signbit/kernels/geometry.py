@@ -16,8 +16,8 @@ import numpy as np
 
 from signbit.codegen import Builder
 from signbit.graph import Window
-from signbit.kernels.context import ceil_div
 from signbit.kernels.layout import Layout
+from signbit.sizes import ceil_div
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,12 @@ class Geometry:
         return ceil_div(self.filters, self.width)
 
     @property
+    def fan_in(self) -> int:
+        return self.source.channels // self.groups * self.window.taps
+
+    @property
     def plane(self) -> tuple[int, int]:
-        height, width = self.source.plane
-        return self.window.count(0, height), self.window.count(1, width)
+        return self.window.output_plane(self.source.plane)
 
     @cached_property
     def _reach(self) -> tuple[np.ndarray, int]:
@@ -95,9 +98,8 @@ class Geometry:
             spread[..., :inputs] = by_position
         else:
             each = np.arange(filters)
-            firsts = (
-                each // (filters // self.groups) * inputs - starts[each // self.width] * per_element
-            )
+            groups, blocks = each // (filters // self.groups), each // self.width
+            firsts = groups * inputs - starts[blocks] * per_element
             channels = firsts[:, None, None, None] + np.arange(inputs)
             np.put_along_axis(spread, channels, by_position, axis=-1)
         return spread.reshape(filters, self.runs, -1)

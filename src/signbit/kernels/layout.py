@@ -15,8 +15,8 @@ from typing import Any
 from signbit.codegen import Buffer, Builder, Target, Type, Value
 from signbit.codegen.ir import f32, i16, i32, u8, u32
 from signbit.graph import Kind, Window
-from signbit.kernels.context import ceil_div
 from signbit.kernels.strips import WORD, Bits, Numbers, Strip
+from signbit.sizes import ceil_div
 
 MAX_VECTORS = 8  # in one strip
 

@@ -11,10 +11,11 @@ from typing import Any
 
 from signbit.codegen import Buffer, Builder, Value
 from signbit.codegen.ir import f32, i32
-from signbit.kernels.context import Context, ceil_div
+from signbit.kernels.context import Context
 from signbit.kernels.layout import Activation, Position, fill_zeros, strip_cases, strip_width
 from signbit.kernels.strips import Numbers
 from signbit.kernels.tail import Tail, TailWriter
+from signbit.sizes import ceil_div
 
 
 def from_planes(context: Context, planes: Buffer, tail: Tail) -> None:
@@ -25,7 +26,7 @@ def from_planes(context: Context, planes: Buffer, tail: Tail) -> None:
     width = strip_width(k.target, channels, 2 if k.lanes > 1 else 1)
     finish = TailWriter(context, tail, width)
     run = _run_length(k, positions)
-    tile = k.scratch(wide, run * width)
+    tile = k.on_stack(wide, run * width)
     fill_zeros(tile, run * width)
     for sample, first in _runs(context, positions, run):
         corner = planes.at(sample * tensor.size + first)
@@ -33,9 +34,8 @@ def from_planes(context: Context, planes: Buffer, tail: Tail) -> None:
             if positions == 1:
                 for count in strip_cases(k, channel, width, channels):
                     for start in range(0, count, k.lanes):
-                        tile[start] = corner.load(channel + start, min(k.lanes, count - start)).to(
-                            wide
-                        )
+                        lanes = min(k.lanes, count - start)
+                        tile[start] = corner.load(channel + start, lanes).to(wide)
             else:
                 for start in k.range(0, min(width, channels), k.lanes):
                     rows = [k.min(channel + start + lane, channels - 1) for lane in range(k.lanes)]
@@ -52,7 +52,7 @@ def to_planes(context: Context, source: Activation, planes: Buffer) -> None:
     k, layout = context.k, source.layout
     channels, positions = layout.channels, layout.positions
     run = _run_length(k, positions)
-    tile = k.scratch(f32, k.lanes * run)
+    tile = k.on_stack(f32, k.lanes * run)
     for sample, first in _runs(context, positions, run):
         corner = planes.at(sample * channels * positions + first)
         places = [

@@ -46,9 +46,8 @@ def _average(
     totals = [k.variable(0, f32.vector(k.lanes)) for _ in range(0, width, k.lanes)]
     count = k.variable(0, f32)
     for tap in _taps(k, op.window, source, at):
-        for total, vector in zip(
-            totals, source.load(tap, channel, width).numbers(f32), strict=True
-        ):
+        vectors = source.load(tap, channel, width).numbers(f32)
+        for total, vector in zip(totals, vectors, strict=True):
             total += vector
         count += 1
     if isinstance(op, ops.Pad):

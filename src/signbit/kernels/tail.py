@@ -14,7 +14,6 @@ import numpy as np
 from signbit.codegen import Buffer, Value
 from signbit.codegen.ir import f32, i32
 from signbit.graph import Kind, Node, Tensor, ops
-from signbit.graph.limits import MAX_EXACT
 from signbit.kernels.context import Context
 from signbit.kernels.layout import Activation, Position, load_strip
 from signbit.kernels.strips import Bits, Numbers, Strip, pack_bits
@@ -59,17 +58,13 @@ class TailWriter:
             activation.store(at, channel, strips[name])
         return strips
 
-    def _is_whole(self, name: str) -> bool:
-        return self.tail.tensors[name].kind is not Kind.FLOAT
-
     def _vectors(self, node: Node) -> list[tuple[np.ndarray, int]]:
         """A node's per-channel parameters, each with how many elements a strip reads."""
         if not isinstance(node.op, ops.Threshold):
             arrays = [value for value in vars(node.op).values() if isinstance(value, np.ndarray)]
             return [(array, self.width) for array in arrays]
-        thresholds = node.op.thresholds
-        if self._is_whole(node.inputs[0]):
-            thresholds = np.ceil(thresholds.clip(-2 * MAX_EXACT, 2 * MAX_EXACT)).astype(np.int32)
+        is_real = self.tail.tensors[node.inputs[0]].kind is Kind.FLOAT
+        thresholds = node.op.thresholds if is_real else node.op.whole_thresholds()
         return [(thresholds, self.width), (pack_bits(node.op.flips), max(1, self.width // 32))]
 
     def _apply(self, node: Node, inputs: list[Strip], channel: Any) -> Strip:

@@ -4,7 +4,8 @@ from signbit.nn.backend import plain_pytorch
 from signbit.nn.block import BinaryBlock
 from signbit.nn.conv import BinaryConv1d, BinaryConv2d
 from signbit.nn.convert import binarize
-from signbit.nn.layers import BinaryLayer, BinaryLinear
+from signbit.nn.layers import BinaryLayer
+from signbit.nn.linear import BinaryLinear
 from signbit.nn.loss import SquaredHingeLoss
 from signbit.nn.quantize import Quantize
 from signbit.nn.shift import ShiftBatchNorm, ShiftBatchNorm1d, ShiftBatchNorm2d, ap2

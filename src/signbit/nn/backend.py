@@ -59,9 +59,9 @@ class Product:
 class Block:
     """A product, a max-pool and a batch norm in training mode, with its running statistics.
 
-    The pool's stride is its size, it has no padding, and the first of equal values wins. The norm
-    is torch's or a `ShiftBatchNorm`, with float32 weight, bias and running statistics, a number
-    for momentum, and more than one value a channel.
+    The pool has 16 taps at most and no padding, its stride is its size, and the first of equal
+    values wins. The norm is torch's or a `ShiftBatchNorm`, with float32 weight, bias and running
+    statistics, a number for momentum, and more than one value a channel.
     """
 
     product: Product

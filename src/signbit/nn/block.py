@@ -1,16 +1,17 @@
 """A binary layer, a pool and a batch norm, which a back end may train as one."""
 
-import math
 from typing import TypeGuard
 
 import torch
 from torch import Tensor
 from torch.nn import BatchNorm1d, BatchNorm2d, MaxPool1d, MaxPool2d, Module
 
+from signbit.graph.tensor import as_pair
 from signbit.nn.backend import Block, backend_for, can_bypass
-from signbit.nn.conv import as_pair
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.shift import ShiftBatchNorm
+
+_MOST_POOL_TAPS = 16  # kernels unroll the pool
 
 
 class BinaryBlock(torch.nn.Sequential):
@@ -23,6 +24,7 @@ class BinaryBlock(torch.nn.Sequential):
     """
 
     def forward(self, input: Tensor) -> Tensor:
+        """What the children give one after another."""
         if (
             self.training
             and backend_for(input)
@@ -47,11 +49,11 @@ class BinaryBlock(torch.nn.Sequential):
         ):
             return None
         pool = _tiling(pools[0], x.dim()) if pools else (1, 1)
-        if pool is None:
+        if pool is None or pool[0] * pool[1] > _MOST_POOL_TAPS:
             return None
-        plane = as_pair(x.shape[2:], 1)
-        pooled = [layer.window.count(axis, plane[axis]) // pool[axis] for axis in range(2)]
-        return Block(layer.product(x), pool, norm) if len(x) * math.prod(pooled) > 1 else None
+        height, width = layer.window.output_plane(as_pair(x.shape[2:], 1))
+        values = len(x) * (height // pool[0]) * (width // pool[1])
+        return Block(layer.product(x), pool, norm) if values > 1 else None
 
 
 def _is_common_norm(norm: Module, weight: Tensor) -> TypeGuard[BatchNorm1d | BatchNorm2d]:

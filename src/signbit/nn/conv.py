@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.modules.conv import _ConvNd
 
 from signbit.errors import require
-from signbit.graph.tensor import Window
+from signbit.graph.tensor import Window, as_pair
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.signs import Sign
 
@@ -51,13 +51,7 @@ class _BinaryConv(BinaryLayer, _ConvNd):
     @property
     def window(self) -> Window:
         edges = self._reversed_padding_repeated_twice  # (left, right, top, bottom), as F.pad takes
-        return Window(
-            size=as_pair(self.kernel_size, 1),
-            stride=as_pair(self.stride, 1),
-            dilation=as_pair(self.dilation, 1),
-            before=as_pair(tuple(edges[-2::-2]), 0),
-            after=as_pair(tuple(edges[::-2]), 0),
-        )
+        return Window.of(self.kernel_size, self.stride, self.dilation, edges[-2::-2], edges[::-2])
 
     def from_images(self, y: Tensor, x: Tensor) -> Tensor:
         return y.squeeze(2) if x.dim() == 3 else y
@@ -66,12 +60,11 @@ class _BinaryConv(BinaryLayer, _ConvNd):
         return x.unsqueeze(2) if x.dim() == 3 else x
 
     def _fits_shape(self, x: Tensor) -> bool:
-        plane, window = as_pair(x.shape[2:], 1), self.window
         return (
             self.padding_mode == "zeros"
             and x.dim() == self.weight.dim()
             and x.shape[1] == self.in_channels
-            and all(window.count(axis, length) > 0 for axis, length in enumerate(plane))
+            and min(self.window.output_plane(as_pair(x.shape[2:], 1))) > 0
         )
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
@@ -108,12 +101,6 @@ class BinaryConv2d(_BinaryConv, torch.nn.Conv2d):
 
     `padding_value` is 0, +1 or -1, and surrounds the input after its sign.
     """
-
-
-def as_pair(sizes: tuple[int, ...], height: int) -> tuple[int, int]:
-    """Sizes along (height, width), where a series has only a width."""
-    padded = (height, height, *sizes)
-    return padded[-2], padded[-1]
 
 
 class _WithValues(torch.autograd.Function):

@@ -74,9 +74,8 @@ def binarize(
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, path: str) -> bool:
         ours = type(module).__module__.startswith("signbit.nn.")
-        return (ours and not isinstance(module, BinaryBlock)) or super().is_leaf_module(
-            module, path
-        )
+        is_our_leaf = ours and not isinstance(module, BinaryBlock)
+        return is_our_leaf or super().is_leaf_module(module, path)
 
 
 def _trace(net: nn.Module, training: bool) -> fx.Graph:

@@ -5,6 +5,7 @@ to cuBLAS and cuDNN, in the type that autocast asks for.
 """
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -18,7 +19,6 @@ from signbit.nn.backend import Backend, Block, Product, Step, Update
 from signbit.nn.shift import ShiftBatchNorm
 
 _MOST_ELEMENTS = 2**31 - 2**16  # kernels index in 32 bits, and overshoot by up to a tile
-_MOST_POOL_TAPS = 16  # the pool is unrolled
 
 
 class CudaBackend(Backend):
@@ -37,7 +37,7 @@ class CudaBackend(Backend):
 
     def block(self, block: Block) -> Tensor | None:
         product = block.product
-        if not _covers(product) or block.pool[0] * block.pool[1] > _MOST_POOL_TAPS:
+        if not _covers(product):
             return None
         affine = block.norm.weight, block.norm.bias
         with torch.cuda.device_of(product.x):
@@ -83,7 +83,7 @@ def _has_tensor_cores(device: torch.device) -> bool:
 
 def _covers(product: Product) -> bool:
     x, weight, window = product.x, product.weight, product.window
-    outputs = len(x) * len(weight) * window.count(0, x.shape[2]) * window.count(1, x.shape[3])
+    outputs = len(x) * len(weight) * math.prod(window.output_plane(x.shape[2:]))
     largest = max(x.numel(), weight.numel(), outputs)
     return _has_tensor_cores(x.device) and weight.numel() > 0 and largest <= _MOST_ELEMENTS
 

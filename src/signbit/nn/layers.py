@@ -1,10 +1,9 @@
-"""Dense and convolution layers with binary weights and inputs."""
+"""What the binary layers share: their signs, their latent weights and their way to kernels."""
 
 from collections.abc import Callable
 from typing import Any, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from signbit.errors import require
@@ -77,6 +76,7 @@ class BinaryLayer(torch.nn.Module):
         return (self.weight * sign(self.weight)).flatten(1).mean(1)
 
     def forward(self, input: Tensor) -> Tensor:
+        """The layer's output, from the device's kernels where they would gain."""
         sums = None
         if backend := self.backend(input, is_block=False):
             product = self.product(input)
@@ -156,6 +156,7 @@ class BinaryLayer(torch.nn.Module):
         return sums * (1 / (1 - dropout)) if dropout else sums
 
     def extra_repr(self) -> str:
+        """The torch twin's settings, and those of ours that are in use."""
         extras = ("padding_value", "input_dropout", "channel_scale")
         chosen = [f"{name}={getattr(self, name)}" for name in extras if getattr(self, name)]
         return ", ".join([super().extra_repr(), *chosen])
@@ -183,42 +184,6 @@ class BinaryLayer(torch.nn.Module):
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
         self._mark_latent()
-
-
-class BinaryLinear(BinaryLayer, torch.nn.Linear):
-    """`torch.nn.Linear` on +1/-1 weights and inputs. `BinaryLayer` explains the extra arguments.
-
-    >>> first = BinaryLinear(784, 512, binarize_input=False)
-    >>> second = BinaryLinear(512, 512, binarize_input=Sign(stochastic=True))
-    """
-
-    def __init__(
-        self,
-        in_features: int,
-        out_features: int,
-        bias: bool = False,
-        device: torch.device | str | None = None,
-        dtype: torch.dtype | None = None,
-        *,
-        binarize_input: bool | Sign = True,
-        binarize_weight: bool | Sign = True,
-        input_dropout: float = 0.0,
-        channel_scale: bool = False,
-    ) -> None:
-        super().__init__(in_features, out_features, bias, device, dtype)
-        self._configure(binarize_input, binarize_weight, input_dropout, channel_scale)
-
-    def from_images(self, y: Tensor, x: Tensor) -> Tensor:
-        return y.reshape(*x.shape[:-1], self.out_features)
-
-    def _to_images(self, x: Tensor) -> Tensor:
-        return x.reshape(-1, self.in_features, 1, 1)
-
-    def _fits_shape(self, x: Tensor) -> bool:
-        return x.shape[-1:] == (self.in_features,)
-
-    def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
-        return F.linear(x, weight)
 
 
 def _as_sign(choice: bool | Sign, argument: str) -> Sign | None:

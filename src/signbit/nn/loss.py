@@ -24,6 +24,7 @@ class SquaredHingeLoss(torch.nn.Module):
         self.reduction = reduction
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        """The loss of the scores `input`, in float32 or wider."""
         scores = input.to(torch.promote_types(input.dtype, torch.float32))
         if target.shape != scores.shape:
             require(

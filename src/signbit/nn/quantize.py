@@ -53,5 +53,6 @@ class Quantize(torch.nn.Module):
         return cls(np.where(rare, x.min(axes), low), np.where(rare, x.max(axes), high))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Whole numbers from 0 to 255, as floats."""
         x = x.detach()
         return (x * per_channel(self.scale, x) + per_channel(self.offset, x)).round().clamp(0, 255)

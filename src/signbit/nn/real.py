@@ -47,5 +47,4 @@ def _padded(x: Tensor, window: Window, value: int) -> tuple[Tensor, tuple[int, i
     """The input with the padding that torch's convolution cannot add, and that which it can."""
     if not value and window.before == window.after:
         return x, window.before
-    (top, left), (bottom, right) = window.before, window.after
-    return F.pad(x, (left, right, top, bottom), value=value), (0, 0)
+    return F.pad(x, window.edges, value=value), (0, 0)

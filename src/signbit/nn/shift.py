@@ -55,6 +55,7 @@ class ShiftBatchNorm(_BatchNorm):
         self.running_var = None
 
     def reset_running_stats(self) -> None:
+        """Start again from a mean of 0 and an inverse deviation of 1."""
         for name, buffer in self.named_buffers(recurse=False):
             buffer.fill_(name in ("running_var", "running_inv_std"))
 
@@ -63,6 +64,7 @@ class ShiftBatchNorm(_BatchNorm):
         return _scale(self.weight, self.running_inv_std)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Normalise by the batch's statistics in training, and by the running ones otherwise."""
         self._check_input_dim(input)
         x = input.to(torch.promote_types(input.dtype, torch.float32))
         from_batch = self.training or self.running_mean is None
@@ -125,9 +127,8 @@ class _Normalize(torch.autograd.Function):
         for_gamma = (gradient * normal).sum(other_axes(centred))
         for_beta = gradient.sum(other_axes(centred))
         if ctx.from_batch:
-            through_statistics = per_channel(for_beta, normal) + normal * per_channel(
-                for_gamma, normal
-            )
+            level, slope = per_channel(for_beta, normal), per_channel(for_gamma, normal)
+            through_statistics = level + normal * slope
             gradient = gradient - through_statistics / (centred.numel() // centred.shape[1])
         return (
             gradient * scale,

@@ -46,9 +46,11 @@ class Sign(torch.nn.Module):
         return type(self).forward is Sign.forward
 
     def forward(self, x: Tensor) -> Tensor:
+        """+1 and -1, in the shape and type of `x`."""
         return _Sign.apply(self.shifted(x), self.stochastic and self.training, self.surrogate)
 
     def extra_repr(self) -> str:
+        """The settings, as printing the module shows them."""
         offsets = "" if self.offset is None else f", offsets={len(self.offset)}"
         return f"stochastic={self.stochastic}{offsets}"
 
@@ -57,6 +59,7 @@ class ApproxSign(Sign):
     """A `Sign` whose gradient is times max(0, 2 - 2 abs(x)) (Bi-Real Net, Liu et al. 2018)."""
 
     def surrogate(self, x: Tensor) -> Tensor:
+        """A triangle with the same area as the straight-through mask."""
         return (2 - 2 * x.abs()).clamp(min=0)
 
 

@@ -9,7 +9,8 @@ from torch import nn
 
 from signbit.nn.block import BinaryBlock
 from signbit.nn.conv import BinaryConv1d, BinaryConv2d
-from signbit.nn.layers import BinaryLayer, BinaryLinear
+from signbit.nn.layers import BinaryLayer
+from signbit.nn.linear import BinaryLinear
 from signbit.nn.shift import ShiftBatchNorm1d, ShiftBatchNorm2d
 from signbit.nn.signs import Sign
 

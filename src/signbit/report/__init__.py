@@ -1,1 +1,1 @@
-"""Summaries of models and plots of training runs."""
+"""What `signbit summary` reports: a model's layers, size, work and estimated energy."""

@@ -16,8 +16,9 @@ import numpy as np
 from signbit import api
 from signbit.graph import Graph, Kind, Node, Tensor, inputs, ops
 from signbit.graph.fold import exact_nodes
-from signbit.report import summary_energy
-from signbit.report.summary_energy import Amount, Energy
+from signbit.report import energy
+from signbit.report.energy import Amount, Energy
+from signbit.sizes import ceil_div
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Summary:
     file_bytes: int | None
     layers: list[Layer]
     total: Total
-    energy_assumptions: str = summary_energy.ASSUMPTIONS
+    energy_assumptions: str = energy.ASSUMPTIONS
 
 
 def summarize_file(path: str | os.PathLike[str]) -> Summary:
@@ -87,7 +88,7 @@ def summarize(graph: Graph, kernels: Mapping[str, str], file_bytes: int | None =
             kernels[node.name],
             exact[node.name],
             result.shape,
-            -(-_bits(result) // 8) if _passes_between_layers(readers[node.name]) else 0,
+            ceil_div(_bits(result), 8) if _passes_between_layers(readers[node.name]) else 0,
         )
         if isinstance(node.op, ops.Conv):
             layer = _with_work(layer, node.op, graph.tensors[node.inputs[0]], all_weights)
@@ -111,7 +112,7 @@ def _with_work(layer: Layer, conv: ops.Conv, x: Tensor, all_weights: Amount) -> 
         multiply_adds=multiply_adds,
         slices=slices,
         distinct_filters=_distinct_slices(conv) / slices if slices else None,
-        energy_pj=summary_energy.estimate(
+        energy_pj=energy.estimate(
             multiply_adds, conv.is_binary, x.kind, Amount(x.size, _bits(x)), weights, all_weights
         ),
     )

@@ -15,12 +15,12 @@ from typing import Any
 from signbit.codegen import Buffer, Builder, Function, Value
 from signbit.codegen.ir import pointer, u8, u32, u64
 from signbit.graph import Kind, ops
-from signbit.kernels.context import ceil_div
 from signbit.kernels.layout import exact_vectors
 from signbit.kernels.strips import reduce_lanes
 from signbit.runtime import threads
 from signbit.runtime.plan import Plan, Task
 from signbit.runtime.program import Program
+from signbit.sizes import ceil_div
 
 ENTRIES = ("alone", "by_piece", "by_layer")
 HEADER_BYTES = 64
@@ -49,7 +49,7 @@ class _Job:
     parts: Value
 
     def stored(self, k: Builder) -> Value:
-        cells = k.scratch(u64, 6)
+        cells = k.on_stack(u64, 6)
         for index, value in enumerate(vars(self).values()):
             cells.view(value.type)[index] = value
         return cells.address
@@ -65,6 +65,8 @@ class _Job:
 
 
 class Driver:
+    """Generates the entry points. `functions` holds them, and all that they call."""
+
     def __init__(self, plan: Plan, program: Program) -> None:
         self.plan, self.program = plan, program
         self.functions = [kernel.function for kernel in program.kernels]
@@ -95,10 +97,9 @@ class Driver:
     def _by_piece(self) -> None:
         k, job, pool, thread_count = self._entry("by_piece")
         pieces = k.min(ceil_div(job.parts, thread_count) * thread_count, job.count)
+        stored = replace(job, parts=pieces).stored(k)
         with threads.keeping_awake(k, pool):
-            threads.run_tasks(
-                k, pool, self._run_piece, replace(job, parts=pieces).stored(k), pieces
-            )
+            threads.run_tasks(k, pool, self._run_piece, stored, pieces)
 
     def _by_layer(self) -> None:
         k, job, pool, thread_count = self._entry("by_layer")
@@ -107,23 +108,17 @@ class Driver:
                 piece = replace(self._checked_piece(k, job, number, 0), parts=thread_count)
                 stored = piece.stored(k)
                 for kernel in self.program.kernels:
-                    if (
-                        cycles(self.plan, kernel.task) * min(2, self.plan.samples)
-                        < _CYCLES_WORTH_SHARING
-                    ):
+                    work = cycles(self.plan, kernel.task) * min(2, self.plan.samples)
+                    if work < _CYCLES_WORTH_SHARING:
                         piece.call(k, kernel.function, 0, 1)
                     else:
-                        threads.run_tasks(
-                            k, pool, self._layer_task(kernel.function), stored, thread_count
-                        )
+                        task = self._layer_task(kernel.function)
+                        threads.run_tasks(k, pool, task, stored, thread_count)
 
     def _piece_task(self) -> Function:
         k = self._builder("run_piece")
-        job, number, worker = (
-            _Job.loaded(k.buffer_parameter(u64)),
-            k.parameter(u64),
-            k.parameter(u64),
-        )
+        job = _Job.loaded(k.buffer_parameter(u64))
+        number, worker = k.parameter(u64), k.parameter(u64)
         piece = self._checked_piece(k, job, number, worker)
         for kernel in self.program.kernels:
             piece.call(k, kernel.function, 0, 1)

@@ -6,8 +6,9 @@ from numpy.typing import ArrayLike
 from signbit.codegen import Target, llvm, targets
 from signbit.errors import SignbitError
 from signbit.graph import Graph, inputs
-from signbit.kernels.context import aligned_bytes
+from signbit.kernels.memory import aligned_bytes
 from signbit.runtime import driver, threads
+from signbit.runtime.cores import usable_cores
 from signbit.runtime.plan import Plan
 from signbit.runtime.program import generate
 from signbit.runtime.workspace import allocate
@@ -75,7 +76,7 @@ class CpuExecutor:
 
     def __init__(self, graph: Graph, thread_count: int | None) -> None:
         self._target = targets.host()
-        self._threads = thread_count or threads.default_count()
+        self._threads = thread_count or usable_cores()
         self._plan = Plan(graph, self._target, 1)
         self._piece = piece_size(self._plan)
         self._input, self._dtype = graph.input, inputs.dtype_of(graph.input)

@@ -96,7 +96,7 @@ class Plan:
             task.method, storage = methods.choose(
                 self.target, step.op, tensors[inputs[0]], result, self.samples, pooled
             )
-            task.scratch = task.method.scratch(step.op, pooled)
+            task.scratch = task.method.scratch_words(step.op.fan_in, step.op.filters, pooled)
             task.reads = [self._need(Place(inputs[0], storage), step.op.window)]
         elif isinstance(step.op, ops.Concat):
             task.reads = [self._need(Place(name, Storage.of(result.kind))) for name in inputs]

@@ -9,8 +9,9 @@ from signbit.codegen.ir import u8, u32
 from signbit.graph import Node, ops
 from signbit.kernels import convolution, planes
 from signbit.kernels.concat import concatenate
-from signbit.kernels.context import USUAL_SAMPLES, Constants, Context
+from signbit.kernels.context import USUAL_SAMPLES, Context
 from signbit.kernels.layout import Activation
+from signbit.kernels.memory import Constants, Scratch
 from signbit.kernels.pooling import Pool, pool
 from signbit.kernels.softmax import softmax
 from signbit.kernels.tail import Tail
@@ -52,12 +53,14 @@ def generate(plan: Plan, shared: bool) -> Program:
             for place in task.reads + task.loads + task.writes
             if place in workspace.offsets
         }
-        spare = None
+        scratch = None
         if task.scratch:
-            # Threads share a workspace, so each needs scratch words of its own.
-            spare = k.scratch(u32, task.scratch) if shared else memory.at(workspace.offsets[task])
-            spare = spare.view(u32)
-        context = Context(k, constants, constants_start, samples, part, parts, usual_samples, spare)
+            # Threads share a workspace, so each keeps its scratch words on its own stack.
+            words = k.on_stack(u32, task.scratch) if shared else memory.at(workspace.offsets[task])
+            scratch = Scratch(words.view(u8))
+        context = Context(
+            k, constants, constants_start, samples, part, parts, usual_samples, scratch
+        )
         _TaskWriter(plan, task, context, buffers).write()
         kernels.append(Kernel(task, k.function, constants.size - start))
     return Program(kernels, constants.joined(), workspace)

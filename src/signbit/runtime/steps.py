@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from signbit.graph import INPUT, Graph, Node, Tensor, Window, ops
 from signbit.graph.limits import MAX_WINDOW
+from signbit.graph.network import needed_for
 from signbit.kernels.tail import POINTWISE
 
 _LONGEST_TAIL = 12  # a tail is unrolled over a whole tile
@@ -113,8 +114,4 @@ def _without_flattening(graph: Graph) -> list[Node]:
             whole = replace(node.op, weights=weights, window=Window(image.plane))
             node = Node(node.name, whole, flatten.inputs)
         nodes.append(node)
-    needed = {nodes[-1].name}
-    for node in reversed(nodes):
-        if node.name in needed:
-            needed.update(node.inputs)
-    return [node for node in nodes if node.name in needed]
+    return needed_for(nodes[-1].name, nodes)

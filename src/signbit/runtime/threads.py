@@ -11,27 +11,17 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import numpy as np
 
 from signbit.codegen import Buffer, Builder, Function, Operand, Target, Value, llvm
 from signbit.codegen.ir import pointer, u64
-from signbit.kernels.context import aligned_bytes, ceil_div
+from signbit.kernels.memory import aligned_bytes
 
 # The pool's shared state, in 64-bit cells. The counters have cache lines of their own.
-_FUNCTION, _JOB, _TASKS, _UNCLAIMED, _IN_CALL, _YIELD, _UNFINISHED, _CELLS = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    5,
-    16,
-    24,
-)
-CGROUP = Path("/sys/fs/cgroup")
+_FUNCTION, _JOB, _TASKS, _UNCLAIMED, _IN_CALL, _YIELD = range(6)
+_UNFINISHED, _CELLS = 16, 24
 _LOOKS_BETWEEN_YIELDS = 2_000
 _YIELDS_BEFORE_SLEEP = 200
 
@@ -70,20 +60,6 @@ def shared_pool(threads: int, target: Target) -> Pool:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=shared_pool.cache_clear)
-
-
-def default_count() -> int:
-    """The cores that this process may use, under its affinity and its container's quota."""
-    count = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            quota, period = map(
-                int, " ".join((CGROUP / name).read_text() for name in files).split()
-            )
-            count = min(count, ceil_div(quota, period)) if quota > 0 else count
-    return count
 
 
 def run_tasks(k: Builder, pool: Buffer, function: Function, job: Value, tasks: Operand) -> None:

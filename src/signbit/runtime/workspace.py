@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from signbit.kernels.context import alignment, round_up
 from signbit.kernels.layout import overrun
+from signbit.kernels.memory import alignment
 from signbit.runtime.plan import Place, Plan, Task
+from signbit.sizes import round_up
 
 
 @dataclass(frozen=True)

@@ -59,11 +59,8 @@ class Learner:
         loss.backward()
         gradients = [p.grad for p in self.net.parameters() if p.grad is not None]
         self._waiting.clear()
-        if (
-            not torch.stack([t.sum() for t in (loss, *gradients, *self.net.buffers())])
-            .isfinite()
-            .all()
-        ):
+        sums = [tensor.sum() for tensor in (loss, *gradients, *self.net.buffers())]
+        if not torch.stack(sums).isfinite().all():
             for buffer, value in zip(self.net.buffers(), earlier, strict=True):
                 buffer.copy_(value)
             raise SignbitError(

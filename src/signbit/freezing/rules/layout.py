@@ -11,6 +11,7 @@ from signbit.errors import require
 from signbit.freezing.call import Activation, Call
 from signbit.freezing.rules.table import rule, sample_axis
 from signbit.graph import Window, ops
+from signbit.graph.tensor import as_pair
 
 
 def reshaped(call: Call, x: Activation, shape: tuple[int, ...]) -> Activation:
@@ -60,8 +61,7 @@ def index(call: Call, input: Activation, key: Any) -> Activation:
     )
     strides = call.replay(torch.empty(call.operand.shape, device="meta")).stride()
     steps = np.array(strides[2:]) // (input.shape[-1], 1)[3 - len(input.shape) :]
-    rows, columns = (1, 1, *steps.tolist())[-2:]
-    return call.add(ops.MaxPool(Window(stride=(rows, columns))), input)
+    return call.add(ops.MaxPool(Window(stride=as_pair(steps.tolist(), 1))), input)
 
 
 @rule("cat", "concat", "concatenate")
@@ -88,6 +88,5 @@ def pad(
             x = call.add(ops.Pad((before[axis], 0), (after[axis], 0), value), x)
             x = reshaped(call, x, (*outer, x.shape[1], *inner))
     if rank <= 3 and any(before[1:] + after[1:]):
-        (top, left), (bottom, right) = (0, *before[1:])[-2:], (0, *after[1:])[-2:]
-        x = call.add(ops.Pad((top, left), (bottom, right), value), x)
+        x = call.add(ops.Pad(as_pair(before[1:], 0), as_pair(after[1:], 0), value), x)
     return x

@@ -14,6 +14,8 @@ from signbit.freezing.call import Activation, Call, floats
 from signbit.freezing.rules.layout import along, permuted, reshaped
 from signbit.freezing.rules.table import require_constant, rule, sample_axis
 from signbit.graph import Window, ops
+from signbit.graph.tensor import as_pair
+from signbit.sizes import ceil_div
 
 Sizes = int | Sequence[int]
 
@@ -23,19 +25,13 @@ def window_of(
 ) -> Window:
     """The window for torch's arguments over one or two axes."""
     require(len(x.shape) == axes + 1, f"it needs an input with a batch, channels and {axes} more")
-
-    def pair(sizes: Sizes, missing: int) -> tuple[int, int]:
-        rows, columns = (missing, *np.broadcast_to(sizes, axes).tolist())[-2:]
-        return rows, columns
-
     if isinstance(padding, str):
         total = (np.array(size) - 1) * dilation * (padding == "same")
         before, after = total // 2, total - total // 2
     else:
         before = after = np.array(padding)
-    return Window(
-        pair(size, 1), pair(stride, 1), pair(dilation, 1), pair(before, 0), pair(after, 0)
-    )
+    settings = (size, stride, dilation, before, after)
+    return Window.of(*(np.broadcast_to(sizes, axes).tolist() for sizes in settings))
 
 
 def weighted_sums(
@@ -137,15 +133,11 @@ def avg_pool(
 
 def _overhanging(call: Call, x: Activation, window: Window) -> Window:
     """`window`, padded for the last position that `ceil_mode` may add."""
-    after = []
-    for axis, length, count in zip((0, 1), _plane(x.shape), _plane(call.result_shape), strict=True):
-        end = (count - 1) * window.stride[axis] + (window.size[axis] - 1) * window.dilation[axis]
-        after.append(max(window.after[axis], end + 1 - window.before[axis] - length))
+    after, lengths, counts = [], as_pair(x.shape[1:], 1), as_pair(call.result_shape[1:], 1)
+    for axis in (0, 1):
+        end = (counts[axis] - 1) * window.stride[axis] + window.span(axis)
+        after.append(max(window.after[axis], end - window.before[axis] - lengths[axis]))
     return replace(window, after=(after[0], after[1]))
-
-
-def _plane(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (1, *shape[1:])[-2:]
 
 
 def adaptive_pool(
@@ -159,7 +151,7 @@ def adaptive_pool(
     sizes, strides = [], []
     for length, count in zip(input.shape[-axes:], call.result_shape[-axes:], strict=True):
         starts = np.arange(count) * length // count
-        spans = -(-np.arange(1, count + 1) * length // count) - starts
+        spans = ceil_div(np.arange(1, count + 1) * length, count) - starts
         stride = starts[1] if count > 1 else length
         require(
             stride and (spans == spans[0]).all() and (np.diff(starts) == stride).all(),
@@ -186,7 +178,7 @@ def reduction(
     if kept != [0] or len(x.shape) > 3:
         length = math.prod(x.shape[axis] for axis in axes)
         x = reshaped(call, permuted(call, x, kept + axes), (math.prod(x.shape) // length, length))
-    rows, columns = _plane(x.shape)
+    rows, columns = as_pair(x.shape[1:], 1)
     window = Window((rows, columns), (rows, columns))
     if pool:
         x = call.add(pool(window), x)

@@ -40,7 +40,7 @@ def convolve(
 ) -> Tensor:
     """The sums of an int8 or float32 input under int8 weights, in a type that holds them."""
     plane = (x.shape[2], x.shape[3])
-    height, width = (window.count(axis, length) for axis, length in enumerate(plane))
+    height, width = window.output_plane(plane)
     filters, channels = len(weight) // groups, weight.shape[1]
     shape = _Shape(plane, (height, width), channels, filters, groups, window, padding_value)
     rows = len(x) * height * width

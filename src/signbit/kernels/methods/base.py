@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from signbit.codegen import Buffer, Target, Value
-from signbit.graph import Window, ops
-from signbit.kernels.context import Context, ceil_div
+from signbit.graph import Window
+from signbit.kernels.context import Context
 from signbit.kernels.geometry import Geometry
 from signbit.kernels.layout import Layout, strip_width
+from signbit.sizes import ceil_div
 
 
 class Method(ABC):
@@ -60,15 +61,15 @@ class Method(ABC):
         """For the window at each corner, a strip of totals over the filters of one block."""
 
     @staticmethod
-    def scratch(op: ops.Conv, pooled: int) -> int:
-        """The words of `Context.spare` that it needs, if `pooled` positions are pooled."""
+    def scratch_words(fan_in: int, filters: int, pooled: int) -> int:
+        """The working memory that it needs, if `pooled` positions are pooled."""
         return 0
 
-    def stage(self, context: Context, corner: Buffer, weights: Buffer, slot: Any) -> None:
+    def stage(self, scratch: Buffer, corner: Buffer, weights: Buffer, slot: Any) -> None:
         """Compute the window at a corner into one of the `pooled` slots."""
         raise NotImplementedError
 
-    def staged(self, context: Context, slot: Any) -> Buffer:
+    def staged(self, scratch: Buffer, slot: Any) -> Buffer:
         """Where a slot lies."""
         raise NotImplementedError
 

@@ -21,10 +21,11 @@ import numpy as np
 from signbit.codegen import Buffer, Builder, Value, Variable
 from signbit.codegen.ir import i32, u8, u32
 from signbit.graph import ops
-from signbit.kernels.context import Context, ceil_div, round_up
+from signbit.kernels.context import Context
 from signbit.kernels.counters import add_three
 from signbit.kernels.methods.base import Method
 from signbit.kernels.strips import WORD, pack_bits
+from signbit.sizes import ceil_div, round_up
 
 _DEPTH = 4  # planes that the inner loop keeps in registers
 _ROWS = 2**_DEPTH  # that it adds in a turn, to give one carry
@@ -43,18 +44,19 @@ class BitSlices(Method):
         """Rows pad the filters to whole words, where `Popcount` pads the channels."""
         by_filter, by_channel = (round_up(size, WORD) / size for size in op.weights.shape[:2])
         is_compact = by_filter <= max(by_channel, 1.125)
-        return op.groups == 1 and is_compact and cls.scratch(op, pooled) <= _MOST_SCRATCH_WORDS
+        fits = cls.scratch_words(op.fan_in, op.filters, pooled) <= _MOST_SCRATCH_WORDS
+        return op.groups == 1 and is_compact and fits
 
     @staticmethod
-    def scratch(op: ops.Conv, pooled: int) -> int:
-        return sum(_list_sizes(op.fan_in)) + pooled * round_up(op.filters, WORD) // 2
+    def scratch_words(fan_in: int, filters: int, pooled: int) -> int:
+        return sum(_list_sizes(fan_in)) + pooled * round_up(filters, WORD) // 2
 
     def tile(self) -> tuple[int, int]:
         return 1, 4
 
     @property
     def fan_in(self) -> int:
-        return self.geometry.source.channels * self.geometry.window.taps
+        return self.geometry.fan_in
 
     @property
     def planes(self) -> int:
@@ -75,9 +77,9 @@ class BitSlices(Method):
         halves = columns.reshape(-1, _HALF, 2, columns.shape[1]).transpose(0, 3, 2, 1)
         return pack_bits(halves.reshape(-1, WORD))
 
-    def stage(self, context: Context, corner: Buffer, weights: Buffer, slot: Any) -> None:
-        k, (most_listed, _) = context.k, _list_sizes(self.fan_in)
-        listed, carries = context.spare, context.spare.at(most_listed)
+    def stage(self, scratch: Buffer, corner: Buffer, weights: Buffer, slot: Any) -> None:
+        k, (most_listed, _) = scratch.address.k, _list_sizes(self.fan_in)
+        listed, carries = scratch, scratch.at(most_listed)
         ones = self._count_ones(k, corner)
         lists_ones = ones * 2 < self.fan_in
         turns = self._list_inputs(k, corner, k.select(lists_ones, 0, -1, u32), listed)
@@ -98,15 +100,15 @@ class BitSlices(Method):
                     old = plane.get()
                     plane.set(old ^ carry)
                     carry &= old
-            counts = self.staged(context, slot).at(word * _HALF)
+            counts = self.staged(scratch, slot).at(word * _HALF)
             planes: list[Any] = [starts[0], *low, *high, *[0] * (_HALF - self.planes)]
             for index, value in enumerate(planes):
                 counts[index] = value
             _transpose(k, counts, lambda pair: (pair ^ flips) + rest)
 
-    def staged(self, context: Context, slot: Any) -> Buffer:
+    def staged(self, scratch: Buffer, slot: Any) -> Buffer:
         pitch = round_up(self.geometry.filters, WORD) // 2
-        return context.spare.at(sum(_list_sizes(self.fan_in)) + slot * pitch)
+        return scratch.at(sum(_list_sizes(self.fan_in)) + slot * pitch)
 
     def block_width(self, filters: int, groups: int, most_vectors: int) -> int:
         return most_vectors

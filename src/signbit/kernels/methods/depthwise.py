@@ -37,9 +37,8 @@ class Depthwise(Multiply):
                 start = (block * geometry.window.taps + tap.number) * width
                 loaded = load_strip(weights, start, width).numbers(element)
                 for corner, totals in zip(corners, tile, strict=True):
-                    inputs = load_strip(corner.at(tap.offset), block * width, width).numbers(
-                        element
-                    )
+                    strip = load_strip(corner.at(tap.offset), block * width, width)
+                    inputs = strip.numbers(element)
                     for total, x, factors in zip(totals, inputs, loaded, strict=True):
                         total.set(k.multiply_add(x, factors, total))
         return [[*totals] for totals in tile]

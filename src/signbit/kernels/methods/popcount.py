@@ -26,10 +26,8 @@ class Popcount(Method):
     @property
     def is_masked(self) -> bool:
         geometry = self.geometry
-        inputs, outputs = (
-            geometry.source.channels // geometry.groups,
-            geometry.filters // geometry.groups,
-        )
+        inputs = geometry.source.channels // geometry.groups
+        outputs = geometry.filters // geometry.groups
         return geometry.groups > 1 and bool(inputs % WORD or outputs % geometry.width)
 
     def pack(self, weights: np.ndarray) -> np.ndarray:

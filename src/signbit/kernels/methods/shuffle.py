@@ -15,9 +15,10 @@ import numpy as np
 
 from signbit.codegen import Buffer, Builder, Target, Value
 from signbit.codegen.ir import i32, u8, u16
-from signbit.kernels.context import Context, ceil_div, round_up
+from signbit.kernels.context import Context
 from signbit.kernels.methods.base import Method
 from signbit.kernels.strips import WORD, pack_bits
+from signbit.sizes import ceil_div, round_up
 
 _NIBBLES = 8  # in a word
 _WORDS_BETWEEN_WIDENINGS = 255 // WORD
@@ -51,9 +52,8 @@ class Shuffle(Method):
         words = self.geometry.in_blocks(runs)
         # A vector's even bytes hold its first half of the filters, and its odd bytes the second.
         halves = (*words.shape[:2], -1, 2, 2 * self.target.lanes, 4)
-        octets = (
-            np.ascontiguousarray(words).view(np.uint8).reshape(halves).transpose(0, 1, 5, 2, 4, 3)
-        )
+        octets = np.ascontiguousarray(words).view(np.uint8).reshape(halves)
+        octets = octets.transpose(0, 1, 5, 2, 4, 3)
         return np.stack([octets & 15, octets >> 4], axis=2)
 
     def totals(

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from signbit.codegen import Buffer, Type, Value
-from signbit.kernels.context import Context, ceil_div
+from signbit.kernels.context import Context
 from signbit.kernels.layout import Layout
 from signbit.kernels.training.vectors import COLUMNS, load_mask
+from signbit.sizes import ceil_div
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from typing import Any
 
 from signbit.codegen import Buffer, Builder, Value
 from signbit.graph import Window
-from signbit.kernels.context import Context, ceil_div, round_up
+from signbit.kernels.context import Context
 from signbit.kernels.layout import Layout
 from signbit.kernels.training.vectors import COLUMNS
+from signbit.sizes import ceil_div, round_up
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,7 @@ class Layer:
 
     @cached_property
     def plane(self) -> tuple[int, int]:
-        height, width = self.source.plane
-        return self.window.count(0, height), self.window.count(1, width)
+        return self.window.output_plane(self.source.plane)
 
     @property
     def blocks(self) -> int:
@@ -48,10 +48,8 @@ class Layer:
 
     @cached_property
     def chunk_blocks(self) -> int:
-        chunks = 1
-        while (
-            chunks < self.blocks and self.channel_pitch * self.window.taps > chunks * self.most_rows
-        ):
+        chunks, rows = 1, self.channel_pitch * self.window.taps
+        while chunks < self.blocks and rows > chunks * self.most_rows:
             chunks *= 2
         return ceil_div(self.blocks, chunks)
 

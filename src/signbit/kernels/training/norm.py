@@ -11,9 +11,10 @@ from typing import Any
 
 from signbit.codegen import Buffer, Builder, Value
 from signbit.codegen.ir import f32, f64, i32, u16
-from signbit.kernels.context import Context, ceil_div
+from signbit.kernels.context import Context
 from signbit.kernels.layout import Position
 from signbit.kernels.training.vectors import COLUMNS, ap2, columns, load_mask, store_mask
+from signbit.sizes import ceil_div
 
 
 @dataclass(frozen=True)
@@ -139,11 +140,8 @@ def _centred(
     for channel, lanes in columns(k, norm.channels):
         start = index * norm.channels + channel
         x = pooled.load(start, lanes).to(f32)
-        yield (
-            start,
-            channel,
-            (x if norm.gain == 1 else x * norm.gain) - vectors.load(channel, lanes),
-        )
+        gained = x if norm.gain == 1 else x * norm.gain
+        yield start, channel, gained - vectors.load(channel, lanes)
 
 
 def _rows(

@@ -23,7 +23,6 @@ from signbit.nn.cpu.real_product import RealProduct
 from signbit.nn.shift import ap2
 
 OVERHEAD_MICROSECONDS = 900  # for one product, forward and backward
-_MOST_POOL_TAPS = 16  # the pool is unrolled
 
 
 class CpuBackend(Backend):
@@ -50,7 +49,7 @@ class CpuBackend(Backend):
 
     def block(self, block: Block) -> Tensor | None:
         product, norm = block.product, block.norm
-        if product.groups > 1 or block.pool[0] * block.pool[1] > _MOST_POOL_TAPS:
+        if product.groups > 1:
             return None
         return _Fused.apply(
             product.x.float(), product.weight, norm.weight, norm.bias, product, block

@@ -1,7 +1,6 @@
 """The sums of a layer whose input is binary too, and their two gradients."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -9,18 +8,17 @@ import torch
 from torch import Tensor
 
 from signbit.codegen import targets
-from signbit.kernels.context import ceil_div
 from signbit.kernels.convolution import edge_corrections
 from signbit.kernels.geometry import Geometry
 from signbit.kernels.layout import Layout
 from signbit.kernels.training import in_cache, in_registers
 from signbit.kernels.training.choices import write_choices
 from signbit.kernels.training.gradients import Layer
-from signbit.kernels.training.vectors import COLUMNS
 from signbit.nn.backend import Gradients, Product
 from signbit.nn.cpu import bits, images, memory
 from signbit.nn.cpu.forward import MOST_SHORT, Convolution
 from signbit.nn.cpu.launcher import launch, parts_for
+from signbit.sizes import ceil_div
 
 
 class BitProduct:
@@ -76,9 +74,7 @@ class BitProduct:
             each, choices = self._choices(x_signs, self.source)
             shape = (layer.filter_pitch, layer.channel_pitch, *layer.window.size)
             for_weight = memory.empty_images(shape)
-            terms = len(choices) * each.choices.terms
-            strips = memory.empty((parts, terms, math.prod(layer.plane), COLUMNS))
-            operands = gradient, choices, weight_masks, for_weight, strips, self.samples
+            operands = gradient, choices, weight_masks, for_weight, self.samples
             launch(self.tables.weight_gradient, (layer, each, self.copies), *operands, parts=parts)
             for_weight = for_weight[: layer.filters, :channels]
         return for_x, for_weight

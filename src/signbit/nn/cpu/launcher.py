@@ -12,7 +12,8 @@ from torch import Tensor
 
 from signbit.codegen import Buffer, Builder, Target, llvm, targets
 from signbit.codegen.ir import f32, f64, i16, i32, pointer, u8, u16, u32, u64
-from signbit.kernels.context import Constants, Context, Scratch
+from signbit.kernels.context import Context
+from signbit.kernels.memory import Constants, Scratch
 from signbit.nn.cpu import memory
 
 _ELEMENTS = {

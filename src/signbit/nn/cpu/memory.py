@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from signbit.kernels.context import aligned_bytes
+from signbit.kernels.memory import aligned_bytes
 
 _LEAST_BYTES = 2**16
 _MOST_IDLE_TURNS = 1024  # a block that so many requests have passed over is given back

@@ -33,8 +33,7 @@ class RealProduct:
             return sums, [x, signs, masks, *kept]
         largest = max(1, float(x.abs().max())) * weight[0].numel()
         self.is_short = narrow and largest <= MOST_SHORT and torch.equal(x, x.round())
-        (top, left), (bottom, right) = self.window.before, self.window.after
-        padded = F.pad(x, (left, right, top, bottom), value=self.padding_value)
+        padded = F.pad(x, self.window.edges, value=self.padding_value)
         source = Layout(Storage.FLOATS, x.shape[1], (x.shape[2], x.shape[3])).bordered(self.window)
         dtype = np.int16 if self.is_short else np.float32
         sums = _sums(images.channels_last(padded), source, self.window, weight, dtype)

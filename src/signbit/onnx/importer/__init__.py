@@ -14,6 +14,7 @@ import onnx
 from onnx import TensorProto
 
 from signbit.errors import SignbitError, require
+from signbit.files import reading
 from signbit.graph import INPUT, Graph, Kind, Tensor, limits
 from signbit.onnx import conventions
 from signbit.onnx.importer import signs
@@ -33,13 +34,8 @@ _MISFITS = (ValueError, TypeError, IndexError, OverflowError)
 
 def read(path: str | os.PathLike[str]) -> Graph:
     """The folded graph of an `.onnx` file. What cannot be run is refused by the node's name."""
-    try:
-        with np.errstate(all="ignore"):
-            return _to_graph(Storage(Path(path)))
-    except OSError as error:
-        raise SignbitError(f"cannot read {path}: {error.strerror or error}.") from error
-    except SignbitError as error:
-        raise SignbitError(f"cannot load {path}: {str(error).rstrip('.')}.") from None
+    with reading(path), np.errstate(all="ignore"):
+        return _to_graph(Storage(Path(path)))
 
 
 def _to_graph(storage: Storage) -> Graph:

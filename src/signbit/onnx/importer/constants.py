@@ -92,9 +92,8 @@ def _dequantize(call: Call) -> np.ndarray:
     if scale.size > 1:
         axis = position(call.attribute("axis", 1), x.ndim)
         shape[axis] = x.shape[axis]
-    return (x.astype(np.float32) - zero_point.astype(np.float32).reshape(shape)) * scale.reshape(
-        shape
-    )
+    centred = x.astype(np.float32) - zero_point.astype(np.float32).reshape(shape)
+    return centred * scale.reshape(shape)
 
 
 def _reshape(call: Call, shape: Shape) -> Shape:

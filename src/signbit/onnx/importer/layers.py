@@ -1,12 +1,12 @@
 """Converters for convolutions, dense layers, pools and padding."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from signbit.errors import require
 from signbit.graph import Window, ops
+from signbit.graph.tensor import as_pair
 from signbit.onnx.importer.activation import Activation, Bordered
 from signbit.onnx.importer.builder import Builder
 from signbit.onnx.importer.call import Call, position, sample_axis
@@ -113,7 +113,7 @@ def pad(builder: Builder, call: Call) -> Activation | Bordered:
     is_channels_last = not x.is_in_order or builder.type_of(x.tensor).channels != x.shape[0]
     value = call.scalar(2, "value", 0)
     channels = ends[-1] if is_channels_last and value != -np.inf else ends[0]
-    before, after = (_pair(np.delete(side[1:], channels).tolist(), 0) for side in pads)
+    before, after = (as_pair(np.delete(side[1:], channels).tolist(), 0) for side in pads)
     if value == -np.inf and channels == 0:
         return Bordered(x, Window(before=before, after=after))
     padded = builder.add(ops.Pad(before, after, value), builder.with_channels(x, channels))
@@ -158,9 +158,7 @@ def _window(call: Call, x: Activation, size: tuple[int, ...]) -> Window:
         before, after = (less, more) if mode == "SAME_UPPER" else (more, less)
     else:
         require(mode in ("NOTSET", "VALID"), f"auto_pad {mode!r} is unknown")
-    return Window(
-        _pair(size, 1), _pair(stride, 1), _pair(dilation, 1), _pair(before, 0), _pair(after, 0)
-    )
+    return Window.of(size, stride, dilation, before, after)
 
 
 def _with_overhang(window: Window, plane: tuple[int, int]) -> Window:
@@ -168,15 +166,10 @@ def _with_overhang(window: Window, plane: tuple[int, int]) -> Window:
     after = list(window.after)
     for axis, length in enumerate(plane):
         start = window.count(axis, length) * window.stride[axis] - window.before[axis]
-        end = start + (window.size[axis] - 1) * window.dilation[axis] + 1
+        end = start + window.span(axis)
         if start < length and end - window.stride[axis] < length + after[axis]:
             after[axis] = end - length
     return replace(window, after=(after[0], after[1]))
-
-
-def _pair(values: Sequence[int], vertical: int) -> tuple[int, int]:
-    """A series is one row, so its single value is the horizontal one."""
-    return (vertical, *values)[-2], values[-1]
 
 
 def _plus(a: tuple[int, int], b: tuple[int, int]) -> tuple[int, int]:

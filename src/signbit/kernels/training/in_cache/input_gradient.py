@@ -11,13 +11,14 @@ from typing import Any
 
 from signbit.codegen import Buffer, Value
 from signbit.codegen.ir import f32, u32
-from signbit.kernels.context import Context, ceil_div
+from signbit.kernels.context import Context
 from signbit.kernels.layout import fill_zeros
 from signbit.kernels.planes import transposed
 from signbit.kernels.strips import Bits
 from signbit.kernels.training.gradients import Layer
 from signbit.kernels.training.in_cache.tables import Pass, Tables, drained
 from signbit.kernels.training.vectors import COLUMNS
+from signbit.sizes import ceil_div
 
 
 def input_gradient(
@@ -53,15 +54,14 @@ class _Sweep:
         context, layer, height = self.context, self.layer, self.layer.window.size[0]
         self.k, self.tables = context.k, Tables(context, self.each)
         self.passes = ceil_div(layer.filters, self.each.terms)
-        self.span = layer.reaches(1, 0, layer.window.size[1] - 1) + 1
+        self.span = layer.window.span(1)
         # For each row of taps and each lane: the input row's first position, and if there is one.
         self.starts = context.reserve(self.k.index, height * COLUMNS)
         self.exists = context.reserve(u32, height * COLUMNS)
         ring_size = self.span * height * layer.tap_pitch
         operands_size = max(layer.filter_pitch, self.passes * self.each.terms) * COLUMNS
-        self.ring, self.operands = (
-            context.reserve(f32, size) for size in (ring_size, operands_size)
-        )
+        self.ring = context.reserve(f32, ring_size)
+        self.operands = context.reserve(f32, operands_size)
         fill_zeros(self.ring, ring_size)
         fill_zeros(self.operands, operands_size)
 

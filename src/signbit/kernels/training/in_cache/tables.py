@@ -9,10 +9,11 @@ from typing import Any
 
 from signbit.codegen import Buffer, Builder, Value
 from signbit.codegen.ir import f32, u8, u16
-from signbit.kernels.context import Context, ceil_div
+from signbit.kernels.context import Context
 from signbit.kernels.planes import transposed
 from signbit.kernels.training.choices import Choices
 from signbit.kernels.training.vectors import COLUMNS
+from signbit.sizes import ceil_div
 
 _ENTRY_BYTES = 4 * COLUMNS
 _CACHE_BYTES = 24 * 1024

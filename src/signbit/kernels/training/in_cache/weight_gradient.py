@@ -9,12 +9,13 @@ from typing import Any
 
 from signbit.codegen import Buffer, Value
 from signbit.codegen.ir import f32
-from signbit.kernels.context import Context, ceil_div
+from signbit.kernels.context import Context
 from signbit.kernels.layout import fill_zeros
 from signbit.kernels.strips import Bits
 from signbit.kernels.training.gradients import Layer, term_of
 from signbit.kernels.training.in_cache.tables import Pass, Tables, drained
 from signbit.kernels.training.vectors import COLUMNS
+from signbit.sizes import ceil_div
 
 
 def weight_gradient(
@@ -24,7 +25,6 @@ def weight_gradient(
     choices: Buffer,
     masks: Buffer,
     result: Buffer,
-    strips: Buffer,
     samples: Value,
 ) -> None:
     """`result` is [filter][tap][channel]. Under dropout the signs come in two copies."""

@@ -71,19 +71,14 @@ def input_gradient(
                             block = (number * taps + tap) * layer.blocks + first_block
                             tables.add_to(totals, choices.at(block * COLUMNS), blocks)
             for position in k.range(sample * source.positions, end * source.positions):
-                row, mask = (
-                    result.at(position * layer.channel_pitch),
-                    masks.at(position * source.pitch),
-                )
-                apply_mask(row, mask, first_block, blocks)
+                row = result.at(position * layer.channel_pitch)
+                apply_mask(row, masks.at(position * source.pitch), first_block, blocks)
 
 
 def _seen(k: Builder, layer: Layer, output: Value, tap: Any) -> tuple[Value, Value]:
     """Whether a tap of an output lies inside the input, and at which of its positions."""
     at, window, (height, width) = Position.at(output, layer.plane), layer.window, layer.source.plane
-    y, x = (
-        layer.reaches(0, at.y, tap // window.size[1]),
-        layer.reaches(1, at.x, tap % window.size[1]),
-    )
+    y = layer.reaches(0, at.y, tap // window.size[1])
+    x = layer.reaches(1, at.x, tap % window.size[1])
     position = (at.sample * height + y - window.before[0]) * width + x - window.before[1]
     return layer.is_inside(k, 0, y) & layer.is_inside(k, 1, x), position

@@ -14,9 +14,10 @@ import numpy as np
 
 from signbit.codegen import Buffer, Builder, Value
 from signbit.codegen.ir import f32, u8, u32
-from signbit.kernels.context import Context, ceil_div
+from signbit.kernels.context import Context
 from signbit.kernels.training.choices import Choices
 from signbit.kernels.training.vectors import COLUMNS, load_mask
+from signbit.sizes import ceil_div
 
 LINES = GROUP = TABLES = 4
 TERMS = GROUP * TABLES
@@ -25,12 +26,14 @@ TERMS = GROUP * TABLES
 @dataclass(frozen=True)
 class Pass:
     last_tables: int  # the last pass may need fewer
+    most_terms: int  # a power of two, so that few batch sizes need code of their own
 
     choices = Choices(u32, tuple(1 << 8 * t + m for t in range(TABLES) for m in range(GROUP)), 1)
 
     @staticmethod
     def fastest(terms: int, rows: int) -> "Pass":
-        return Pass((ceil_div(terms, GROUP) - 1) % TABLES + 1)
+        last_tables = (ceil_div(terms, GROUP) - 1) % TABLES + 1
+        return Pass(last_tables, max(TERMS, 2 ** (terms - 1).bit_length()))
 
     def each(self, k: Builder, terms: Any) -> Iterator[tuple[Any, int]]:
         """Loop over the passes: each one's number, and how many tables it has."""
@@ -72,10 +75,9 @@ class Tables:
                     for table, index in zip(tables, indices, strict=True)
                 ]
                 pairs = zip(entries[::2], entries[1::2], strict=False)
-                sums = [k.multiply_add(a, self.one, b) for a, b in pairs] + entries[
-                    count // 2 * 2 :
-                ]
-                line[start] = sum(sums) + total
+                sums = [k.multiply_add(a, self.one, b) for a, b in pairs]
+                unpaired = entries[2 * len(sums) :]
+                line[start] = sum(sums + unpaired) + total
 
 
 def clear(totals: Buffer, blocks: Any) -> None:

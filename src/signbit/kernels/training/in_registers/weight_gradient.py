@@ -5,7 +5,8 @@ filters at a time is first copied into the order in which it is read.
 """
 
 from signbit.codegen import Buffer, Value
-from signbit.kernels.context import Context, ceil_div
+from signbit.codegen.ir import f32
+from signbit.kernels.context import Context
 from signbit.kernels.training.gradients import Layer, term_of
 from signbit.kernels.training.in_registers.tables import (
     LINES,
@@ -16,6 +17,7 @@ from signbit.kernels.training.in_registers.tables import (
     clear,
 )
 from signbit.kernels.training.vectors import COLUMNS
+from signbit.sizes import ceil_div
 
 
 def weight_gradient(
@@ -25,21 +27,19 @@ def weight_gradient(
     choices: Buffer,
     masks: Buffer,
     result: Buffer,
-    strips: Buffer,
     samples: Value,
 ) -> None:
     """`result` is [filter][tap][channel]. Under dropout the signs come in two copies."""
     k, (layer, passes, copies) = context.k, shape
     source, taps, positions = layer.source, layer.window.taps, layer.plane[0] * layer.plane[1]
     terms = ceil_div(samples * copies, TERMS) * TERMS
-    strip = strips.at(context.part * terms * positions * COLUMNS)
+    strip = context.reserve(f32, passes.most_terms * positions * COLUMNS)
     for number in context.share(layer.filter_pitch // COLUMNS):
         for term in k.range(terms):
             for position in k.range(positions):
                 column = gradient.at(position * layer.filter_pitch + number * COLUMNS)
-                strip[(position * terms + term) * COLUMNS] = term_of(
-                    layer, column, term, samples, copies
-                )
+                vector = term_of(layer, column, term, samples, copies)
+                strip[(position * terms + term) * COLUMNS] = vector
         for chunk in k.range(layer.chunks):
             first_block, blocks = layer.chunk(k, chunk)
             for lane in k.range(0, COLUMNS, LINES):
@@ -59,8 +59,7 @@ def weight_gradient(
                             ]
                             block = (each * source.bordered_positions + place) * layer.blocks
                             tables.add_to(rows, choices.at((block + first_block) * COLUMNS), blocks)
-                for row in k.range(
-                    first_row, k.min(first_row + LINES * taps, layer.filters * taps)
-                ):
+                last_row = k.min(first_row + LINES * taps, layer.filters * taps)
+                for row in k.range(first_row, last_row):
                     mask = masks.at(row * source.pitch)
                     apply_mask(result.at(row * layer.channel_pitch), mask, first_block, blocks)

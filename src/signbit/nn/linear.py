@@ -1,0 +1,45 @@
+"""The dense layer with binary weights and inputs."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from signbit.nn.layers import BinaryLayer
+from signbit.nn.signs import Sign
+
+
+class BinaryLinear(BinaryLayer, torch.nn.Linear):
+    """`torch.nn.Linear` on +1/-1 weights and inputs. `BinaryLayer` explains the extra arguments.
+
+    >>> first = BinaryLinear(784, 512, binarize_input=False)
+    >>> second = BinaryLinear(512, 512, binarize_input=Sign(stochastic=True))
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        binarize_input: bool | Sign = True,
+        binarize_weight: bool | Sign = True,
+        input_dropout: float = 0.0,
+        channel_scale: bool = False,
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self._configure(binarize_input, binarize_weight, input_dropout, channel_scale)
+
+    def from_images(self, y: Tensor, x: Tensor) -> Tensor:
+        """A back end's result, with the leading axes of `x` again."""
+        return y.reshape(*x.shape[:-1], self.out_features)
+
+    def _to_images(self, x: Tensor) -> Tensor:
+        return x.reshape(-1, self.in_features, 1, 1)
+
+    def _fits_shape(self, x: Tensor) -> bool:
+        return x.shape[-1:] == (self.in_features,)
+
+    def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
+        return F.linear(x, weight)
