@@ -6,6 +6,7 @@ function, so that `signbit --help` stays quick and works without torch.
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -21,8 +22,20 @@ app = typer.Typer(
 )
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        display.say(f"signbit {metadata.version('signbit')}")
+        raise typer.Exit
+
+
 @app.callback()
-def overview() -> None:
+def overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
     """Train binary neural networks and run them as bit operations."""
 
 

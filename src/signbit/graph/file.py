@@ -29,6 +29,7 @@ from signbit.sizes import ceil_div
 VERSION = 1
 METADATA_KEY = "signbit"
 _INPUT_KINDS = {"uint8": Kind.BYTE, "float32": Kind.FLOAT}
+_TORCH_SUFFIXES = (".pt", ".pth", ".ckpt")
 
 Arrays = dict[str, np.ndarray]
 
@@ -76,7 +77,7 @@ def _unseal(path: Path) -> tuple[Any, Arrays]:
         path.stat().st_size <= limits.MAX_FILE_BYTES,
         f"it is past the limit of {limits.MAX_FILE_BYTES:,} bytes",
     )
-    require(path.is_file(), "it is not a file")
+    require(path.is_file(), "it is not a file. A run's model is model.safetensors, in its folder")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -99,6 +100,11 @@ def _unseal(path: Path) -> tuple[Any, Arrays]:
             arrays = {name: file.get_tensor(name) for name in names}
         checksum = _checksum(header.get("graph"), arrays)
     except (safetensors.SafetensorError, ValueError, RecursionError) as error:
+        require(
+            path.suffix.lower() not in _TORCH_SUFFIXES,
+            "it looks like a PyTorch checkpoint. Give a run's model.safetensors, or make a model "
+            "from your network with signbit.freeze",
+        )
         raise SignbitError(f"it is truncated, damaged or not a model file ({error})") from error
     require(header.get("sha256") == checksum, "its checksum is wrong: it was damaged or altered")
     return header.get("graph"), arrays
