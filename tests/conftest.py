@@ -34,3 +34,18 @@ def cuda():
     if not torch.cuda.is_available():
         pytest.skip("a CUDA GPU is missing")
     return torch.device("cuda", torch.cuda.current_device())
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run a command line in an empty folder, and return its status, output and errors."""
+    from signbit.cli import main  # a machine that runs only the GPU tests may lack typer
+
+    monkeypatch.chdir(tmp_path)
+
+    def command(line, *more):
+        with pytest.raises(SystemExit) as end:
+            main([*line.split(), *map(str, more)])
+        return end.value.code, *capsys.readouterr()
+
+    return command

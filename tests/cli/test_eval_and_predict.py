@@ -7,21 +7,7 @@ import numpy as np
 import pytest
 from data_files import cifar_batches, picker, random_images, write_archive, write_idx, write_image
 
-from signbit.cli import main
-
 NAMES = ["=1+1", "[red]x\x1b[2J", "a;@b"]
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def command(line):
-        with pytest.raises(SystemExit) as end:
-            main(line.split())
-        return end.value.code, *capsys.readouterr()
-
-    return command
 
 
 @pytest.fixture

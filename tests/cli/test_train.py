@@ -4,22 +4,11 @@ import subprocess
 import sys
 from subprocess import PIPE
 
-import pytest
 from toy_data import blobs, saved
 
 from signbit import recipes
-from signbit.cli import display, main
+from signbit.cli import display
 from signbit.demo import SAMPLE
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as end:
-            main([str(argument) for argument in arguments])
-        return end.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_eval_gives_the_accuracy_that_train_printed(run, tmp_path):
