@@ -18,6 +18,7 @@ def rates(recipe):
 def test_the_second_set_halves_its_rate_as_the_paper_does(name, first, period):
     recipe = Recipe.load(name)
     assert rates(recipe) == [2.0 ** -(first + epoch // period) for epoch in range(recipe.epochs)]
+    assert recipe.betas == (0.9, 1)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +82,7 @@ def test_changes_read_as_people_type_them(assignment, value):
         ("loss=hinge", "one of 'squared-hinge', 'cross-entropy'"),
         ("dense=8,-1", "dense must be a list"),
         ("betas=0.9", "two numbers"),
+        ("betas=0.9,1", "Only shift-adamax's second may be 1"),
         ("label_smoothing=0.1", "needs loss"),
     ],
 )

@@ -94,11 +94,11 @@ class Recipe:
     optimizer: str = _choice("adam", "shift-adamax", "bop")
     betas: tuple[float, ...] = _setting(
         (0.9, 0.999),
-        "two numbers from 0 to below 1, such as [0.9, 0.999]",
+        "two numbers from 0 to 1, such as [0.9, 0.999]",
         lambda value: (
             isinstance(value, tuple)
             and len(value) == 2
-            and all(type(beta) in (int, float) and 0 <= beta < 1 for beta in value)
+            and all(type(beta) in (int, float) and 0 <= beta <= 1 for beta in value)
         ),
     )
     round_scale: bool = _switch(False)
@@ -137,6 +137,10 @@ class Recipe:
         require(
             self.binary or self.optimizer != "bop",
             'Bop flips binary weights, and binary = false leaves none. Set optimizer = "adam".',
+        )
+        require(
+            self.betas[0] < 1 and (self.betas[1] < 1 or self.optimizer == "shift-adamax"),
+            "betas must be below 1. Only shift-adamax's second may be 1, to keep its maximum.",
         )
         require(
             self.schedule == "constant" or self.final_rate <= self.rate,
