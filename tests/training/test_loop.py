@@ -10,7 +10,7 @@ from toy_data import TINY, blobs
 import signbit
 from signbit import SignbitError, recipes
 from signbit.data import Split
-from signbit.training import Recipe, distillation_loss, train, validation
+from signbit.training import Recipe, distillation_loss, selection, train, validation
 from signbit.training.networks import network_for
 
 PLAIN = Recipe(dense=(32,), epochs=6, batch=20, rate=3e-2, final_rate=3e-3)
@@ -97,11 +97,23 @@ def test_the_log_and_the_plot(tmp_path):
 def test_validation_alone_picks_the_model(worth_freezing, tmp_path, monkeypatch):
     monkeypatch.setattr(validation, "WORTH_FREEZING", worth_freezing)
     data = blobs()
-    contrary = Split(data.test.x, (data.test.y + 1) % 3)  # it gets worse as the network learns
+    rows = np.arange(selection.ENOUGH_SAMPLES) % len(data.test)
+    contrary = Split(data.test.x[rows], (data.test.y[rows] + 1) % 3)  # learning makes it worse
     recipe = PLAIN.changed(rate=2e-3, schedule="constant")
     result = train(recipe, replace(data, validation=contrary), tmp_path)
     errors = [epoch.validation_error for epoch in result.history]
     assert (result.model.predict(contrary.x) != contrary.y).mean() == min(errors) < errors[-1]
+
+
+def test_a_few_validation_samples_do_not_pick_an_unfinished_epoch(tmp_path, monkeypatch):
+    errors = iter([0.2, 0.6, 0.5, 0.4, 0.3, 0.4])
+    monkeypatch.setattr(validation.Validation, "__call__", lambda *_: (1.0, next(errors)))
+    data = blobs()
+    few = Split(data.test.x[:10], data.test.y[:10])
+    result = train(PLAIN, replace(data, validation=few), tmp_path / "few")
+    last = train(PLAIN.changed(validation=0), data, tmp_path / "none")
+    assert result.best.epoch == PLAIN.epochs
+    np.testing.assert_array_equal(result.model(data.test.x), last.model(data.test.x))
 
 
 def test_a_table_keeps_its_names_and_takes_ranges_from_training_rows_alone(tmp_path):

@@ -21,6 +21,7 @@ from signbit.training.history import Epoch
 from signbit.training.holdout import hold_out
 from signbit.training.networks import binary_weights, network_for
 from signbit.training.objective import label_loss
+from signbit.training.selection import best_epoch
 from signbit.training.step import Step
 from signbit.training.validation import Validation
 
@@ -46,6 +47,7 @@ class Run:
         _check_data(dataset)
         self.recipe, self._dataset, self._cluster = recipe, dataset, cluster
         self._rows, held_out = hold_out(dataset, recipe)
+        self._validation_samples = len(held_out) if held_out else 0
         self._batch = min(recipe.batch, len(self._rows))
         require(
             self._batch >= 2 * cluster.size,
@@ -87,8 +89,8 @@ class Run:
 
     @property
     def best(self) -> Epoch | None:
-        """The epoch with the least validation error, and of equals the last."""
-        return min(reversed(self.history), key=lambda e: e.validation_error or 0, default=None)
+        """The epoch that validation favours so far."""
+        return best_epoch(self.history, self._validation_samples)
 
     def steps(self) -> Iterator[None]:
         """Take the steps that remain of this epoch, pausing after each."""
