@@ -5,6 +5,7 @@ so the work comes in passes: each block leaves its partial sums, and in the next
 those of its own channels. With a single chunk, as in a dense layer, all passes are one launch.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -21,8 +22,9 @@ MOST_CHUNKS = tl.constexpr(64)
 _ROWS_OF_ONE_LAUNCH = 256
 
 
-class Spec(NamedTuple):
-    """What is done to sums of this shape."""
+@dataclass(frozen=True)
+class Spec:
+    """What is done to sums of this shape. A named tuple would lose its properties in a kernel."""
 
     channels: int
     plane: tuple[int, int]
