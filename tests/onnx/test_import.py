@@ -1,5 +1,7 @@
 """Plain ONNX, against ONNX Runtime with its optimiser off."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
@@ -195,6 +197,21 @@ def test_random_windows(op, seed, agreed):
     agreed(s)
 
 
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("auto_pad", ["VALID", "SAME_UPPER", "SAME_LOWER"])
+def test_a_pool_with_auto_pad_agrees_or_is_refused(op, auto_pad, agreed):
+    windows = [(6, 3, 2), (7, 2, 2), (5, 3, 1), (8, 2, 4), (8, 2, 5)]
+    for (length, size, stride), dilation, ceil_mode in itertools.product(windows, [1, 2], [0, 1]):
+        s = Sketch(2, length, opset=19)
+        window = {"kernel_shape": [size], "strides": [stride], "dilations": [dilation]}
+        getattr(s, op)("x", auto_pad=auto_pad, ceil_mode=ceil_mode, **window)
+        if auto_pad != "VALID" and (dilation > 1 or stride == 4):
+            with pytest.raises(SignbitError, match="explicit pads"):
+                agreed(s)
+        elif auto_pad == "VALID" or stride < 4:
+            agreed(s, atol=1e-6)
+
+
 OTHERS = {
     "gemm": lambda s: s.Gemm(s.Flatten("x"), signs(2, 24), [0.5, 1], alpha=2.0, beta=4.0, transB=1),
     "leaky": lambda s: s.LeakyRelu(s.Neg(s.Sum("x", "x")), alpha=0.3),
@@ -231,6 +248,32 @@ def test_other_ops(name, opset, agreed):
     agreed(s, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", [*OTHERS, *SIGNS])
+def test_no_node_can_have_an_attribute_or_input_that_is_ignored(name, imported):
+    s = Sketch(2, 3, 4 if name in OTHERS else 6)
+    OTHERS[name](s) if name in OTHERS else SIGNS[name](s, "x")
+    for index, node in enumerate(s.graph.node):
+        model = s.model()
+        model.graph.node[index].attribute.append(onnx.helper.make_attribute("novelty", 1))
+        with pytest.raises(SignbitError, match=f"'{node.name}'.*attribute 'novelty'"):
+            imported(model)
+        model = s.model()
+        model.graph.node[index].input.extend([""] * 5 + ["x"])
+        with pytest.raises(SignbitError, match=f"'{node.name}'"):
+            imported(model)
+
+
+def test_attributes_that_change_nothing_are_accepted(agreed):
+    s = Sketch(2, 4, opset=23)
+    x = s.QuantizeLinear("x", 0.25, axis=2, saturate=0, block_size=0)
+    x = s.DequantizeLinear(x, 0.5, axis=2, block_size=0, output_dtype=onnx.TensorProto.FLOAT)
+    x = s.BatchNormalization(x, *np.ones((4, 2)), momentum=0.5, epsilon=0.0)
+    x = s.MaxPool(s.Pad(x, [0] * 6, 1.0), kernel_shape=[2], storage_order=1)
+    x = s.ReduceMax(s.Dropout(x, 0.5, seed=1), [2], keepdims=0, noop_with_empty_axes=1)
+    s.Gemm(x, signs(2, 3), beta=2.0)
+    agreed(s)
+
+
 def test_old_opsets_keep_their_meaning(agreed):
     s = Sketch(2, 3, 4, opset=9)
     s.Softmax(s.Pad(s.Clip("x", min=-1.0), pads=[0, 0, 1, 0] * 2, value=1.0))
@@ -264,6 +307,24 @@ REFUSALS = {
     "highest": lambda s: s.TopK("x", [1], axis=1, largest=0, name="culprit"),
     "finite": lambda s: s.Conv("x", np.full((1, 2, 1, 1), np.nan), name="culprit"),
     "wrong type": lambda s: s.Softmax("x", axis="1", name="culprit"),
+    "'block_size'": lambda s: s.MatMul(
+        "x",
+        s.DequantizeLinear(np.ones((4, 4), np.int8), fractions(4, 1), block_size=4, name="culprit"),
+    ),
+    "'output_dtype'": lambda s: s.DequantizeLinear(
+        s.QuantizeLinear("x", 1.0), 1.0, output_dtype=onnx.TensorProto.FLOAT16, name="culprit"
+    ),
+    "not float16": lambda s: s.DequantizeLinear(
+        s.QuantizeLinear("x", 1.0), np.float16(0.1), name="culprit"
+    ),
+    "'precision'": lambda s: s.QuantizeLinear(
+        "x", 1.0, precision=onnx.TensorProto.FLOAT16, name="culprit"
+    ),
+    "'select_last_index'": lambda s: s.ArgMax("x", axis=1, select_last_index=1, name="culprit"),
+    "kernel_shape": lambda s: s.Conv("x", signs(1, 2, 2, 2), kernel_shape=[1, 1], name="culprit"),
+    "both pads and auto_pad": lambda s: s.MaxPool(
+        "x", kernel_shape=[2, 2], pads=[1] * 4, auto_pad="VALID", name="culprit"
+    ),
     "not computed before": lambda s: s.Relu("nothing", name="culprit"),
 }
 

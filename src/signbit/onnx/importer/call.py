@@ -1,6 +1,6 @@
 """One ONNX node with the values of its inputs, behind accessors that check what they return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,9 +27,11 @@ class Call:
     inputs: list[Value | None]
     opset: int
     storage: Storage
+    read: set[str | int] = field(default_factory=set)  # the attributes and inputs asked for
 
     def has(self, index: int) -> bool:
         """Whether an optional input is given."""
+        self.read.add(index)
         return index < len(self.inputs) and self.inputs[index] is not None
 
     def activation(self, index: int = 0) -> Activation:
@@ -78,6 +80,7 @@ class Call:
 
     def find(self, name: str, kind: int) -> Any:
         """The attribute's value, or None."""
+        self.read.add(name)
         for attribute in self.node.attribute:
             if attribute.name == name:
                 require(attribute.type == kind, f"its attribute {name!r} has the wrong type")

@@ -86,6 +86,10 @@ def _quant(call: Call) -> np.ndarray:
 
 def _dequantize(call: Call) -> np.ndarray:
     x, scale = call.constant(), call.floats(1)
+    require(
+        not call.attribute("block_size", 0),
+        "its attribute 'block_size' is not supported. Use one scale a tensor or a channel",
+    )
     zero_point = call.constant(2) if call.has(2) else np.zeros_like(scale)
     call.storage.reserve(x.shape)
     shape = [1] * x.ndim

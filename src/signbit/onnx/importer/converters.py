@@ -11,6 +11,7 @@ from signbit.onnx.importer import constants, layers, layout, pointwise, signs
 from signbit.onnx.importer.activation import Activation, Ranking, Value
 from signbit.onnx.importer.builder import Builder
 from signbit.onnx.importer.call import Call
+from signbit.onnx.importer.unread import refuse_unread
 
 Converter = Callable[[Builder, Call], Value]
 
@@ -80,10 +81,18 @@ def convert(builder: Builder, call: Call) -> Value:
         domain in (QONNX_DOMAINS if op_type in _QONNX else ("", "ai.onnx")),
         f"its domain {domain!r} is not supported",
     )
+    first = call.inputs[0] if call.inputs else None
+    if isinstance(first, Ranking) and op_type in ("Cast", "Identity", "Squeeze"):
+        return first
+    result = _result(builder, call)
+    refuse_unread(call)
+    return result
+
+
+def _result(builder: Builder, call: Call) -> Value:
+    op_type = call.node.op_type
     if all(value is None or isinstance(value, np.ndarray) for value in call.inputs):
         return constants.evaluate(call)
-    if isinstance(call.inputs[0], Ranking) and op_type in ("Cast", "Identity", "Squeeze"):
-        return call.inputs[0]
     require(
         not any(isinstance(value, Ranking) for value in call.inputs),
         "it reads a TopK or ArgMax, which can only end the model",

@@ -12,6 +12,8 @@ from signbit.onnx.importer.builder import Builder
 from signbit.onnx.importer.call import Call, position, sample_axis
 from signbit.onnx.importer.pointwise import scaled, shifted
 
+_SAME = ("SAME_UPPER", "SAME_LOWER")
+
 
 def conv(builder: Builder, call: Call) -> Activation:
     """Conv. Its weights stay real here: `fold` finds the binary ones."""
@@ -19,6 +21,10 @@ def conv(builder: Builder, call: Call) -> Activation:
     require(
         weights.ndim == x.rank and weights.size and groups >= 1,
         f"weights of shape {weights.shape} in {groups} groups do not fit input shape {x.shape}",
+    )
+    require(
+        call.integers("kernel_shape") in ((), weights.shape[2:]),
+        f"its kernel_shape does not fit weights of shape {weights.shape}",
     )
     window = _window(call, x, weights.shape[2:])
     builder.storage.reserve(weights.shape)
@@ -66,7 +72,7 @@ def pool(builder: Builder, call: Call) -> Activation:
     window = replace(window, before=before, after=after)
     tensor = builder.plain(x)
     count_padding = bool(call.attribute("count_include_pad", 0))
-    if call.attribute("ceil_mode", 0) and call.attribute("auto_pad", "NOTSET") == "NOTSET":
+    if call.attribute("ceil_mode", 0) and call.attribute("auto_pad", "NOTSET") not in _SAME:
         longer = _with_overhang(window, builder.type_of(tensor).plane)
         if longer != window:
             require(
@@ -103,6 +109,7 @@ def pad(builder: Builder, call: Call) -> Activation | Bordered:
     axes = [position(axis, x.rank) for axis in call.integers("axes", 3) or range(x.rank)]
     pads = np.zeros((2, x.rank), np.int64)
     pads[:, axes] = np.reshape(call.integers("pads", 1), (2, len(axes)))
+    value = call.scalar(2, "value", 0)
     if not pads.any():
         return x
     ends = [axis for axis in (0, x.rank - 2) if not pads[:, axis + 1].any()]
@@ -111,7 +118,6 @@ def pad(builder: Builder, call: Call) -> Activation | Bordered:
         "it must pad only the height and width, and leave the batch and the channels",
     )
     is_channels_last = not x.is_in_order or builder.type_of(x.tensor).channels != x.shape[0]
-    value = call.scalar(2, "value", 0)
     channels = ends[-1] if is_channels_last and value != -np.inf else ends[0]
     before, after = (as_pair(np.delete(side[1:], channels).tolist(), 0) for side in pads)
     if value == -np.inf and channels == 0:
@@ -149,11 +155,19 @@ def _window(call: Call, x: Activation, size: tuple[int, ...]) -> Window:
     )
     before, after = pads[:spatial], pads[spatial:]
     mode = call.attribute("auto_pad", "NOTSET")
-    if mode in ("SAME_UPPER", "SAME_LOWER"):
+    require(mode == "NOTSET" or not any(pads), f"it has both pads and auto_pad {mode!r}. Keep one")
+    if mode in _SAME:
         totals = [
-            max(0, (length - 1) // step * step + (taps - 1) * gap + 1 - length)
+            (length - 1) // step * step + (taps - 1) * gap + 1 - length
             for length, taps, step, gap in zip(lengths, size, stride, dilation, strict=True)
         ]
+        # ONNX Runtime pads a pool as if it had no dilation, and crops where a total is negative.
+        require(
+            call.node.op_type == "Conv" or (max(dilation) == 1 and min(totals) >= -1),
+            f"runtimes disagree on auto_pad {mode!r} for a pool that is dilated, or whose stride "
+            "is longer than its window. Export it with explicit pads",
+        )
+        totals = [max(0, total) for total in totals]
         less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
         before, after = (less, more) if mode == "SAME_UPPER" else (more, less)
     else:

@@ -185,5 +185,7 @@ def quantize_linear(builder: Builder, call: Call) -> Activation:
 def dequantize_linear(builder: Builder, call: Call) -> Activation:
     """DequantizeLinear, with one scale and zero point."""
     x = replace(call.activation(), is_integer=False)
+    scale = call.floats(1)
+    require(scale.size == 1, "its scale must be a single number")
     x = shifted(builder, x, -call.scalar(2, "zero point", 0))
-    return scaled(builder, x, call.scalar(1, "scale", 1))
+    return scaled(builder, x, scale.reshape(()))
