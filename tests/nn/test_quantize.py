@@ -30,6 +30,20 @@ def test_fitting_can_pass_over_outliers_and_keeps_a_rare_flag():
     assert len(y[:, 0].unique()) == 256 and y[:, 1].unique().tolist() == [0, 255]
 
 
+@pytest.mark.parametrize("strays", [[-9999], [-9999] * 100, [-9999, 999, 1e30]])
+def test_values_far_from_the_rest_cost_few_levels_and_stay_apart(strays):
+    ordinary = torch.tensor(np.random.default_rng(0).normal(10, 1, 300), dtype=torch.float32)
+    x = torch.cat([ordinary, torch.tensor(strays)])[:, None]
+    y = Quantize.fit(x, outliers=0.001)(x)[:, 0]
+    assert y[:300].max() - y[:300].min() >= 230
+    assert not set(y[:300].tolist()) & set(y[300:].tolist())
+
+
+def test_a_flag_survives_a_stray():
+    x = torch.tensor([0.0, 1.0] * 50 + [-9999])[:, None]
+    assert Quantize.fit(x, outliers=0.001)(x)[-3:, 0].tolist() == [12, 255, 0]
+
+
 @pytest.mark.parametrize("low, high", [(1, 0), (0, np.nan), (-np.inf, 0), ([0, 0], [1, 1, 1])])
 def test_bad_ranges_are_refused(low, high):
     with pytest.raises(SignbitError, match="low and high"):
