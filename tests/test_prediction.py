@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from data_files import picker, random_images, write_image
 
 from signbit import SignbitError, data
+from signbit.data import ReadOptions, storage
 from signbit.graph import Kind
 from signbit.prediction import predict
 
@@ -69,3 +72,29 @@ def test_an_image_is_refused_by_a_model_of_tables_or_series(tmp_path):
         (picker((6, 99), 2), "not images"),
     ]:
         assert cause in str(next(predict(model, [path])))
+
+
+def test_a_boolean_image_is_black_and_white_only_to_a_model_of_bytes(tmp_path):
+    np.save(path := tmp_path / "a.npy", np.eye(2, dtype=bool))
+    assert scores(picker((1, 2, 2), 4), path) == [[255, 0, 0, 255]]
+    assert scores(picker((1, 2, 2), 4, Kind.FLOAT), path) == [[1, 0, 0, 1]]
+
+
+def test_a_layout_applies_as_in_training(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x=random_images(2, 3, 3), y=[0, 1])
+    options = ReadOptions(layout="NLC")
+    seen = data.read(path, options=options).train.x.reshape(2, -1)
+    results = predict(picker((3, 3), 9), [path], options=options)
+    assert [each.scores.tolist() for each in results] == seen.tolist()
+
+
+def test_memory_does_not_grow_with_the_scores(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "CHUNK_BYTES", 2**18)
+    model, rows, classes = picker((2,), 2000), 4000, 2000
+    np.save(tmp_path / "a.npy", random_images(rows, 2))
+    model(random_images(2, 2))  # compiled before memory is traced
+    tracemalloc.start()
+    count = sum(each.scores.size for each in predict(model, [tmp_path / "a.npy"]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == rows * classes and peak < 4 * count / 10

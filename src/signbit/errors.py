@@ -1,5 +1,12 @@
 """The one exception that signbit raises on purpose."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# torch raises RuntimeError, in these words, on a GPU, on Unix, on Windows and from C++.
+_NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+
 
 class SignbitError(Exception):
     """A file, model or input was refused. The message names the cause and what to do."""
@@ -9,3 +16,23 @@ def require(condition: object, message: str) -> None:
     """Refuse with `message` unless `condition` holds."""
     if not condition:
         raise SignbitError(message)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether Python, NumPy, torch or the system raised `error` for want of memory."""
+    return (
+        isinstance(error, MemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or (isinstance(error, RuntimeError) and any(text in str(error) for text in _NO_MEMORY))
+    )
+
+
+@contextmanager
+def needs_memory(advice: str) -> Iterator[None]:
+    """Turn a failed allocation inside the block into a refusal that ends with `advice`."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise SignbitError(f"out of memory. {advice}") from error

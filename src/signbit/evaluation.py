@@ -10,6 +10,7 @@ import numpy as np
 from signbit.api import Model
 from signbit.data import sources
 from signbit.data.dataset import Labelled, is_number, listed, positions
+from signbit.data.options import DEFAULTS, ReadOptions
 from signbit.errors import require
 from signbit.prediction import Pixels, class_names, scores_of, wanted_by
 
@@ -23,6 +24,7 @@ class Evaluation:
     split: str  # "test", "validation", "train", or "all" for data that is not split
     classes: tuple[str, ...]
     confusion: np.ndarray  # counts, by true class and then by predicted class
+    notes: tuple[str, ...] = ()  # what reading the data left out or changed
 
     @property
     def samples(self) -> int:
@@ -75,6 +77,8 @@ def evaluate(
     label: str | None = None,
     pixels: Pixels | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    *,
+    options: ReadOptions = DEFAULTS,
 ) -> Evaluation:
     """Measure `model` on the test split at `path`, or else on its validation split, or on all.
 
@@ -87,7 +91,7 @@ def evaluate(
         model.graph.output.size <= MAX_CLASSES,
         f"the model has {model.graph.output.size:,} scores, past the limit of {MAX_CLASSES:,}.",
     )
-    split, data = sources.read_test(path, wanted_by(model, label))
+    split, data = sources.read_test(path, wanted_by(model, label, options))
     classes, indices = _matched(model, data)
     truth, done = indices[data.y], 0
     confusion = np.zeros((len(classes), len(classes)), np.int64)
@@ -95,7 +99,7 @@ def evaluate(
         np.add.at(confusion, (truth[done : done + len(scores)], scores.argmax(1)), 1)
         done += len(scores)
         progress(done, len(truth))
-    return Evaluation(split, classes, confusion)
+    return Evaluation(split, classes, confusion, data.notes)
 
 
 def _matched(model: Model, data: Labelled) -> tuple[tuple[str, ...], np.ndarray]:

@@ -8,7 +8,33 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from signbit.errors import SignbitError
+from signbit.errors import SignbitError, needs_memory
+
+_TO_NPZ = "save its samples and labels with numpy.savez('data.npz', x=x, y=y)"
+_TO_ONNX = "convert it to ONNX: python -m tf2onnx.convert --output model.onnx"
+# Formats that people bring and signbit does not read: what each is, and how to convert it.
+_FOREIGN = {
+    (".h5", ".hdf5"): f"an HDF5 file. If it is a Keras model, {_TO_ONNX} --keras FILE. "
+    f"If it is data, open it with h5py and {_TO_NPZ}",
+    (".keras",): f"a Keras model. To use it as a model, {_TO_ONNX} --keras FILE",
+    (".tflite",): f"a TensorFlow Lite model. To use it as a model, {_TO_ONNX} --tflite FILE. "
+    "If it has Larq Compute Engine's ops, convert the Keras model that it came from",
+    (".pt", ".pth", ".ckpt"): "a PyTorch file. Give a run's model.safetensors, or make a model "
+    f"from your network with signbit.freeze. If it is data, {_TO_NPZ}",
+    (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"): "a spreadsheet. "
+    "To use it as data, save its sheet as 'CSV UTF-8'",
+    (".parquet", ".feather"): "a Parquet or Arrow table. "
+    "To use it as data, read it with pandas and save it with to_csv",
+    (".pkl", ".pickle"): f"a pickle, which can run code. If it is data, {_TO_NPZ}",
+    (".zip", ".7z", ".rar", ".tar", ".gz"): "an archive. Unpack it first",
+}
+
+
+def refuse_foreign(path: Path) -> None:
+    """Name a file for what it is, if its suffix is that of another program's format."""
+    for suffixes, advice in _FOREIGN.items():
+        if path.suffix.lower() in suffixes:
+            raise SignbitError(f"it is {advice}")
 
 
 @contextmanager
@@ -16,7 +42,8 @@ def reading(path: str | os.PathLike[str], *damage: type[Exception]) -> Iterator[
     """Name `path` in every refusal. `damage` is what a parser raises on a malformed file."""
     failures: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, *damage)
     try:
-        yield
+        with needs_memory("Close other programs, or use a smaller file."):
+            yield
     except SignbitError as error:
         raise SignbitError(f"cannot read {path}: {str(error).rstrip('.')}.") from None
     except failures as error:

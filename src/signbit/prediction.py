@@ -1,7 +1,7 @@
 """Running a model on users' files, prepared just as training prepared them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,9 @@ import numpy as np
 from signbit.api import Model
 from signbit.data import sources
 from signbit.data.dataset import Samples, Wanted
-from signbit.data.layout import fitted
+from signbit.data.layout import as_pixels, fitted
+from signbit.data.options import DEFAULTS, ReadOptions
+from signbit.data.pixels import Decoder
 from signbit.data.storage import chunks
 from signbit.errors import SignbitError, require
 from signbit.files import reading
@@ -29,26 +31,42 @@ class Prediction:
 
 
 def predict(
-    model: Model, paths: Iterable[str | Path], pixels: Pixels | None = None
+    model: Model,
+    paths: Iterable[str | Path],
+    pixels: Pixels | None = None,
+    *,
+    options: ReadOptions = DEFAULTS,
+    on_note: Callable[[str], None] = lambda note: None,
 ) -> Iterator[Prediction | SignbitError]:
-    """Classify images, folders of them, tables and arrays. An unreadable file yields its error."""
-    names, wanted = class_names(model), wanted_by(model)
+    """Classify images, folders of them, tables and arrays. An unreadable file yields its error.
+
+    `on_note` is told of the files in a folder that are not images.
+    """
+    names, wanted = class_names(model), wanted_by(model, None, options)
+    decoder = Decoder(options.bits)
     for path in paths:
         try:
-            files = sources.sample_files(Path(path))
+            files, notes = sources.sample_files(Path(path))
         except SignbitError as error:
             yield error
             continue
+        for note in notes:
+            on_note(f"{path}: {note}")
         for file in files:
             try:
-                x, rows = sources.read_samples(file, wanted)
-                with reading(file):
-                    scores = np.concatenate(list(scores_of(model, x, pixels)))
+                x, rows = sources.read_samples(file, wanted, decoder)
+                for row, scores in zip(rows, _each_score(model, x, pixels, file), strict=True):
+                    yield Prediction(file, row, names[scores.argmax()], scores)
             except SignbitError as error:
                 yield error
-                continue
-            for row, each in zip(rows, scores, strict=True):
-                yield Prediction(file, row, names[each.argmax()], each)
+
+
+def _each_score(
+    model: Model, x: Samples, pixels: Pixels | None, file: Path
+) -> Iterator[np.ndarray]:
+    with reading(file):
+        for batch in scores_of(model, x, pixels):
+            yield from batch
 
 
 def class_names(model: Model) -> tuple[str, ...]:
@@ -58,16 +76,18 @@ def class_names(model: Model) -> tuple[str, ...]:
     return model.classes or tuple(map(str, range(count)))
 
 
-def wanted_by(model: Model, label: str | None = None) -> Wanted:
+def wanted_by(model: Model, label: str | None, options: ReadOptions) -> Wanted:
     """What the readers must know of a model's input."""
-    return Wanted(label, model.input_shape, model.graph.columns)
+    return Wanted(label, model.input_shape, model.graph.columns, model.classes, options=options)
 
 
 def scores_of(model: Model, x: Samples, pixels: Pixels | None = None) -> Iterator[np.ndarray]:
     """The scores of `x`, a bounded batch at a time."""
     levels = _levels(model, x, pixels)
-    for chunk in chunks(x):
-        batch = fitted(chunk, model.input_shape)
+    # A boolean image is black and white to a model that takes bytes. Flags stay 0 and 1.
+    is_image = model.input_dtype == np.uint8 and max(len(x.shape) - 1, len(model.input_shape)) > 1
+    for chunk in chunks(x, 4 * model.graph.output.size):
+        batch = fitted(as_pixels(chunk) if is_image else chunk, model.input_shape)
         yield model(batch if levels is None else levels[batch]).reshape(len(batch), -1)
 
 

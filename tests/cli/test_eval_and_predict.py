@@ -1,11 +1,22 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from data_files import cifar_batches, picker, random_images, write_archive, write_idx, write_image
+from data_files import (
+    cifar_batches,
+    picker,
+    random_images,
+    write_archive,
+    write_files,
+    write_idx,
+    write_image,
+)
+
+from signbit.graph import Kind
 
 NAMES = ["=1+1", "[red]x\x1b[2J", "a;@b"]
 
@@ -68,3 +79,47 @@ for line in sys.argv[1:]:
     lines = ["eval grey --data digits", "eval colour --data cifar.tar.gz", "predict grey a.png"]
     out = subprocess.check_output([sys.executable, "-c", script, *lines], cwd=tmp_path, text=True)
     assert "of 6 test samples" in out and "of 1 test samples" in out and "a.png" in out
+
+
+def test_spaces_and_joiners_in_names_are_kept(run, samples, tmp_path):
+    name = "at 9.41\u202fAM\u3000\u0645\u200c\u06cc.npz"
+    (tmp_path / "a.npz").rename(name)
+    assert run("predict model --csv", name)[1].split("\n")[1].startswith(f"{name},0,")
+
+
+def test_the_options_for_reading_reach_eval_and_predict(run, tmp_path):
+    picker((2,), 2, Kind.FLOAT, ["x", "y"]).save("model")
+    (tmp_path / "a.tsv").write_text("id\tb\tnote\tlabel\n950\t1.200\thi\tY\n")
+    options = "--decimal comma --keep id --ignore note --json"
+    assert json.loads(run(f"eval model --data a.tsv --case ignore {options}")[1])["accuracy"] == 1
+    (answer,) = json.loads(run(f"predict model a.tsv --ignore label {options}")[1])
+    assert answer["scores"] == [950, 1200]
+
+
+@pytest.mark.parametrize("command", ["eval model --data in", "predict model in"])
+def test_files_that_are_not_images_are_counted(run, tmp_path, command):
+    picker((1, 4, 4), 2).save("model")
+    write_image(tmp_path / "in/0/a.png", random_images(1, 4, 4)[0])
+    (tmp_path / "in/0/b.dcm").write_bytes(bytes(200))
+    status, _, errors = run(command)
+    assert status == 0 and "left out 1 file" in errors and "b.dcm" in errors
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "advice"),
+    [
+        ("a.h5", b"\x89HDF\r\n\x1a\n", "HDF5.*tf2onnx.*h5py"),
+        ("a.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite.*tf2onnx"),
+        ("a.XLSX", b"PK\3\4", "spreadsheet.*CSV UTF-8"),
+    ],
+)
+@pytest.mark.parametrize(
+    "command",
+    ["summary in/{}", "eval model --data in/{}", "eval model --data in", "predict model in/{}"],
+)
+def test_another_program_s_file_is_named_for_what_it_is(
+    run, samples, tmp_path, command, name, start, advice
+):
+    write_files(tmp_path / "in", {name: start + bytes(100)})
+    status, _, errors = run(command.format(name))
+    assert status == 1 and re.search(f"{name}.*{advice}", errors)

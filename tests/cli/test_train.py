@@ -4,9 +4,10 @@ import subprocess
 import sys
 from subprocess import PIPE
 
+import pytest
 from toy_data import blobs, saved
 
-from signbit import recipes
+from signbit import load, recipes
 from signbit.cli import display
 from signbit.demo import SAMPLE
 
@@ -26,11 +27,43 @@ def test_sigterm_ends_the_command_with_a_checkpoint(tmp_path):
     command = [sys.executable, "-m", "signbit", "train", "table", "--epochs=100000"]
     command += ["--data", data, "--out", tmp_path]
     with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as process:
-        process.stdout.readline()
+        next(line for line in process.stdout if line.startswith("epoch"))
         process.terminate()
         assert "--resume" in process.communicate(timeout=120)[1]
     assert process.returncode == 128 + signal.SIGTERM
     assert (tmp_path / "checkpoint.pt").exists()
+
+
+def test_train_says_what_it_understood(run, tmp_path):
+    rows = "".join(f"{n}\t1.20{n % 2}\t{n % 3}\t{'ab'[n // 20]}\n" for n in range(40))
+    (tmp_path / "a.tsv").write_text("id\tmass\tage\tlabel\n" + rows)
+    printed = run("train table --data a.tsv --out run --epochs 1 --decimal comma")[1]
+    assert printed.splitlines()[0] == (
+        "40 training samples of shape (2,), float32: 'mass', 'age'; 2 classes: 'a', 'b'; "
+        "left out column 'id'"
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [("images", (1, 12, 9)), ("series", (9, 12)), ("series --layout NCL", (12, 9))],
+)
+def test_the_recipe_decides_the_layout_and_an_option_overrides_it(run, tmp_path, options, shape):
+    saved(blobs((12, 9), "f4"), tmp_path / "a.npz")
+    printed = run(f"train {options} --data a.npz --out run --epochs 1 --set width=0.1")[1]
+    assert f"120 training and 60 test samples of shape {shape}" in printed
+    assert load("run/model.safetensors").input_shape == shape
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"), [("gone", "no such file"), (".", "holds no data"), ("a.csv", "--label")]
+)
+def test_wrong_data_is_refused_without_torch_and_leaves_nothing(tmp_path, data, cause):
+    (tmp_path / "a.csv").write_text("a,b\n1,2\n")
+    script = "import sys; sys.modules['torch'] = None; from signbit.cli import main; main()"
+    command = [sys.executable, "-c", script, "train", "table", "--out", "run", "--data", data]
+    assert cause in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_refusal_is_one_line(run, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from data_files import random_images
 
 from signbit import SignbitError, data
-from signbit.data import arrays, storage
+from signbit.data import ReadOptions, arrays, storage
 
 X = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
 Y = np.array([0, 1, 2, 2, 1, 0])
@@ -13,9 +13,9 @@ Y = np.array([0, 1, 2, 2, 1, 0])
 
 @pytest.fixture
 def read(tmp_path):
-    def save_and_read(label=None, **members):
+    def save_and_read(label=None, kind="", layout=None, **members):
         np.savez_compressed(tmp_path / "a.npz", **members)
-        return data.read(tmp_path / "a.npz", label)
+        return data.read(tmp_path / "a.npz", label, kind=kind, options=ReadOptions(layout=layout))
 
     return save_and_read
 
@@ -41,6 +41,47 @@ def test_samples_come_out_channels_first(read, sample, dtype, arrange, result):
     split = read(x=np.asfortranarray(x), y=Y).train
     assert split.x.dtype == result and split.x.flags.c_contiguous
     assert np.array_equal(split.x, arrange(x))
+
+
+@pytest.mark.parametrize(
+    ("kind", "layout", "sample", "arrange"),
+    [
+        ("images", None, (28, 20), lambda x: x[:, None]),
+        ("images", None, (128, 44), lambda x: x[:, None]),
+        ("images", None, (8, 8), lambda x: x[:, None]),
+        ("images", None, (32, 32, 5), lambda x: x.transpose(0, 3, 1, 2)),
+        ("images", None, (8, 8, 20), lambda x: x.transpose(0, 3, 1, 2)),
+        ("images", None, (20, 8, 8), lambda x: x),
+        ("images", None, (5, 20, 30), lambda x: x),
+        ("images", "NCHW", (32, 32, 5), lambda x: x),
+        ("series", None, (128, 44), lambda x: x.transpose(0, 2, 1)),
+        ("series", None, (50,), lambda x: x[:, None]),
+        ("series", "NCL", (128, 44), lambda x: x),
+        ("series", "NLC", (16, 16), lambda x: x.transpose(0, 2, 1)),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_the_kind_of_data_decides_the_layout_unless_one_is_given(
+    read, kind, layout, sample, arrange, dtype
+):
+    x = random_images(6, *sample).astype(dtype)
+    dataset = read(None, kind, layout, x_train=x, y_train=Y, x_test=x, y_test=Y)
+    assert np.array_equal(dataset.train.x, arrange(x))
+    assert np.array_equal(dataset.test.x, arrange(x))
+
+
+def test_a_layout_in_doubt_or_of_another_rank_is_refused(read):
+    with pytest.raises(SignbitError, match="--layout NCL or NLC"):
+        read(None, "series", x=np.ones((6, 16, 16)), y=Y)
+    with pytest.raises(SignbitError, match="not NHWC"):
+        read(None, "images", "NHWC", x=np.ones((6, 16, 16)), y=Y)
+
+
+def test_booleans_are_black_and_white_in_images_and_flags_elsewhere(read):
+    x = random_images(6, 1, 5, 7) > 127
+    pixels = read(x=x, y=Y).train.x
+    assert pixels.dtype == np.uint8 and np.array_equal(pixels, np.where(x, 255, 0))
+    assert np.array_equal(read(x=X > 0, y=Y).train.x, X > 0)
 
 
 def test_wide_pixels_are_not_wrapped_into_bytes(read):
@@ -125,6 +166,7 @@ def test_a_large_member_is_mapped_from_disk(read, monkeypatch):
         ({"x": np.full((6, 2), 1e300), "y": Y}, r"1e\+300"),
         ({"x": X.astype(complex), "y": Y}, "real numbers"),
         ({"x": X, "y": Y / 2}, r"y\[1\] is 0.5"),
+        ({"x": X, "y": np.array(["a", "b", "nan"])[Y]}, r"y\[2\]: the label is missing"),
         ({"x": X, "y": np.ones((6, 3))}, "not one-hot"),
         ({"x": X, "y": Y.astype(object)}, "Python objects"),
         ({"x": X, "y": Y, "classes": ["a", "b"]}, "class names"),

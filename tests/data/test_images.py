@@ -8,7 +8,7 @@ from data_files import random_images, write_image
 from PIL import ExifTags, Image
 
 from signbit import SignbitError, data
-from signbit.data import storage
+from signbit.data import ReadOptions, storage
 
 GREY, RGB = random_images(1, 6, 8)[0], random_images(1, 6, 8, 3)[0]
 
@@ -44,6 +44,65 @@ def palette_image():
 def test_every_colour_mode_gives_the_picture(tmp_path, stored, expected, channels):
     pixels = data.read_image(write_image(tmp_path / "a.png", stored), (channels, 6, 8))
     assert pixels.dtype == np.uint8 and np.array_equal(pixels, [expected] * channels)
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
+def test_16_bit_files_give_the_picture_however_many_bits_they_use(tmp_path, bits, suffix):
+    stored = GREY.astype(np.uint16) << (bits - 8)
+    path = tmp_path / f"a.{suffix}"
+    if suffix == "pgm":
+        path.write_bytes(b"P5 8 6 65535\n" + stored.astype(">u2").tobytes())
+    else:
+        write_image(path, stored)
+    assert np.array_equal(data.read_image(path, (1, 6, 8))[0], GREY)
+
+
+def test_a_dark_image_is_never_scaled_otherwise_than_its_data_set(tmp_path):
+    write_classes(tmp_path, ["bright"], GREY.astype(np.uint16) << 4, 1)
+    write_classes(tmp_path, ["black"], np.zeros((6, 8), np.uint16), 1)
+    assert np.array_equal(data.read(tmp_path).train.x[:, 0], [0 * GREY, GREY])
+    write_classes(tmp_path, ["dark"], GREY.astype(np.uint16), 1)
+    with pytest.raises(SignbitError, match="--bits 12"):
+        data.read(tmp_path)
+    x = data.read(tmp_path, options=ReadOptions(bits=12)).train.x
+    assert np.array_equal(x[1:, 0], [GREY, GREY >> 4])
+    with pytest.raises(SignbitError, match="past --bits 10"):
+        data.read(tmp_path, options=ReadOptions(bits=10))
+
+
+def colour_png(path, pixels):
+    """Pillow cannot write 16 bits a colour."""
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, 2, 0, 0, 0)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    return path
+
+
+def test_16_bit_colour_is_read_or_refused_but_never_blank(tmp_path):
+    path = colour_png(tmp_path / "a.png", RGB.astype(np.uint16) << 8)
+    assert np.array_equal(data.read_image(path, (3, 6, 8)), RGB.transpose(2, 0, 1))
+    with pytest.raises(SignbitError, match="8 bits a colour"):
+        data.read_image(colour_png(path, RGB.astype(np.uint16) << 4), (3, 6, 8))
+
+
+def test_white_ink_on_nothing_is_laid_over_black(tmp_path):
+    path = write_image(tmp_path / "a.png", np.dstack([np.full_like(RGB, 255), GREY]))
+    assert np.array_equal(data.read_image(path, (1, 6, 8))[0], GREY)
+
+
+def test_images_are_known_by_content_and_other_files_are_counted(tmp_path):
+    write_image(tmp_path / "a/0.pgm", GREY)
+    write_image(tmp_path / "b/1.png", GREY).rename(tmp_path / "b/scan")
+    write_image(tmp_path / "b/2.png", GREY).rename(tmp_path / "b/scan.001")
+    (tmp_path / "b/notes").write_text("P5 is the best")
+    (tmp_path / "b/3.dcm").write_bytes(bytes(200))
+    dataset = data.read(tmp_path)
+    assert np.array_equal(dataset.train.x[:, 0], [GREY] * 3)
+    (note,) = dataset.notes
+    assert note.startswith("left out 2 files") and "3.dcm" in note
 
 
 def test_a_transparent_palette_entry_is_white(tmp_path):

@@ -15,6 +15,7 @@ from signbit.training.networks import network_for
 
 PLAIN = Recipe(dense=(32,), epochs=6, batch=20, rate=3e-2, final_rate=3e-3)
 NOT_FINITE = Split(np.full((4, 1, 6, 6), np.nan, np.float32), np.zeros(4, np.int64))
+BLANK = Split(np.zeros((4, 1, 6, 6), np.uint8), np.arange(4) % 2)
 
 
 def scores_of(net, x):
@@ -158,6 +159,7 @@ def test_the_callers_random_numbers_are_left_alone(tmp_path):
         (PLAIN, replace(blobs(), test=blobs((7,)).test), {}, "test split has x of shape"),
         (PLAIN, replace(blobs(), classes=("a", "b")), {}, "from 0 to 1"),
         (PLAIN, replace(blobs(), train=NOT_FINITE), {}, "holds NaN"),
+        (PLAIN, replace(blobs(), train=BLANK), {}, "all 4 training samples are alike"),
         (PLAIN, blobs(samples=1), {}, "batch norm needs two samples"),
         (PLAIN, blobs(), {"device": "tpu"}, "must be cpu, cuda"),
         (PLAIN, blobs(), {"device": "cuda:99"}, "cannot train on cuda:99"),
@@ -169,5 +171,11 @@ def test_the_callers_random_numbers_are_left_alone(tmp_path):
 )
 def test_a_hopeless_run_is_refused_before_it_starts(recipe, data, options, message, tmp_path):
     with pytest.raises(SignbitError, match=message):
-        train(recipe, data, tmp_path, **options)
-    assert not (tmp_path / "log.jsonl").exists()
+        train(recipe, data, tmp_path / "runs/first", **options)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, np.empty])
+def test_running_out_of_memory_is_named(allocate, tmp_path):
+    with pytest.raises(SignbitError, match=r"out of memory.*batch"):
+        train(PLAIN, blobs(), tmp_path, device="cpu", on_step=lambda *_: allocate(2**58))

@@ -4,14 +4,18 @@ Each command is a function in a module of its own. Those modules import heavy pa
 function, so that `signbit --help` stays quick and works without torch.
 """
 
+import errno
 import io
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
 from signbit.cli import bench, demo, display, eval, export, predict, recipes, summary, train
-from signbit.errors import SignbitError
+from signbit.errors import SignbitError, needs_memory
 
 app = typer.Typer(
     name="signbit",
@@ -55,7 +59,28 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name may be any text
     try:
-        app(arguments, prog_name="signbit")
+        with needs_memory("Close other programs, or use a smaller model or file."), _output():
+            app(arguments, prog_name="signbit")
     except SignbitError as error:
         display.warn(f"error: {error}")
         sys.exit(1)
+
+
+@contextmanager
+def _output() -> Iterator[None]:
+    """Flush standard output after the block, while a full disk can still be reported."""
+    try:
+        try:
+            yield
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+            raise
+        # Python would try the unwritten text again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if error.errno == errno.EPIPE:  # a reader such as `head` has had enough
+            sys.exit(1)
+        name = error.filename or "the output"
+        raise SignbitError(f"cannot write {name}: {error.strerror}.") from error

@@ -1,5 +1,6 @@
 """What the commands share to show things. Text is printed as it is, never read as markup."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,10 +13,13 @@ from rich.text import Text
 console = Console(markup=False, emoji=False, highlight=False)
 errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
+# Control characters but the newline, overrides of the text's direction, and undecodable bytes.
+_UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def printable(text: object) -> str:
     """`text` with control characters spelt out, so that a name cannot steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def say(text: object = "") -> None:

@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signbit.cli import display
-from signbit.cli.options import Device, ModelPath, Pixels, Threads
+from signbit.cli.options import (
+    Bits,
+    Case,
+    Decimal,
+    Device,
+    Ignore,
+    Keep,
+    Layout,
+    ModelPath,
+    Pixels,
+    Threads,
+)
 
 if TYPE_CHECKING:
     from signbit.evaluation import Evaluation
@@ -26,6 +37,12 @@ def evaluate(
         ),
     ],
     label: Annotated[str | None, typer.Option(help="The column or array of labels.")] = None,
+    decimal: Decimal = None,
+    ignore: Ignore = None,
+    keep: Keep = None,
+    case: Case = None,
+    layout: Layout = None,
+    bits: Bits = None,
     pixels: Pixels = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     device: Device = "cpu",
@@ -33,10 +50,14 @@ def evaluate(
 ) -> None:
     """Measure a model's accuracy on labelled data."""
     from signbit import api, evaluation
+    from signbit.data import ReadOptions
 
+    options = ReadOptions(decimal, ignore or (), keep or (), case, layout, bits)
     loaded = api.load(model, threads, device)
     with display.progress("evaluating") as advance:
-        result = evaluation.evaluate(loaded, data, label, pixels, advance)
+        result = evaluation.evaluate(loaded, data, label, pixels, advance, options=options)
+    for note in result.notes:
+        display.warn(note)
     if as_json:
         print(json.dumps(result.as_json()))
     else:

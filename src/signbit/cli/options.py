@@ -15,3 +15,20 @@ Pixels = Annotated[
         help="Scale 8-bit pixels for a model that takes floats: 0 1 gives pixel / 255.",
     ),
 ]
+
+# The fields of `signbit.data.ReadOptions`.
+Decimal = Annotated[str | None, typer.Option(metavar="point|comma", help="A table's decimal mark.")]
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out. May be repeated.")
+]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="Use a column that looks like an identifier."),
+]
+Case = Annotated[
+    str | None, typer.Option(metavar="keep|ignore", help="Whether letter case tells labels apart.")
+]
+Layout = Annotated[
+    str | None, typer.Option(metavar="AXES", help="An array's axes: NHW, NCHW, NHWC, NCL or NLC.")
+]
+Bits = Annotated[int | None, typer.Option(help="How many bits of a 16-bit image are in use.")]

@@ -7,19 +7,31 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from signbit.cli import display
-from signbit.cli.options import Device, ModelPath, Pixels, Threads
+from signbit.cli.options import (
+    Bits,
+    Decimal,
+    Device,
+    Ignore,
+    Keep,
+    Layout,
+    ModelPath,
+    Pixels,
+    Threads,
+)
 from signbit.errors import SignbitError, require
 
 if TYPE_CHECKING:
     from signbit.prediction import Prediction
 
 _HEADERS = ("file", "row", "class", "score")
+_PAGE_ROWS = 1000  # a table is held in memory until its columns have been measured
 
 
 def predict(
@@ -32,6 +44,11 @@ def predict(
             help="Images, folders of images, or .csv, .npy and .npz files.",
         ),
     ],
+    decimal: Decimal = None,
+    ignore: Ignore = None,
+    keep: Keep = None,
+    layout: Layout = None,
+    bits: Bits = None,
     pixels: Pixels = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every score.")] = False,
@@ -40,9 +57,12 @@ def predict(
 ) -> None:
     """Classify images, the rows of a table, or arrays."""
     from signbit import api, prediction
+    from signbit.data import ReadOptions
 
     require(not (as_csv and as_json), "choose one of --csv and --json.")
-    results = prediction.predict(api.load(model, threads, device), files, pixels)
+    options = ReadOptions(decimal, ignore or (), keep or (), layout=layout, bits=bits)
+    loaded = api.load(model, threads, device)
+    results = prediction.predict(loaded, files, pixels, options=options, on_note=display.warn)
     failures = 0
 
     def readable() -> Iterator["Prediction"]:
@@ -65,11 +85,12 @@ def _cells(prediction: "Prediction") -> tuple[str, str, str, str]:
 
 
 def _print_table(predictions: Iterable["Prediction"]) -> None:
-    rows = [_cells(prediction) for prediction in predictions]
-    if any(row for _, row, _, _ in rows):
-        display.table(_HEADERS, rows, left=3)
-    elif rows:
-        display.table(("file", "class", "score"), [(row[0], *row[2:]) for row in rows], left=2)
+    rows = map(_cells, predictions)
+    while page := list(islice(rows, _PAGE_ROWS)):
+        if any(row for _, row, _, _ in page):
+            display.table(_HEADERS, page, left=3)
+        else:
+            display.table(("file", "class", "score"), [(row[0], *row[2:]) for row in page], left=2)
 
 
 def _print_csv(predictions: Iterable["Prediction"]) -> None:

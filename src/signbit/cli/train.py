@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signbit.cli import display
+from signbit.cli.options import Bits, Case, Decimal, Ignore, Keep, Layout
 from signbit.extras import needs_extra
 from signbit.recipes import Recipe, parse_changes
 
@@ -24,6 +25,12 @@ def train(
         typer.Option(help="A folder, a file or a data set's name. Default: the recipe's data set."),
     ] = None,
     label: Annotated[str | None, typer.Option(help="A table's column of labels.")] = None,
+    decimal: Decimal = None,
+    ignore: Ignore = None,
+    keep: Keep = None,
+    case: Case = None,
+    layout: Layout = None,
+    bits: Bits = None,
     epochs: Annotated[
         int | None, typer.Option(help="How many epochs. The rate schedule stretches to fit.")
     ] = None,
@@ -40,8 +47,13 @@ def train(
     ] = False,
 ) -> None:
     """Train a network by a recipe, and write OUT/model.safetensors."""
+    from signbit.data import ReadOptions, sources
+
+    options = ReadOptions(decimal, ignore or (), keep or (), case, layout, bits)
     changes = parse_changes(settings or ()) | ({} if epochs is None else {"epochs": epochs})
     chosen = Recipe.load(recipe, **changes)
+    if data is not None:
+        sources.check(data, label)  # torch takes seconds to import
     with needs_extra("train", "training"):
         from signbit import training
 
@@ -54,9 +66,11 @@ def train(
                 data,
                 out,
                 label=label,
+                options=options,
                 device=device,
                 resume=resume,
                 overwrite=overwrite,
+                on_data=lambda dataset: display.say(dataset.summary()),
                 on_step=advance,
                 on_epoch=lambda epoch: display.say(describe_epoch(epoch, chosen.epochs)),
             )

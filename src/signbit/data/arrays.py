@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from signbit.data.dataset import SPLIT_NAMES, Labelled, Loaders, Wanted, listed
+from signbit.data.labels import labelled
+from signbit.data.layout import channels_first, usual_layout
 from signbit.data.storage import CHUNK_BYTES, check_inflation, chunks, visible
 from signbit.errors import SignbitError, require
 from signbit.files import reading
@@ -50,7 +52,7 @@ def find(path: Path, wanted: Wanted) -> Loaders:
     loaders: Loaders = {}
     for split, name in samples.items():
         if labels := _labels(arrays, name, wanted.label, len(samples) == 1):
-            loaders[split] = partial(_load, path, arrays[name], labels, classes)
+            loaders[split] = partial(_load, path, arrays[name], labels, classes, wanted)
         else:  # test samples without labels are for `predict`
             require(split == "test" and len(samples) > 1, advice)
     require(loaders, advice)
@@ -146,7 +148,9 @@ def _map(path: Path) -> np.ndarray:
         raise
 
 
-def _load(path: Path, samples: Load, labels: Load, classes: Load | None) -> Labelled:
+def _load(
+    path: Path, samples: Load, labels: Load, classes: Load | None, wanted: Wanted
+) -> Labelled:
     x, y, names = samples(), labels(), classes() if classes else None
     with reading(path, UnicodeError):
         _check_samples(x)
@@ -156,7 +160,11 @@ def _load(path: Path, samples: Load, labels: Load, classes: Load | None) -> Labe
             "The first axis of both counts the samples",
         )
         x, y = x if x.ndim > 1 else x[:, None], _flat_labels(y)
-        if names is None or y.dtype.kind == "U":
+        if layout := wanted.options.layout or (not wanted.shape and usual_layout(x, wanted.kind)):
+            x = channels_first(x, layout)
+        if y.dtype.kind == "U":
+            return labelled(x, y.tolist(), wanted, lambda index: f"y[{index}]")
+        if names is None:
             return Labelled.of(x, y)
         require(
             names.ndim == 1 and 0 <= y.min() <= y.max() < len(names) == len(set(names.tolist())),

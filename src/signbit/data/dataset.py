@@ -8,6 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
+from signbit.data.options import DEFAULTS, ReadOptions
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -29,6 +31,16 @@ class Dataset:
     test: Split | None
     classes: tuple[str, ...]
     columns: tuple[str, ...] = ()  # the name of each feature, for a table
+    notes: tuple[str, ...] = ()  # what reading it left out or changed
+
+    def summary(self) -> str:
+        """The samples, their shape, the classes and the notes, in one line."""
+        splits = {"training": self.train, "validation": self.validation, "test": self.test}
+        counts = " and ".join(f"{len(split):,} {name}" for name, split in splits.items() if split)
+        shape = f"{counts} samples of shape {self.train.x.shape[1:]}, {self.train.x.dtype}"
+        columns = f": {listed(self.columns)}" if self.columns else ""
+        classes = f"{len(self.classes):,} classes: {listed(self.classes)}"
+        return "; ".join((shape + columns, classes, *self.notes))
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,9 @@ class Wanted:
     label: str | None = None  # a table's label column, or the name of an array of labels
     shape: tuple[int, ...] | None = None  # of one sample
     columns: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    kind: str = ""  # "images" or "series", if a recipe says
+    options: ReadOptions = DEFAULTS
 
 
 class Samples(Protocol):
@@ -61,16 +76,17 @@ class Labelled:
     classes: tuple[str, ...]
     numbered: bool = False  # the labels were bare numbers, which may stand for names
     columns: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @staticmethod
-    def of(x: Samples, labels: np.ndarray, columns: tuple[str, ...] = ()) -> "Labelled":
+    def of(x: Samples, labels: np.ndarray, notes: tuple[str, ...] = ()) -> "Labelled":
         """Samples with a whole number or a name each."""
         found, indices = np.unique(labels, return_inverse=True)
         # macOS stores an accented letter as two code points, and other systems as one.
         names = [unicodedata.normalize("NFC", str(label)) for label in found.tolist()]
         classes = ordered(names)
         y = positions(names, classes)[indices]
-        return Labelled(x, y, classes, all(map(is_number, classes)), columns)
+        return Labelled(x, y, classes, all(map(is_number, classes)), notes=notes)
 
 
 # A reader's findings: for each split's name, a function that loads it. The names are "train",
@@ -90,6 +106,11 @@ def is_number(name: str) -> bool:
     return re.fullmatch(r"-?[0-9]{1,18}", name) is not None
 
 
+def folded(name: str) -> str:
+    """What is left of a name without its letter case, letter width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def ordered(names: Iterable[str]) -> tuple[str, ...]:
     """Distinct names, sorted by value if all are numbers."""
     distinct = sorted(set(names))
@@ -102,7 +123,7 @@ def positions(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
     return np.array([index.get(name, -1) for name in names], np.int64)
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str], most: int = 12) -> str:
     """The first few names, for a message."""
-    shown = ", ".join(repr(name[:60]) for name in names[:12])
-    return shown + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
+    shown = ", ".join(repr(name[:60]) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

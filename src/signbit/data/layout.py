@@ -4,21 +4,49 @@ import math
 
 import numpy as np
 
-from signbit.errors import SignbitError
+from signbit.errors import SignbitError, require
 
-_IMAGE_CHANNELS = range(1, 5)
+_MOST_COLOURS = 4
+_SMALLEST_IMAGE = 16  # its side, where nothing says that the data is images
 
 
-def natural_shape(sample: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
-    """The channels-first shape of a sample about which nothing else is known."""
-    match sample:
-        case (height, width) if min(sample) >= 16 and (dtype == np.uint8 or height == width):
-            return (1, height, width)
-        case (steps, channels) if channels < steps:
-            return (channels, steps)
-        case (height, width, channels) if channels < height and height not in _IMAGE_CHANNELS:
-            return (channels, height, width) if channels in _IMAGE_CHANNELS else sample
-    return sample
+def channels_first(x: np.ndarray, layout: str) -> np.ndarray:
+    """A view of `x`, whose axes are named by `layout`, as (N, C, H, W) or (N, C, L)."""
+    require(x.ndim == len(layout), f"its shape is {x.shape}, which is not {layout}")
+    return np.moveaxis(x, layout.index("C"), 1) if "C" in layout else x[:, None]
+
+
+def usual_layout(x: np.ndarray, kind: str) -> str | None:
+    """The axes of an array of "images" or "series", or None if it is to stay as it is."""
+    match x.shape[1:]:
+        case (_,) if kind == "series":
+            return "NL"
+        case (_, _) if kind == "images" or (not kind and _looks_like_images(x)):
+            return "NHW"
+        case (first, last):
+            layouts = ("NCL", "NLC")
+        case (first, middle, last):
+            layouts = ("NCHW", "NHWC")
+            if min(first, last) > _MOST_COLOURS and (first == middle) != (middle == last):
+                return "NHWC" if first == middle else "NCHW"  # square, with many channels
+        case _:
+            return None
+    require(
+        first != last or first == 1 or not kind,
+        f"its shape is {x.shape}, so the channels could be first or last. Pass --layout "
+        f"{' or '.join(layouts)}, here and to eval and predict",
+    )
+    return layouts[0] if first <= last else layouts[1]
+
+
+def _looks_like_images(x: np.ndarray) -> bool:
+    _, height, width = x.shape
+    return min(height, width) >= _SMALLEST_IMAGE and (x.dtype == np.uint8 or height == width)
+
+
+def as_pixels(x: np.ndarray) -> np.ndarray:
+    """A boolean image in black and white. Any other is returned as it is."""
+    return x * np.uint8(255) if x.dtype == np.bool_ else x
 
 
 def fitted(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -41,9 +69,9 @@ def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
     match shape:
         case (1 | 3 as channels, height, width) | (height, width, 1 | 3 as channels):
             return channels, height, width
-        case (height, width) if min(shape) >= 16:
+        case (height, width) if min(shape) >= _SMALLEST_IMAGE:
             return 1, height, width
-        case (size,) if size >= 16**2 and math.isqrt(size) ** 2 == size:
+        case (size,) if size >= _SMALLEST_IMAGE**2 and math.isqrt(size) ** 2 == size:
             return 1, math.isqrt(size), math.isqrt(size)
     raise SignbitError(f"the model takes samples of shape {shape}, which are not images.")
 

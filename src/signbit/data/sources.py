@@ -14,22 +14,30 @@ from signbit.data.dataset import (
     Dataset,
     Labelled,
     Loaders,
+    Samples,
     Split,
     Wanted,
     listed,
     ordered,
     positions,
 )
-from signbit.data.layout import fitted, image_shape, natural_shape
+from signbit.data.layout import as_pixels, channels_first, fitted, image_shape
+from signbit.data.options import DEFAULTS, ReadOptions
+from signbit.data.pixels import Decoder
 from signbit.data.storage import chunks, gathered, visible
 from signbit.errors import SignbitError, require
-from signbit.files import reading
+from signbit.files import reading, refuse_foreign
 
 _READERS = (idx, cifar, svhn, table, arrays, images)
 
 
 def read(
-    path: str | os.PathLike[str], label: str | None = None, shape: tuple[int, ...] | None = None
+    path: str | os.PathLike[str],
+    label: str | None = None,
+    shape: tuple[int, ...] | None = None,
+    *,
+    kind: str = "",
+    options: ReadOptions = DEFAULTS,
 ) -> Dataset:
     """The data set at `path`, in any of the forms in docs/data.md, or an official one by name.
 
@@ -37,23 +45,36 @@ def read(
 
     `label` names a table's column of labels, or an array of them. `shape` is that of one sample:
     image files are resized to it, and arrays must fit it. By default it comes from the data.
+    `kind`, "images" or "series", decides which axis of an array is which.
     """
-    path, wanted = _located(path), Wanted(label, tuple(shape) if shape else None)
+    path = _located(path)
+    wanted = Wanted(label, tuple(shape) if shape else None, kind=kind, options=options)
     loaders = _find(path, wanted)
     first = loaders.get("train") or loaders.get("all")
     if first is None:
         raise SignbitError(f"{path} has no training split, only {listed(list(loaders))}.")
     parts = {"train": (train := first())}
-    if train.columns:  # the other tables may order their columns otherwise
-        loaders = _find(path, replace(wanted, columns=train.columns))
+    if len(loaders) > 1 and not isinstance(train.x, images.ImageFiles):
+        # The other splits may order their columns and spell their labels otherwise.
+        loaders = _find(path, replace(wanted, columns=train.columns, classes=train.classes))
     parts |= {name: loaders[name]() for name in ("validation", "test") if name in loaders}
     classes = _shared_classes(path, parts)
-    dtype = np.dtype("uint8" if all(map(_is_8_bit, parts.values())) else "float32")
-    sample = wanted.shape or natural_shape(train.x.shape[1:], dtype)
+    sample = wanted.shape or train.x.shape[1:]
+    is_8_bit = all(_is_8_bit(part.x, sample) for part in parts.values())
+    dtype = np.dtype(np.uint8 if is_8_bit else np.float32)
 
     splits = {name: _split(part, classes, sample, dtype) for name, part in parts.items()}
     columns = train.columns if len(sample) == 1 else ()
-    return Dataset(splits["train"], splits.get("validation"), splits.get("test"), classes, columns)
+    notes = tuple(dict.fromkeys(note for part in parts.values() for note in part.notes))
+    return Dataset(
+        splits["train"], splits.get("validation"), splits.get("test"), classes, columns, notes
+    )
+
+
+def check(path: str | os.PathLike[str], label: str | None) -> None:
+    """Refuse what can be refused without loading or downloading any samples."""
+    if not _is_official(path):
+        _find(Path(path), Wanted(label))
 
 
 def official(name: str, path: str | os.PathLike[str] | None = None) -> Dataset:
@@ -70,16 +91,19 @@ def read_test(path: str | os.PathLike[str], wanted: Wanted) -> tuple[str, Labell
     return name, loaders[name]()
 
 
-def sample_files(path: Path) -> list[Path]:
-    """`path` itself, or the images below it if it is a folder."""
+def sample_files(path: Path) -> tuple[list[Path], tuple[str, ...]]:
+    """`path` itself, or if it is a folder, the images below it and a note on its other files."""
     with reading(path):
-        is_folder = path.is_dir()
-    files = images.images_under(path) if is_folder else [path]
+        if not path.is_dir():
+            return [path], ()
+    files = images.images_under(path)
     require(files, f"{path} holds no images.")
-    return files
+    return files, images.left_out(path, files)
 
 
-def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int | None]]:
+def read_samples(
+    path: Path, wanted: Wanted, decoder: Decoder
+) -> tuple[np.ndarray, Sequence[int | None]]:
     """The samples in one file, and where each is: a table's row, an array's index, or None."""
     shape, suffix = wanted.shape or (), path.suffix.lower()
     if suffix in table.SUFFIXES:
@@ -87,17 +111,24 @@ def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int |
     if suffix in (".npy", ".npz"):
         x = arrays.read_samples(path)
         is_single = x.size == np.prod(shape) and (x.ndim == 1 or len(x) > 1)
-        return (x[None], [None]) if is_single else (x, range(len(x)))
+        x = x[None] if is_single else x
+        with reading(path):
+            x = channels_first(x, wanted.options.layout) if wanted.options.layout else x
+        return x, [None] if is_single else range(len(x))
     with reading(path):
+        refuse_foreign(path)
         require(not wanted.columns, "the model takes a table, in a .csv file")
         size = image_shape(shape)
-    return images.read_image(path, size)[None], [None]
+    return decoder.read(path, size)[None], [None]
+
+
+def _is_official(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` is only the name of an official data set."""
+    return str(path) in downloads.SOURCES and not Path(path).exists()
 
 
 def _located(path: str | os.PathLike[str]) -> Path:
-    """`path`, or if it is only the name of an official data set, the downloaded copy."""
-    is_name = str(path) in downloads.SOURCES and not Path(path).exists()
-    return downloads.fetch(str(path)) if is_name else Path(path)
+    return downloads.fetch(str(path)) if _is_official(path) else Path(path)
 
 
 def _find(path: Path, wanted: Wanted) -> Loaders:
@@ -110,6 +141,10 @@ def _find(path: Path, wanted: Wanted) -> Loaders:
         loaders = dict(_file_a_split(path, wanted)) if path.is_dir() else {}
     except OSError as error:
         raise SignbitError(f"cannot read {error.filename}: {error.strerror}.") from error
+    if not loaders:
+        for file in visible(path) if path.is_dir() else [path]:
+            with reading(file):
+                refuse_foreign(file)
     require(
         loaders,
         f"{path} holds no data that signbit reads. Give a folder of images with one subfolder a "
@@ -152,14 +187,14 @@ def _split(
     x, y = part.x, positions(part.classes, classes)[part.y]
     if isinstance(x, np.ndarray) and x.dtype == dtype and fitted(x, sample).flags.c_contiguous:
         return Split(fitted(x, sample), y)
-    converted = (fitted(chunk, sample) for chunk in chunks(x))
+    pieces = map(as_pixels, chunks(x)) if dtype == np.uint8 else chunks(x)
+    converted = (fitted(piece, sample) for piece in pieces)
     return Split(gathered(converted, (len(y), *sample), dtype), y)
 
 
-def _is_8_bit(part: Labelled) -> bool:
-    """Bytes, or images whose pixels were saved as wider integers."""
-    x = part.x
-    is_wide_image = x.dtype.kind in "iu" and len(natural_shape(x.shape[1:], x.dtype)) == 3
+def _is_8_bit(x: Samples, sample: tuple[int, ...]) -> bool:
+    """Bytes, or images whose pixels were saved as booleans or wider integers."""
+    is_wide_image = x.dtype.kind in "biu" and len(sample) == 3
     return x.dtype == np.uint8 or (
         is_wide_image and all(0 <= chunk.min() <= chunk.max() <= 255 for chunk in chunks(x))
     )

@@ -16,6 +16,7 @@ MAX_BYTES = 2**36  # in one array
 MEMORY_BYTES = 2**28  # a larger array is kept on disk
 MAX_INFLATION = 200  # of an array larger than that; MNIST inflates 5 times, and zeros 1,000 times
 CHUNK_BYTES = 2**24
+_HIDDEN = (".", "__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
 
 
 def check_inflation(size: int, path: Path) -> None:
@@ -32,12 +33,13 @@ def visible(folder: Path) -> list[Path]:
     """A folder's entries in order, without those that file managers and archivers leave."""
     with reading(folder):
         entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
-    return [entry for entry in entries if not entry.name.startswith((".", "__MACOSX", "@eaDir"))]
+    return [entry for entry in entries if not entry.name.startswith(_HIDDEN)]
 
 
-def chunks(x: Samples) -> Iterator[np.ndarray]:
-    """`x` in order, a bounded number of samples at a time."""
-    rows = min(4096, max(1, CHUNK_BYTES // (math.prod(x.shape[1:]) * x.dtype.itemsize)))
+def chunks(x: Samples, result_bytes: int = 0) -> Iterator[np.ndarray]:
+    """`x` in order, in pieces of bounded size, even if each sample gives `result_bytes`."""
+    sample_bytes = max(math.prod(x.shape[1:]) * x.dtype.itemsize, result_bytes)
+    rows = min(4096, max(1, CHUNK_BYTES // sample_bytes))
     for start in range(0, x.shape[0], rows):
         yield x[start : start + rows]
 

@@ -1,216 +1,172 @@
-"""CSV tables as spreadsheets save them. Rows are numbered as a spreadsheet shows them."""
+"""Tables: which columns are features and labels, and the values in them."""
 
 import csv
-import itertools
-import math
 import re
-import unicodedata
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from signbit.data import decimals
-from signbit.data.dataset import Labelled, Loaders, Wanted, listed
+from signbit.data.csv_file import CsvFile
+from signbit.data.dataset import SPLIT_NAMES, Labelled, Loaders, Wanted, folded, listed
+from signbit.data.decimals import readings
+from signbit.data.labels import labelled
+from signbit.data.options import DECIMAL_MARKS
+from signbit.data.storage import visible
 from signbit.errors import SignbitError, require
 from signbit.files import reading
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-_HEADER_ROWS = 50  # the header is among the first so many rows that are not blank
-_NO_LABEL = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"}
+_LARGEST = float(np.finfo(np.float32).max)
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
-
-Row = tuple[int, list[str]]
+_IDENTIFIER = re.compile(r"(?i:index|unnamed: [\d.]+|(.*[ _.])?id)|.*[a-z]I[dD]|")
+_COUNTED_ROWS = 20  # in fewer, a feature's values may be consecutive by chance
+_NO_FEATURES = "it has no features besides row numbers and identifiers. To use one, pass --keep"
 
 
 def find(path: Path, wanted: Wanted) -> Loaders:
     """A table, as one split."""
-    is_table = path.suffix.lower() in SUFFIXES and path.is_file()
-    return {"all": partial(_load, path, wanted)} if is_table else {}
+    if path.suffix.lower() not in SUFFIXES or not path.is_file():
+        return {}
+    with reading(path, csv.Error):
+        table = CsvFile.at(path, wanted.columns or [wanted.label or "label"])
+        return {"all": partial(_load, table, _label_column(table, wanted), wanted)}
 
 
 def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int]]:
     """The features that a model takes, and the number of each one's row."""
     with reading(path, csv.Error):
-        table = _Table.at(path, wanted, None)
-        return table.values(table.features(wanted, None))
+        table = CsvFile.at(path, wanted.columns)
+        if not wanted.columns and all(map(readings, table.names)):  # numbers alone: no header
+            names = [str(at + 1) for at in range(len(table.names))]
+            table = replace(table, header_row=table.header_row - 1, names=names)
+        return _values(table, _features(table, wanted, None), wanted)
 
 
-def _load(path: Path, wanted: Wanted) -> Labelled:
-    with reading(path, csv.Error):
-        table = _Table.at(path, wanted, wanted.label or "label")
-        label = table.label_column(wanted)
-        features = table.features(wanted, label)
-        x, _ = table.values(features)
-        return Labelled.of(x, table.labels(label), tuple(table.names[at] for at in features))
-
-
-@dataclass(frozen=True)
-class _Table:
-    path: Path
-    delimiter: str
-    names: list[str]
-    header_row: int
-
-    @staticmethod
-    def at(path: Path, wanted: Wanted, label: str | None) -> "_Table":
-        """Find the header: the first row, under any delimiter, most like the one expected."""
-        expected = {_key(name) for name in (*wanted.columns, label) if name}
-        width = math.prod(wanted.shape) + bool(label) if wanted.shape else None
-
-        def likeness(table: _Table) -> tuple[int, int]:
-            named = [_key(name) for name in table.names if name]
-            return len(expected.intersection(named)), min(len(named), width or len(named))
-
-        candidates = (
-            _Table(path, delimiter, list(map(_composed, cells)), number)
-            for delimiter in "\t;,"
-            for number, cells in itertools.islice(_rows(path, delimiter, False), _HEADER_ROWS)
-        )
-        table = max(candidates, key=likeness, default=None)
-        if table is None:
-            raise SignbitError("it is empty")
-        if not (expected or any(name and not decimals.readings(name) for name in table.names)):
-            names = [str(at + 1) for at in range(len(table.names))]  # numbers alone: no header
-            return _Table(path, table.delimiter, names, 0)
-        return table
-
-    def column(self, name: str) -> int:
-        """Where a column is. Letter case matters only between names that differ in nothing else."""
-        alike = self._positions.get(_key(name), [])
-        found = [at for at in alike if self.names[at] == name] or alike
-        require(found, f"it has no column {name!r}, only {listed(self.names)}")
-        require(len(found) == 1, f"it has {len(found)} columns named {name!r}. Rename all but one")
-        return found[0]
-
-    def label_column(self, wanted: Wanted) -> int:
-        """The one asked for, or the only one that the model does not take, or "label"."""
-        if wanted.label:
-            return self.column(wanted.label)
-        taken = {_key(name) for name in wanted.columns}
-        spare = [name for name in self.names if name and _key(name) not in taken]
+def _load(table: CsvFile, label: int, wanted: Wanted) -> Labelled:
+    with reading(table.path, csv.Error):
+        features = _features(table, wanted, label)
+        x, rows = _values(table, features, wanted)
+        if not (wanted.columns or wanted.shape):  # nothing has fixed the features yet
+            kept = set(map(table.column, wanted.options.keep))
+            used = [at in kept or not _counts_rows(x[:, i]) for i, at in enumerate(features)]
+            require(any(used), _NO_FEATURES)
+            x, features = x if all(used) else x[:, used], list(compress(features, used))
+        texts = [cells[label] for _, cells in table.body()]
         require(
-            len(spare) == 1 or "label" in map(_key, spare),
-            f"name the column of labels with --label. It has {listed(self.names)}",
+            folded(texts[-1]) not in _SUMMARIES or texts.count(texts[-1]) > 1,
+            f"{table.place(rows[-1], label)}: {texts[-1]!r} looks like a summary of the rows "
+            "above. Delete the row",
         )
-        return self.column(spare[0] if len(spare) == 1 else "label")
+        data = labelled(x, texts, wanted, lambda index: table.place(rows[index], label))
+    columns = tuple(table.names[at] for at in features)
+    unused = sorted({*range(len(table.names))} - {label, *features})
+    shown = ", ".join(f"column {table.names[at] or at + 1!r}" for at in unused)
+    notes = (f"left out {shown}",) if unused and not wanted.columns else ()
+    return replace(data, columns=columns, notes=notes + data.notes)
 
-    def features(self, wanted: Wanted, label: int | None) -> list[int]:
-        """The model's columns by name, or else every named column but the labels."""
-        if wanted.columns:
-            found = [self.column(name) for name in wanted.columns]
-            require(label not in found, f"its labels, {wanted.label!r}, are an input of the model")
-            return found
-        found = [self.column(name) for at, name in enumerate(self.names) if name and at != label]
-        require(found, "it has no column of features")
+
+def _label_column(table: CsvFile, wanted: Wanted) -> int:
+    """The one asked for, or the only one that the model does not take, or "label"."""
+    if wanted.label:
+        return table.column(wanted.label)
+    taken = set(map(folded, (*wanted.columns, *wanted.options.ignore)))
+    spare = [name for name in table.names if name and folded(name) not in taken]
+    spare = [name for name in spare if not _IDENTIFIER.fullmatch(name)] or spare
+    is_clear = wanted.columns and len(spare) == 1
+    require(
+        is_clear or "label" in map(folded, spare),
+        f"name the column of labels with --label. It has {listed(table.names)}",
+    )
+    return table.column(spare[0] if is_clear else "label")
+
+
+def _features(table: CsvFile, wanted: Wanted, label: int | None) -> list[int]:
+    """The model's columns by name, or else all but the labels and identifiers."""
+    if wanted.columns:
+        found = list(map(table.column, wanted.columns))
+        require(label not in found, f"its labels, {wanted.label!r}, are an input of the model")
         return found
-
-    def values(self, columns: Sequence[int]) -> tuple[np.ndarray, Sequence[int]]:
-        mark = decimals.decimal_mark(cells[at] for _, cells in self._body() for at in columns)
-        reads_as_python = mark == "." or (mark is None and self.delimiter != ";")
-        values, rows = array("f"), array("q")
-        for number, cells in self._body():
-            rows.append(number)
-            if reads_as_python and (plain := _plain_numbers([cells[at] for at in columns])):
-                values.extend(plain)
-                continue
-            for at in columns:
-                try:
-                    values.append(decimals.parse(cells[at], mark, self.delimiter))
-                except SignbitError as error:
-                    raise SignbitError(f"{self._place(number, at)}: {error}") from None
-        require(rows, "it has no rows below its header")
-        return np.frombuffer(values, np.float32).reshape(len(rows), -1), rows
-
-    def labels(self, column: int) -> np.ndarray:
-        labels: list[str] = []
-        spellings: dict[str, str] = {}
-        for number, cells in self._body():
-            # 1.0 is class 1.
-            label = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", _composed(cells[column]))
-            require(
-                label not in _NO_LABEL,
-                f"{self._place(number, column)}: the label is missing ({label!r}). "
-                "Name its class or delete the row",
-            )
-            first = spellings.setdefault(_spelling_key(label), label)
-            require(
-                first == label,
-                f"{self._place(number, column)}: {label!r} is spelt {first!r} above. Use one form",
-            )
-            labels.append(first)
-        require(
-            _key(label) not in _SUMMARIES or labels.count(label) > 1,
-            f"{self._place(number, column)}: {label!r} looks like a summary of the rows above. "
-            "Delete the row",
-        )
-        return np.array(labels, object)
-
-    @cached_property
-    def _positions(self) -> dict[str, list[int]]:
-        positions: dict[str, list[int]] = {}
-        for at, name in enumerate(self.names):
-            positions.setdefault(_key(name), []).append(at)
-        return positions
-
-    def _body(self) -> Iterator[Row]:
-        """The rows below the header, each at least as long as it."""
-        # An unnamed first column is the index that pandas and R write.
-        unnamed = [at for at, name in enumerate(self.names) if at and not name]
-        for number, cells in _rows(self.path, self.delimiter, True, self.header_row):
-            cells += [""] * (len(self.names) - len(cells))
-            for at in (*unnamed, *range(len(self.names), len(cells))):
-                require(
-                    not cells[at],
-                    f"row {number}, column {at + 1}: {cells[at]!r:.60} has no header above it. "
-                    "Name the column, or put quotes round a value that holds the delimiter",
-                )
-            yield number, cells
-
-    def _place(self, row: int, column: int) -> str:
-        return f"row {row}, column {self.names[column]!r}"
+    kept = set(map(table.column, wanted.options.keep))
+    unwanted = {label, *map(table.column, wanted.options.ignore)}
+    found = [
+        table.column(name)
+        for at, name in enumerate(table.names)
+        if at not in unwanted and (at in kept or not _IDENTIFIER.fullmatch(name))
+    ]
+    require(found, _NO_FEATURES)
+    return found
 
 
-def _rows(path: Path, delimiter: str, strict: bool, skip: int = 0) -> Iterator[Row]:
-    """The rows that are not blank, with their numbers."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        records = partial(csv.reader, file, delimiter=delimiter, skipinitialspace=True)
-        number = skip
-        try:
-            for _ in itertools.islice(records(), skip):  # a title may be any text
-                pass
-            for number, record in enumerate(records(strict=strict), skip + 1):
-                if any(cells := list(map(str.strip, record))):
-                    yield number, cells
-        except UnicodeDecodeError:
-            raise SignbitError("it is not UTF-8 text. Save it as 'CSV UTF-8'") from None
-        except csv.Error as error:
-            # While the delimiter is unknown, a wrong one may make a cell of a whole long row.
-            require(not strict, f"row {number + 1} is malformed ({error}). Check its quotes")
+def _counts_rows(column: np.ndarray) -> bool:
+    """Whether these are row numbers, though rows may have been sorted or some deleted."""
+    steps = np.diff(np.sort(column.astype(np.float64)))
+    return len(column) >= _COUNTED_ROWS and steps.min() == 1 == np.median(steps)
 
 
-def _plain_numbers(cells: list[str]) -> list[float] | None:
+def _values(table: CsvFile, columns: list[int], wanted: Wanted) -> tuple[np.ndarray, Sequence[int]]:
+    @cache
+    def mark() -> str | None:
+        given = DECIMAL_MARKS.get(wanted.options.decimal or "")
+        return given or next(_marks_shown(table, columns), None)
+
+    values, rows = array("f"), array("q")
+    for number, cells in table.body():
+        rows.append(number)
+        if plain := _plain_numbers([cells[at] for at in columns], mark):
+            values.extend(plain)
+            continue
+        for at in columns:
+            try:
+                values.append(_number(cells[at], mark(), table.delimiter))
+            except SignbitError as error:
+                raise SignbitError(f"{table.place(number, at)}: {error}") from None
+    require(rows, "it has no rows below its header")
+    return np.frombuffer(values, np.float32).reshape(len(rows), -1), rows
+
+
+def _marks_shown(table: CsvFile, columns: list[int]) -> Iterator[str]:
+    """The decimal mark of each number that has one reading, here and then in the other splits."""
+    names, folder = [table.names[at] for at in columns], table.path.parent
+    others = filter(_is_split, visible(folder)) if _is_split(table.path) else ()
+    for path in dict.fromkeys((table.path, *others)):
+        with suppress(SignbitError):  # it is raised when that file's turn comes
+            source = table if path == table.path else CsvFile.at(path, names)
+            places = list(map(source.column, names))
+            for _, cells in source.body():
+                found = (readings(cells[at]) for at in places if not cells[at].isdecimal())
+                yield from (mark for values in found if len(values) == 1 for mark in values)
+
+
+def _is_split(path: Path) -> bool:
+    return path.stem.lower() in SPLIT_NAMES and path.suffix.lower() in SUFFIXES
+
+
+def _plain_numbers(cells: list[str], mark: Callable[[], str | None]) -> list[float] | None:
     """The quick way to read a row, for the usual one that `float` reads rightly."""
     with suppress(ValueError):
-        values = list(map(float, cells))
-        if sum(map(abs, values)) <= decimals.LARGEST and "_" not in "".join(cells):
-            return values
+        values, text = list(map(float, cells)), "".join(cells)
+        if sum(map(abs, values)) <= _LARGEST and "_" not in text:
+            return values if "." not in text or mark() == "." else None
     return None
 
 
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
-
-
-def _key(name: str) -> str:
-    """What is left of a name without its letter case, letter width and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _spelling_key(label: str) -> str:
-    """Equal for labels that must be one class, typed two ways. Codes such as aa and Aa differ."""
-    return label if len(label) <= 2 else "".join(filter(str.isprintable, _key(label))).rstrip(".")
+def _number(cell: str, mark: str | None, delimiter: str) -> float:
+    require(cell, "the value is missing. Fill it in or delete the row")
+    values = readings(cell)
+    require(values, f"{cell!r:.60} is not a number. Correct it, or --ignore the column")
+    # Where commas separate the cells, a point is a decimal point.
+    require(
+        mark or len(set(values.values())) == 1 or (delimiter == "," and "," not in cell),
+        f"{cell!r:.60} could be a fraction or a count of thousands. "
+        "Pass --decimal point or --decimal comma",
+    )
+    mark = mark or "."
+    require(mark in values, f"{cell!r:.60} does not use {mark!r} for decimals, as the table does")
+    require(abs(values[mark]) <= _LARGEST, f"{cell!r:.60} is too large for float32")
+    return values[mark]

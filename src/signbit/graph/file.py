@@ -19,7 +19,7 @@ import safetensors
 import safetensors.numpy
 
 from signbit.errors import SignbitError, require
-from signbit.files import reading, replacing
+from signbit.files import reading, refuse_foreign, replacing
 from signbit.graph import limits
 from signbit.graph.network import Graph, Node
 from signbit.graph.ops import OPS, Op
@@ -29,7 +29,6 @@ from signbit.sizes import ceil_div
 VERSION = 1
 METADATA_KEY = "signbit"
 _INPUT_KINDS = {"uint8": Kind.BYTE, "float32": Kind.FLOAT}
-_TORCH_SUFFIXES = (".pt", ".pth", ".ckpt")
 
 Arrays = dict[str, np.ndarray]
 
@@ -100,11 +99,7 @@ def _unseal(path: Path) -> tuple[Any, Arrays]:
             arrays = {name: file.get_tensor(name) for name in names}
         checksum = _checksum(header.get("graph"), arrays)
     except (safetensors.SafetensorError, ValueError, RecursionError) as error:
-        require(
-            path.suffix.lower() not in _TORCH_SUFFIXES,
-            "it looks like a PyTorch checkpoint. Give a run's model.safetensors, or make a model "
-            "from your network with signbit.freeze",
-        )
+        refuse_foreign(path)
         raise SignbitError(f"it is truncated, damaged or not a model file ({error})") from error
     require(header.get("sha256") == checksum, "its checksum is wrong: it was damaged or altered")
     return header.get("graph"), arrays

@@ -69,6 +69,7 @@ class Recipe:
     description: str = _text()
 
     dataset: str = _choice("", "mnist", "fashion-mnist", "cifar10", "svhn")
+    kind: str = _choice("", "images", "series")
     shape: tuple[int, ...] = _sizes("[3, 32, 32]")
     validation: float = _number(0.1, 0, 0.9)
     holdout: str = _choice("stratified", "last")

@@ -6,12 +6,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from signbit import data as readers
 from signbit.api import Model, load
 from signbit.data import Dataset
-from signbit.errors import SignbitError, require
+from signbit.data.options import DEFAULTS, ReadOptions
+from signbit.data.storage import chunks
+from signbit.errors import needs_memory, require
 from signbit.recipes import Recipe
 from signbit.training import checkpoint, history
 from signbit.training.cluster import Cluster, joined
@@ -42,11 +45,13 @@ def train(
     out: str | os.PathLike[str],
     *,
     label: str | None = None,
+    options: ReadOptions = DEFAULTS,
     net: torch.nn.Module | None = None,
     teacher: torch.nn.Module | None = None,
     device: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    on_data: Callable[[Dataset], None] = lambda dataset: None,
     on_step: Callable[[int, int], None] = lambda done, total: None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
 ) -> Result:
@@ -54,9 +59,10 @@ def train(
 
     >>> result = signbit.training.train("images", "photos", "run")
 
-    With no `data`, the recipe's data set is downloaded. `label` names a table's column of labels.
-    `net` takes the place of the recipe's network, and `teacher` of its teacher. Ctrl-C or SIGTERM
-    raises `Interrupted` once a checkpoint is written, and `resume` goes on from there.
+    With no `data`, the recipe's data set is downloaded. `label` names a table's column of labels,
+    and `options` settles how files are read. `net` takes the place of the recipe's network, and
+    `teacher` of its teacher. Ctrl-C or SIGTERM raises `Interrupted` once a checkpoint is written,
+    and `resume` goes on from there.
     """
     recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
     folder = RunFolder(Path(out))
@@ -64,22 +70,18 @@ def train(
         cluster = stack.enter_context(joined(device))
         stack.callback(folder.release)
         state = cluster.on_leader(lambda: folder.claim(resume, overwrite))
-        dataset = data if isinstance(data, Dataset) else _read(recipe, data, label)
+        stack.enter_context(needs_memory(_memory_advice(cluster.device)))
+        dataset = data if isinstance(data, Dataset) else _read(recipe, data, label, options)
+        on_data(dataset)
+        _check_variety(dataset.train.x)
         stack.enter_context(repeatable(cluster.device))
         if teacher is None:
             teacher = teacher_for(recipe, dataset, folder.path)
-        try:
-            run = Run(recipe, dataset, cluster, net, teacher)
-            if state is not None:
-                run.restore(state)
-            cluster.on_leader(lambda: folder.begin(run.history, afresh=not run.steps_done))
-            del state
-            _Driver(run, folder, cluster).drive(on_step, on_epoch)
-        except torch.OutOfMemoryError as error:
-            raise SignbitError(
-                f"{cluster.device} has too little memory for the data and the network. "
-                "Lower the recipe's batch or width, or use --device cpu."
-            ) from error
+        run = Run(recipe, dataset, cluster, net, teacher)
+        if state is not None:
+            run.restore(state)
+        del state
+        _Driver(run, folder, cluster).drive(on_step, on_epoch)
         # Each process has batch norm statistics of its own, and the leader's were saved.
         run.best_net.load_state_dict(cluster.on_leader(run.best_net.cpu().state_dict))
         model = run.best_model() if cluster.rank else load(folder.model)
@@ -89,11 +91,26 @@ def train(
     return Result(model, run.best_net, run.history, run.best, accuracy)
 
 
-def _read(recipe: Recipe, path: str | os.PathLike[str] | None, label: str | None) -> Dataset:
+def _read(
+    recipe: Recipe, path: str | os.PathLike[str] | None, label: str | None, options: ReadOptions
+) -> Dataset:
     if path is not None:
-        return readers.read(path, label, recipe.shape or None)
+        return readers.read(path, label, recipe.shape or None, kind=recipe.kind, options=options)
     require(recipe.dataset, "this recipe has no data set of its own. Give one with --data.")
     return readers.official(recipe.dataset)
+
+
+def _check_variety(x: np.ndarray) -> None:
+    require(
+        len(x) < 2 or not x.size or any((chunk != x[0]).any() for chunk in chunks(x)),
+        f"all {len(x):,} training samples are alike, so there is nothing to learn. "
+        "Check that the files are not blank.",
+    )
+
+
+def _memory_advice(device: torch.device) -> str:
+    advice = f"The data and the network do not fit on {device}. Lower the recipe's batch, width"
+    return advice + (" or shape." if device.type == "cpu" else " or shape, or use --device cpu.")
 
 
 class _Driver:
@@ -112,25 +129,26 @@ class _Driver:
                     on_step(run.steps_done, run.total_steps)
                     self._save_if_due(signals, SECONDS_AT_RISK)
                 epoch = run.finish_epoch()
-                self._cluster.on_leader(self._record)
                 if not run.is_finished:
-                    self._save_if_due(signals, 0)
+                    # No log is left without a checkpoint, so --resume can tell it from a user's.
+                    self._save_if_due(signals, 0, is_needed=epoch.epoch == 1)
+                    self._cluster.on_leader(self._record)
                 on_epoch(epoch)
             self._save()
             self._cluster.on_leader(self._draw)
 
     def _record(self) -> None:
-        self._folder.append_to_log(self._run.history[-1])
-        if self._plots.is_due() and not self._run.is_finished:
+        self._folder.update_log(self._run.history)
+        if self._plots.is_due():
             self._draw()
 
     def _draw(self) -> None:
         with self._plots.timing():
             history.plot(self._run.history, self._folder.plot)
 
-    def _save_if_due(self, signals: list[int], at_least: float) -> None:
+    def _save_if_due(self, signals: list[int], at_least: float, is_needed: bool = False) -> None:
         # Signals and clocks differ between processes, which must all save at the same step.
-        own = max(signals, default=0), self._checkpoints.is_due(at_least)
+        own = max(signals, default=0), is_needed or self._checkpoints.is_due(at_least)
         signal, due = self._cluster.gather(*own).max(0)
         if signal or due:
             self._save()
@@ -149,5 +167,6 @@ class _Driver:
 
     def _export(self) -> None:
         if self._run.best is not self._exported:
-            self._run.best_model().save(self._folder.model)
+            self._folder.save_model(self._run.best_model())
             self._exported = self._run.best
+        self._folder.update_log(self._run.history)
