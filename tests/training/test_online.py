@@ -1,4 +1,5 @@
 import copy
+import pickle
 import runpy
 import threading
 from pathlib import Path
@@ -80,6 +81,43 @@ def test_a_serving_thread_sees_only_whole_updates(net):
         done.set()
         server.join()
     assert served and served <= published and len(published) == 9
+
+
+def first_sums(net, x):
+    with torch.no_grad():
+        return net.dense1[0](net.flatten(net.pixels(torch.tensor(x).float())))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda net: (signbit.freeze(net, DATA.x), net)[1],
+        lambda net: (net.eval()(torch.zeros(1, 1, 6, 6)), net)[1],
+        lambda net: (net.state_dict(), net)[1],
+        copy.deepcopy,
+        lambda net: pickle.loads(pickle.dumps(net)),
+    ],
+    ids=["freeze", "evaluate", "state_dict", "copy", "pickle"],
+)
+def test_statistics_fit_the_latest_weights_and_samples_however_they_are_read(net, read):
+    learner, (x, y) = Learner(net), vars(blobs(samples=200).train).values()
+    for start in range(0, 200, 20):
+        learner.partial_fit(x[start : start + 20], y[start : start + 20])
+    norm, sums = read(net).dense1[1], first_sums(net, x[-128:])
+    torch.testing.assert_close(norm.running_mean, sums.mean(0))
+    torch.testing.assert_close(norm.running_var, sums.var(0))
+
+
+def test_a_pickled_network_holds_no_samples(net):
+    Learner(net).partial_fit(DATA.x, DATA.y)
+    assert DATA.x[-1].astype(np.float32).tobytes() not in pickle.dumps(net)
+
+
+def test_loaded_statistics_are_kept(net):
+    earlier = copy.deepcopy(net)
+    Learner(net).partial_fit(DATA.x, DATA.y)
+    net.load_state_dict(earlier.state_dict())
+    assert_same(net, earlier)
 
 
 def test_the_example_recovers_from_drift(capsys):

@@ -67,6 +67,30 @@ def test_signals_lose_not_even_a_step(optimizer, tmp_path, monkeypatch):
     assert signal.getsignal(signal.SIGTERM) == handler
 
 
+def test_an_interrupted_run_saves_statistics_that_fit_its_weights(tmp_path):
+    recipe, x = TINY.changed(validation=0, batch=20), blobs(samples=60).train.x
+
+    def stop(epoch):
+        signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(Interrupted):
+        train(recipe, blobs(samples=60), tmp_path, on_epoch=stop)
+    state = checkpoint.load(tmp_path / "checkpoint.pt")
+    weights = state["best_weights"]
+    signs = torch.where(weights["conv1.0.weight"] >= 0, 1.0, -1.0)
+    sums = torch.max_pool2d(torch.conv2d(2 * torch.tensor(x).float() - 255, signs, padding=1), 2)
+    assert state["best_epoch"] == 1
+    torch.testing.assert_close(weights["conv1.2.running_mean"], sums.mean((0, 2, 3)))
+    torch.testing.assert_close(weights["conv1.2.running_var"], sums.var((0, 2, 3)))
+
+
+def test_the_best_epoch_is_the_stored_one_whatever_the_rule_says_now(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("signbit.training.run.best_epoch", lambda history, samples: history[0])
+        train(TINY, blobs(), tmp_path)
+    assert train(TINY, blobs(), tmp_path, resume=True).best.epoch == 1
+
+
 def test_a_kill_while_a_checkpoint_is_written(unbroken, tmp_path):
     script = f"""
 import os, signal, sys, torch

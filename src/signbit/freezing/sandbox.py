@@ -20,6 +20,7 @@ def evaluating(net: torch.nn.Module) -> Iterator[None]:
     """
     for name, module in net.named_modules():
         _require_usable(place_of(name, module), module)
+    net.state_dict()  # a module may bring its tensors up to date in a hook, as a `Learner`'s does
     copies: dict[int, torch.Tensor] = {}
 
     def stand_in(value: Any) -> Any:
@@ -37,6 +38,10 @@ def evaluating(net: torch.nn.Module) -> Iterator[None]:
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.autocast("cpu", enabled=False))
         stack.enter_context(torch.random.fork_rng(devices=[]))
+        onednn: Any = torch.backends.mkldnn
+        for setting in (onednn.matmul, onednn.conv):  # or torch may multiply in bfloat16
+            stack.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
+            setting.fp32_precision = "ieee"
         if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it is slow
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         for module in list(net.modules()):
@@ -48,6 +53,18 @@ def evaluating(net: torch.nn.Module) -> Iterator[None]:
                 table.update({name: stand_in(value) for name, value in table.items()})
         net.eval()
         yield
+
+
+def unwrapped(net: torch.nn.Module) -> torch.nn.Module:
+    """The network inside wrappers that only spread or compile its work."""
+    while not (net._forward_hooks or net._forward_pre_hooks):
+        if isinstance(net, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+            net = net.module
+        elif "_orig_mod" in net._modules:
+            net = net.get_submodule("_orig_mod")
+        else:
+            break
+    return net
 
 
 def place_of(name: str, module: torch.nn.Module) -> str:

@@ -2,6 +2,7 @@
 
 from signbit.nn.backend import plain_pytorch
 from signbit.nn.block import BinaryBlock
+from signbit.nn.calibration import calibrate_batch_norm
 from signbit.nn.conv import BinaryConv1d, BinaryConv2d
 from signbit.nn.convert import binarize
 from signbit.nn.layers import BinaryLayer
@@ -27,6 +28,7 @@ __all__ = [
     "SquaredHingeLoss",
     "ap2",
     "binarize",
+    "calibrate_batch_norm",
     "float_twin",
     "plain_pytorch",
     "sign",

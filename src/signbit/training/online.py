@@ -1,15 +1,21 @@
 """Learning from a stream, a batch at a time."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
 from signbit import nn, optim
 from signbit.errors import SignbitError, require
+from signbit.freezing.sandbox import unwrapped
 from signbit.graph import inputs
 from signbit.graph.tensor import Kind, Tensor
 from signbit.training.objective import Loss
 from signbit.training.validation import evaluating
+
+# Batch norm is calibrated on so many of the latest samples. More gain no accuracy.
+RECENT_SAMPLES = 128
 
 
 class Learner:
@@ -22,6 +28,9 @@ class Learner:
 
     Batch norm needs several samples, so they wait until there are `min_batch`. The defaults are
     `signbit.optim.Adam` and the squared hinge loss. Call it from one thread at a time.
+
+    Whenever the network is next frozen, saved or evaluated, its batch norms are first calibrated on
+    the latest samples.
     """
 
     def __init__(
@@ -37,6 +46,7 @@ class Learner:
         self._loss = nn.SquaredHingeLoss() if loss is None else loss
         self._min_batch = min_batch
         self._waiting: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._calibration = _LazyCalibration(unwrapped(net))
         self._signature: tuple[Tensor, int] | None = None  # the input, and the number of classes
 
     @property
@@ -68,6 +78,7 @@ class Learner:
                 "finite, and were dropped. Look for huge values in them."
             )
         self.optimizer.step()
+        self._calibration.note_step(samples)
         return loss.item()
 
     def _checked(self, x: ArrayLike, y: ArrayLike) -> tuple[torch.Tensor, torch.Tensor]:
@@ -97,3 +108,35 @@ class Learner:
                 "For a single sample, pass x[None]."
             ) from error
         return Tensor(shape[1:], Kind.FLOAT), scores.shape[-1]
+
+
+class _LazyCalibration:
+    """Hooks that calibrate a network when its statistics are read, and not after every step."""
+
+    def __init__(self, net: torch.nn.Module) -> None:
+        self._net, self._is_stale = net, False
+        self._recent: list[torch.Tensor] = []
+        net.register_forward_pre_hook(self.before_forward)
+        net.register_state_dict_pre_hook(self.refresh)
+        net.register_load_state_dict_post_hook(self.after_loading)
+
+    def note_step(self, samples: torch.Tensor) -> None:
+        self._recent = [torch.cat([*self._recent, samples[-RECENT_SAMPLES:]])[-RECENT_SAMPLES:]]
+        self._is_stale = True
+
+    def refresh(self, *_: object) -> None:
+        if self._is_stale:
+            self._is_stale = False
+            nn.calibrate_batch_norm(self._net, self._recent[0])
+
+    def before_forward(self, net: torch.nn.Module, _: object) -> None:
+        if not net.training:
+            self.refresh()
+
+    def after_loading(self, *_: object) -> None:
+        self._is_stale = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy or a pickle of the network takes its hooks along, and must not take users' samples.
+        self.refresh()
+        return vars(self) | {"_recent": []}

@@ -13,6 +13,7 @@ from torch import Tensor
 from signbit.api import Model, freeze
 from signbit.data import Dataset
 from signbit.errors import require
+from signbit.nn import calibrate_batch_norm
 from signbit.recipes import Recipe
 from signbit.training.augment import check_augmentation
 from signbit.training.cluster import Cluster
@@ -24,6 +25,10 @@ from signbit.training.objective import label_loss
 from signbit.training.selection import best_epoch
 from signbit.training.step import Step
 from signbit.training.validation import Validation
+
+# Batch norm is calibrated on this share of an epoch's samples, which takes 2 or 3% of its time.
+CALIBRATION_SHARE = 1 / 8
+CALIBRATION_SAMPLES = (64, 1024)  # fewer cost accuracy, and more gain none
 
 
 class Run:
@@ -58,6 +63,7 @@ class Run:
         self.steps_per_epoch = len(self._rows) // self._batch
         self.total_steps = recipe.epochs * self.steps_per_epoch
         self.history: list[Epoch] = []
+        self.best: Epoch | None = None  # the epoch that validation favours so far
         self.steps_into_epoch = 0
 
         torch.default_generator.manual_seed(recipe.seed)
@@ -87,11 +93,6 @@ class Run:
     def steps_done(self) -> int:
         return len(self.history) * self.steps_per_epoch + self.steps_into_epoch
 
-    @property
-    def best(self) -> Epoch | None:
-        """The epoch that validation favours so far."""
-        return best_epoch(self.history, self._validation_samples)
-
     def steps(self) -> Iterator[None]:
         """Take the steps that remain of this epoch, pausing after each."""
         epoch, count, cluster = len(self.history), self.steps_per_epoch, self._cluster
@@ -107,8 +108,9 @@ class Run:
             yield
 
     def finish_epoch(self) -> Epoch:
-        """Validate, keep the weights if they are the best yet, and add to `history`."""
+        """Calibrate, validate, keep the weights if they are the best yet, and add to `history`."""
         loss, error = (total / self.steps_per_epoch for total in self._checked_tally())
+        self._calibrate()
         validation_loss, validation_error = self._cluster.on_leader(
             lambda: self._validate(self.net) if self._validate else (None, None)
         )
@@ -129,7 +131,8 @@ class Run:
             seconds=time.monotonic() - self._epoch_started,
         )
         self.history.append(epoch)
-        if self.best is epoch:
+        if best_epoch(self.history, self._validation_samples) is epoch:
+            self.best = epoch
             self.best_net.load_state_dict(self.net.state_dict())
         self._step.tally.zero_()
         self.steps_into_epoch, self._earlier_signs = 0, signs
@@ -150,6 +153,7 @@ class Run:
             "recipe": vars(self.recipe),
             "data": self._fingerprint,
             "history": [vars(epoch) for epoch in self.history],
+            "best_epoch": self.best and self.best.epoch,
             "steps_into_epoch": self.steps_into_epoch,
             "seconds_into_epoch": time.monotonic() - self._epoch_started,
             "tally": self._checked_tally(),
@@ -175,10 +179,23 @@ class Run:
         self._step.optimizer.load_state_dict(state["optimizer"])
         self._step.tally.copy_(torch.tensor(state["tally"], dtype=torch.float64))
         self.history = [Epoch(**epoch) for epoch in state["history"]]
+        if "best_epoch" in state:
+            self.best = state["best_epoch"] and self.history[state["best_epoch"] - 1]
+        else:
+            self.best = best_epoch(self.history, self._validation_samples)
         self.steps_into_epoch = state["steps_into_epoch"]
         signs = state["earlier_signs"] or self._signs()
         self._earlier_signs = {name: sign.to(self._cluster.device) for name, sign in signs.items()}
         self._epoch_started = time.monotonic() - state["seconds_into_epoch"]
+
+    def _calibrate(self) -> None:
+        """Fit batch norm's statistics to this epoch's weights. Training never reads them."""
+        epoch, (fewest, most) = len(self.history), CALIBRATION_SAMPLES
+        count = min(max(fewest, int(CALIBRATION_SHARE * len(self._rows))), most)
+        if epoch + 1 == self.recipe.epochs:  # the likeliest to be kept, and paid for only once
+            count = most
+        rows = np.random.default_rng([self.recipe.seed, epoch, 1]).permutation(self._rows)[:count]
+        calibrate_batch_norm(self.net, self._dataset.train.x[rows], max(fewest, self._batch))
 
     def _signs(self) -> dict[str, Tensor]:
         return {name: weight >= 0 for name, weight in binary_weights(self.net).items()}
