@@ -88,6 +88,48 @@ def test_a_binary_first_layer_keeps_its_real_input():
     assert [layer.input_sign is None for layer in layers.values()] == [True, False, False, False]
 
 
+class Gated(nn.Module):
+    def __init__(self, gate, scale):
+        super().__init__()
+        self.stem, self.body, self.relu = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3), nn.ReLU()
+        self.squeeze = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 8, 1))
+        self.gate, self.scale, self.head = gate, scale, nn.Linear(128, 4)
+
+    def forward(self, x):
+        x = self.relu(self.stem(x))
+        return self.head(self.body(self.scale(x, self.gate(self.squeeze(x)))).flatten(1))
+
+
+@pytest.mark.parametrize("gate", [nn.Sigmoid, nn.Hardsigmoid, nn.ReLU6])
+@pytest.mark.parametrize(
+    "scale", [lambda x, g: x * g, lambda x, g: g * x, lambda x, g: x * (g / 6).expand_as(x)]
+)
+def test_a_gate_is_left_alone_and_what_it_scales_gets_both_signs(gate, scale):
+    binary = signbit.binarize(Gated(gate(), scale))
+    assert (type(binary.gate), type(binary.relu)) == (gate, nn.Hardtanh)
+
+
+def test_a_subclass_is_converted_or_reported():
+    class Initialised(nn.Conv2d):
+        def reset_parameters(self):
+            nn.init.normal_(self.weight)
+
+    class Centred(nn.Conv2d):
+        def forward(self, x):
+            return self._conv_forward(x, self.weight - self.weight.mean(), self.bias)
+
+    normed = nn.utils.parametrizations.weight_norm(nn.Conv2d(4, 4, 1))
+    middle = Initialised(4, 4, 1), Centred(4, 4, 1), nn.ConvTranspose2d(4, 4, 2), normed
+    net = nn.Sequential(Centred(3, 4, 1), *middle, nn.Conv2d(4, 2, 1))
+    with pytest.warns(
+        UserWarning, match=r"of 2 \(Centred\), 3 \(ConvTranspose2d\), 4\.\S+ \(\w+\) real"
+    ):
+        binary = signbit.binarize(net)
+    assert {name: layer.input_sign is None for name, layer in binary_layers(binary).items()} == {
+        "1": False
+    }
+
+
 def test_what_cannot_be_converted_is_refused():
     class Branching(SharedRelu):
         def forward(self, x):

@@ -1,6 +1,7 @@
 """From a float network to its binary twin."""
 
 import copy
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,15 +9,18 @@ from torch import fx, nn
 
 from signbit.errors import SignbitError, require
 from signbit.nn.block import BinaryBlock
+from signbit.nn.layers import BinaryLayer
 from signbit.nn.twin import BINARY_TWINS, like
 
 # Operations by their names as `_name` gives them, so each covers module, function and method.
-_NEVER_NEGATIVE = {"relu", "relu6", "sigmoid", "hardsigmoid", "softplus"}
+_GATES = {"sigmoid", "hardsigmoid"}
+_NEVER_NEGATIVE = _GATES | {"relu", "relu6", "softplus"}
 _RESHAPES = {"identity", "flatten", "unflatten", "view", "reshape", "contiguous", "squeeze"}
 _KEEPS_SIGN = _RESHAPES | {
     *("unsqueeze", "permute", "transpose", "getitem", "mean", "amax", "sum", "pad", "clone"),
     *("dropout", "maxpool", "avgpool", "adaptivemaxpool", "adaptiveavgpool", "zeropad"),
-    *("upsample", "interpolate", "cat", "concat", "chunk", "split", "channelshuffle"),
+    *("upsample", "interpolate", "chunk", "split", "channelshuffle", "expand", "expandas"),
+    *("viewas", "reshapeas", "repeat", "truediv", "div"),
 }
 
 
@@ -34,6 +38,9 @@ def binarize(
     A ReLU ahead of a sign would make every bit +1, so it becomes a Hardtanh. Dropout just ahead of
     a sign becomes the layer's `input_dropout`. The copy has the class of `net`, unless one of
     these is a function call, or a module that is also used elsewhere: then it is a `GraphModule`.
+
+    A gate that multiplies another activation stays as it is. A warning names any other layer with
+    weights that has to stay real.
     """
     twin = copy.deepcopy(net)
     graph, modules = _trace(twin, training=True), dict(twin.named_modules())
@@ -41,7 +48,8 @@ def binarize(
     first = _outermost(graph.nodes, layers, "all_input_nodes")
     last = _outermost(reversed(graph.nodes), layers, "users")
     real = (first if real_first else set()) | (last if real_last else set())
-    chosen = {_path(node) for node in layers if type(modules[_path(node)]) in BINARY_TWINS} - real
+    chosen = {_path(node) for node in layers if _twin_of(modules[_path(node)])} - real
+    _report_skipped(twin, chosen | real)
     require(
         chosen,
         "the network has no Linear, Conv1d or Conv2d to binarise between its first and last "
@@ -58,7 +66,7 @@ def binarize(
         layer = modules[path]
         binary = like(
             layer,
-            BINARY_TWINS[type(layer)],
+            _twin_of(layer),
             binarize_input=path not in first,
             input_dropout=rates.get(path, 0.0),
             channel_scale=channel_scale,
@@ -75,7 +83,7 @@ class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, path: str) -> bool:
         ours = type(module).__module__.startswith("signbit.nn.")
         is_our_leaf = ours and not isinstance(module, BinaryBlock)
-        return is_our_leaf or super().is_leaf_module(module, path)
+        return is_our_leaf or _has_weights(module) or super().is_leaf_module(module, path)
 
 
 def _trace(net: nn.Module, training: bool) -> fx.Graph:
@@ -106,6 +114,34 @@ def _has_weights(module: nn.Module | None) -> bool:
     return isinstance(module, tuple(BINARY_TWINS))
 
 
+def _twin_of(module: nn.Module) -> type[BinaryLayer] | None:
+    """The binary layer that can take this one's place. A subclass must compute as its base does."""
+    for kind, twin in BINARY_TWINS.items():
+        if isinstance(module, kind) and all(
+            getattr(type(module), method, None) is getattr(kind, method, None)
+            for method in ("forward", "_conv_forward")
+        ):
+            return twin if set(module.state_dict()) <= {"weight", "bias"} else None
+    return None
+
+
+def _report_skipped(net: nn.Module, handled: set[str]) -> None:
+    skipped = [
+        f"{path or 'the network'} ({type(module).__name__})"
+        for path, module in net.named_modules()
+        if not isinstance(module, BinaryLayer)
+        and not any(f"{path}.".startswith(f"{other}.") for other in handled)
+        and any(sum(n > 1 for n in weight.shape) > 1 for weight in module.parameters(recurse=False))
+    ]
+    if skipped:
+        warnings.warn(
+            f"binarize left the weights of {', '.join(skipped)} real. It converts each Linear, "
+            "Conv1d and Conv2d that the network calls and that computes as torch's own does. "
+            "Write the others with signbit.nn's layers.",
+            stacklevel=3,
+        )
+
+
 def _outermost(nodes: Iterable[fx.Node], layers: list[fx.Node], neighbours: str) -> set[str]:
     """The layers that have no other layer on one side of them."""
     covered: set[fx.Node] = set()
@@ -120,13 +156,24 @@ def _rectifiers_before(
 ) -> list[fx.Node]:
     """The activations that leave some of these layers' inputs with no negative value."""
     causes: dict[fx.Node, set[fx.Node]] = {}
+    gates: set[fx.Node] = set()
+
+    def gate_likeness(factor: set[fx.Node]) -> tuple[bool, fx.Node]:
+        # A gate is a sigmoid, or else is computed from what it scales, and so comes later.
+        return all(_name(node, modules) in _GATES for node in factor), max(factor)
+
     for node in graph.nodes:
         name, inherited = _name(node, modules), [causes[x] for x in node.all_input_nodes]
-        passes = name in _KEEPS_SIGN or (name in ("add", "iadd", "mul") and all(inherited))
         causes[node] = {node} if name in _NEVER_NEGATIVE else set()
-        if passes:
+        if name in _KEEPS_SIGN:
+            causes[node].update(*inherited[:1])
+        elif name in ("cat", "concat") or (name in ("add", "iadd") and all(inherited)):
             causes[node].update(*inherited)
-    found = set().union(*(causes[node.all_input_nodes[0]] for node in signs))
+        elif name in ("mul", "imul") and all(inherited):
+            # One factor of either sign is enough.
+            causes[node], *others = sorted(inherited, key=gate_likeness)
+            gates |= set().union(*others) - causes[node]
+    found = set().union(*(causes[node.all_input_nodes[0]] for node in signs)) - gates
     return [node for node in graph.nodes if node in found]
 
 
