@@ -108,7 +108,7 @@ def test_other_targets(monkeypatch, name):
 
 
 def test_without_torchs_thread_pool(monkeypatch):
-    monkeypatch.setattr(launcher, "_openmp", lambda: None)
+    monkeypatch.setattr(launcher.openmp, "parallel", lambda: None)
     assert_as_plain(nn.BinaryLinear(64, 64), torch.randn(20, 64), exact=True)
 
 

@@ -18,6 +18,7 @@ from signbit.nn.backend import Backend, Block, Product, Step, Update
 from signbit.nn.cpu import images, memory
 from signbit.nn.cpu.bit_product import BitProduct
 from signbit.nn.cpu.launcher import launch, parts_for
+from signbit.nn.cpu.openmp import SpinControl
 from signbit.nn.cpu.pooled_norm import PooledNorm
 from signbit.nn.cpu.real_product import RealProduct
 from signbit.nn.shift import ap2
@@ -28,8 +29,12 @@ OVERHEAD_MICROSECONDS = 900  # for one product, forward and backward
 class CpuBackend(Backend):
     """Covers ungrouped layers, whatever their window, if they are large enough to gain."""
 
+    def __init__(self) -> None:
+        self._spinning = SpinControl()
+
     def could_gain(self, x: Tensor, weight: Tensor, is_binary: bool, is_block: bool) -> bool:
         """Whether the kernels would save more microseconds than Python spends on calling them."""
+        self._spinning.adapt()
         elements, weights, (filters, channels, *_) = x.numel(), weight.numel(), weight.shape
         if not weights:
             return False
@@ -69,6 +74,7 @@ class CpuBackend(Backend):
         return result
 
     def step(self, step: Step, updates: list[Update]) -> bool:
+        self._spinning.adapt()
         for update in updates:
             numbers = torch.from_numpy(np.array(_coefficients(step, update), np.float32))
             tensors = update.parameter, update.gradient, update.moments[0], update.moments[-1]

@@ -1,4 +1,7 @@
-"""Compiling a training kernel for its shapes, and running it on torch's own threads."""
+"""Compiling a training kernel for its shapes, and running it on torch's own threads.
+
+Those spin between torch's ops, so threads of our own would fight them for cores.
+"""
 
 import ctypes
 import functools
@@ -14,7 +17,7 @@ from signbit.codegen import Buffer, Builder, Target, llvm, targets
 from signbit.codegen.ir import f32, f64, i16, i32, pointer, u8, u16, u32, u64
 from signbit.kernels.context import Context
 from signbit.kernels.memory import Constants, Scratch
-from signbit.nn.cpu import memory
+from signbit.nn.cpu import memory, openmp
 
 _ELEMENTS = {
     torch.float32: f32,
@@ -56,7 +59,7 @@ def launch(kernel: Callable[..., None], shape: Hashable, *arguments: Argument, p
     job = (ctypes.c_uint64 * (_SCRATCH + len(cells)))(0, parts, compiled.constants_address, *cells)
     if parts == 1:
         compiled.work(job)
-    elif run_on_torch_threads := _openmp():
+    elif run_on_torch_threads := openmp.parallel():
         run_on_torch_threads(compiled.work, job, torch.get_num_threads(), 0)
     else:
         with ThreadPoolExecutor(parts) as pool:
@@ -87,9 +90,3 @@ def _compile(
         )
     work, joined = llvm.load([k.function], target).function(kernel.__name__), constants.joined()
     return _Compiled(work, joined, joined.ctypes.data, scratch.size)
-
-
-@functools.cache
-def _openmp() -> Callable[..., None] | None:
-    """Torch's threads spin between its ops, so threads of our own would fight them for cores."""
-    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
