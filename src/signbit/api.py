@@ -95,15 +95,18 @@ class Model:
     def update(self, net: "torch.nn.Module") -> None:
         """Take the current weights of the network that this model was frozen from.
 
-        Nothing is compiled, and a call under way sees the old weights or the new, never a mixture.
+        A call under way sees the old weights or the new, never a mixture.
         """
         example = np.zeros((1, *self.input_shape), self.input_dtype)
-        graph = _frozen_graph(net, example, self.graph.classes, self.graph.columns)
+        graph = _frozen_graph(net, example, self.classes, self.graph.columns, check=False)
         require(
-            _structure(graph) == _structure(self.graph),
+            _layers(graph) == _layers(self.graph),
             "the network's layers differ from this model's. Make a new one with signbit.freeze.",
         )
-        self._executor.update(graph)
+        if _structure(graph) == _structure(self.graph):
+            self._executor.update(graph)
+        else:  # a learned value was used as a plain number, and so decided how it folds
+            self._executor = _executor(graph, *self._settings)
         self.graph = graph
 
 
@@ -121,9 +124,9 @@ def freeze(
 
     `example` is a batch, as an array or a tensor. Its dtype, uint8 or float32, becomes the model's
     input type; the module always receives float32. `classes` names the scores, and `columns` the
-    features of a table.
+    features of a table. The result is checked against the module before it is returned.
     """
-    return Model(_frozen_graph(net, example, classes, columns), threads)
+    return Model(_frozen_graph(net, example, classes, columns, check=True), threads)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None, device: str = "cpu") -> Model:
@@ -139,18 +142,34 @@ def load(path: str | os.PathLike[str], threads: int | None = None, device: str =
 
 
 def _frozen_graph(
-    net: "torch.nn.Module", example: Any, classes: Sequence[str], columns: Sequence[str]
+    net: "torch.nn.Module",
+    example: Any,
+    classes: Sequence[str],
+    columns: Sequence[str],
+    check: bool,
 ) -> Graph:
     with needs_extra("train", "freezing"):
         from signbit.freezing import to_graph
-    graph = to_graph(net, example)
+    graph = to_graph(net, example, check)
     return Graph(graph.input, graph.nodes, tuple(map(str, classes)), tuple(map(str, columns)))
 
 
+def _layers(graph: Graph) -> list[object]:
+    """The shapes of a graph's weights and scores."""
+    convs = [node.op for node in graph.nodes if isinstance(node.op, ops.Conv)]
+    return [graph.output.shape, *(conv.weights.shape for conv in convs)]
+
+
 def _structure(graph: Graph) -> list[object]:
-    """All of a graph but the values in its arrays."""
+    """All of a graph but the values that training changes."""
+
+    def form(value: object) -> object:
+        if isinstance(value, np.ndarray):
+            return value.shape, value.dtype
+        return float if isinstance(value, float) else value
+
     return [
-        (value.shape, value.dtype) if isinstance(value, np.ndarray) else value
+        form(value)
         for node in graph.nodes
         for value in (node.name, node.inputs, type(node.op), *vars(node.op).values())
     ]

@@ -6,43 +6,48 @@ import numpy as np
 import torch
 
 from signbit.errors import SignbitError, require
-from signbit.freezing.recorder import record
-from signbit.freezing.sandbox import evaluating
-from signbit.graph import Graph, Kind, Node, Tensor
+from signbit.freezing.recorder import Recording, record
+from signbit.freezing.sandbox import evaluating, unwrapped
+from signbit.graph import INPUT, Graph, Kind, Node, Tensor
+from signbit.graph.agreement import first_disagreement
 from signbit.graph.fold import fold
+from signbit.graph.limits import PastLimit
 
 __all__ = ["to_graph"]
 
+# From this many input elements on, a network's sizes are checked before it takes any memory.
+_LARGE_INPUT = 2**18
+_LARGEST_PROBE = 1e12  # an example may be uninitialised memory, on which a network overflows
 
-def to_graph(net: torch.nn.Module, example: Any) -> Graph:
-    """The folded graph of `net`, for inputs of the shape and type of the batch `example`."""
+
+def to_graph(net: torch.nn.Module, example: Any, check: bool = True) -> Graph:
+    """The folded graph of `net`, for inputs of the shape and type of the batch `example`.
+
+    With `check`, it must give what `net` does on the example's first sample and on a random one.
+    """
     require(
         isinstance(net, torch.nn.Module), f"expected a torch module, not a {type(net).__name__}."
     )
-    input = _input_type(example)
-    net = _unwrapped(net)
+    input, sample = _read_example(example)
+    net = unwrapped(net)
     with evaluating(net):
+        if input.size >= _LARGE_INPUT:
+            _require_within_limits(net, input)
         # What escapes the recording, or depends on the batch's size or on an earlier call, differs
         # between two batches. Neither has one sample, so no axis of length 1 is the batch.
-        first = record(net, input, batch=3).graph
-        literal = record(net, input, batch=2)
+        first = record(net, input, _random_batch(input, 3)).graph
+        probe = _random_batch(input, 2)
+        probe[: len(sample)] = sample
+        literal = record(net, input, probe, keep=check)
         _require_same(first, literal.graph)
-        return fold(literal.graph, literal.oracles, learned=literal.learned)
+        graph = fold(literal.graph, literal.oracles, learned=literal.learned)
+    if check:
+        _require_agreement(literal, graph)
+    return graph
 
 
-def _unwrapped(net: torch.nn.Module) -> torch.nn.Module:
-    """The network inside wrappers that only spread or compile its work."""
-    while not (net._forward_hooks or net._forward_pre_hooks):
-        if isinstance(net, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-            net = net.module
-        elif "_orig_mod" in net._modules:
-            net = net.get_submodule("_orig_mod")
-        else:
-            break
-    return net
-
-
-def _input_type(example: Any) -> Tensor:
+def _read_example(example: Any) -> tuple[Tensor, torch.Tensor]:
+    """The input's type, and a batch of the first sample, if there is one."""
     if not isinstance(example, torch.Tensor):
         try:
             example = np.asarray(example)
@@ -54,7 +59,44 @@ def _input_type(example: Any) -> Tensor:
         f"the example holds {dtype}. Convert it to uint8 for 8-bit inputs, or to float32.",
     )
     require(len(shape) >= 2, f"the example has shape {shape} but must be a batch. Pass x[None].")
-    return Tensor(shape[1:], Kind.BYTE if dtype == "uint8" else Kind.FLOAT)
+    input = Tensor(shape[1:], Kind.BYTE if dtype == "uint8" else Kind.FLOAT)
+    if isinstance(example, np.ndarray):
+        example = torch.from_numpy(example[:1].astype(np.float64, order="C"))
+    elif example.is_meta:
+        example = torch.empty(0, *input.shape)
+    sample = example[:1].detach().to("cpu", torch.float32)
+    return input, sample.nan_to_num().clamp(-_LARGEST_PROBE, _LARGEST_PROBE)
+
+
+def _random_batch(input: Tensor, samples: int) -> torch.Tensor:
+    random, shape = np.random.default_rng(samples), (samples, *input.shape)
+    is_bytes = input.kind is Kind.BYTE
+    values = random.integers(0, 256, shape) if is_bytes else random.normal(size=shape)
+    return torch.from_numpy(values.astype(np.float32))
+
+
+def _require_within_limits(net: torch.nn.Module, input: Tensor) -> None:
+    # Not every network runs without values. The real recording reports any other fault.
+    try:
+        record(net, input, torch.empty(2, *input.shape, device="meta"))
+    except SignbitError as error:
+        if isinstance(error, PastLimit):
+            raise
+
+
+def _require_agreement(literal: Recording, folded: Graph) -> None:
+    layer = first_disagreement(literal.graph, literal.values)
+    require(
+        layer is None,
+        f"layer {layer!r} gives other values than its frozen form. Look for code at or before it "
+        "that changes a tensor outside torch's functions, or that replaces one of them.",
+    )
+    scores = literal.values[literal.graph.nodes[-1].name]
+    ends = {INPUT: literal.values[INPUT], folded.nodes[-1].name: scores}
+    require(
+        first_disagreement(folded, ends) is None,
+        "folding changed the network's scores. That is a fault in signbit: please report it.",
+    )
 
 
 def _require_same(first: Graph, second: Graph) -> None:

@@ -5,14 +5,15 @@ recording cannot see is a value that leaves torch, and that is refused.
 """
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
+from torch.utils.weak import WeakIdKeyDictionary
 
 from signbit.errors import SignbitError, require
 from signbit.freezing import rules
@@ -20,33 +21,31 @@ from signbit.freezing.call import Activation, Call, Literal
 from signbit.freezing.sandbox import place_of
 from signbit.graph import INPUT, Draft, Graph, Kind, Tensor, ops
 from signbit.graph.fold import Oracle
+from signbit.graph.limits import PastLimit
 
 _ADVICE = "Remove it, or see docs/freezing.md for what is supported."
 
 
 @dataclass(frozen=True)
 class Recording:
-    """The arguments of `fold`."""
+    """The arguments of `fold`, and what the network computed for each call, if that was kept."""
 
     graph: Graph
     oracles: dict[str, Oracle]
     learned: set[str]
+    values: dict[str, ops.Floats]
 
 
 @dataclass(frozen=True)
 class _Tracked:
-    tensor: torch.Tensor  # held, so that no other tensor gets its id
-    version: int
+    writes: int  # to its memory, when it was made
     value: Activation | SignbitError  # a refusal waits, as the output may never need the tensor
 
 
-def record(net: torch.nn.Module, input: Tensor, batch: int) -> Recording:
-    """Run `net` on a random batch. Call it within `evaluating`."""
-    rng, shape = np.random.default_rng(batch), (batch, *input.shape)
-    values = rng.integers(0, 256, shape) if input.kind is Kind.BYTE else rng.normal(size=shape)
-    x = torch.from_numpy(values.astype(np.float32))
-    torch.default_generator.manual_seed(batch)  # so that a random draw differs between batches
-    recorder = _Recorder(net, input, x)
+def record(net: torch.nn.Module, input: Tensor, x: torch.Tensor, keep: bool = False) -> Recording:
+    """Run `net` on a batch, within `evaluating`. A batch on the meta device takes no memory."""
+    torch.default_generator.manual_seed(len(x))  # so that a random draw differs between batches
+    recorder = _Recorder(net, input, x, keep)
     try:
         with ExitStack() as undo, recorder:
             for name, module in net.named_modules():
@@ -56,7 +55,7 @@ def record(net: torch.nn.Module, input: Tensor, batch: int) -> Recording:
         raise
     except Exception as error:
         raise SignbitError(
-            f"{recorder.place()} fails on a batch of shape {shape}: {error}\n"
+            f"{recorder.place()} fails on a batch of shape {tuple(x.shape)}: {error}\n"
             "Check the example's shape, and that the network takes a batch of any size."
         ) from error
     if recorder.escape:  # the network caught it and went on
@@ -65,18 +64,24 @@ def record(net: torch.nn.Module, input: Tensor, batch: int) -> Recording:
         isinstance(output, torch.Tensor),
         f"the network returns a {type(output).__name__}. Wrap it so that it returns one tensor.",
     )
-    require(id(output) in recorder.tracked, "the network's output does not follow from its input.")
+    require(output in recorder.tracked, "the network's output does not follow from its input.")
     scores = recorder.activation(output)
     literal = recorder.literal
     last = literal.draft.add("output", ops.Reshape(scores.shape), scores.name)
-    return Recording(literal.draft.finish(last), literal.oracles, literal.learned)
+    recorder.keep(last, output)
+    return Recording(literal.draft.finish(last), literal.oracles, literal.learned, recorder.values)
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, net: torch.nn.Module, input: Tensor, x: torch.Tensor) -> None:
+    def __init__(self, net: torch.nn.Module, input: Tensor, x: torch.Tensor, keep: bool) -> None:
         super().__init__()
         self.literal, self.batch = Literal(Draft(input)), len(x)
-        self.tracked = {id(x): _Tracked(x, x._version, Activation(INPUT, input.shape))}
+        self.sizes_only, self.keeps_values = x.is_meta, keep
+        self.values: dict[str, ops.Floats] = {}
+        # Counted by memory, because a tensor's own version misses a change through its `.data`.
+        self.writes: Counter[int] = Counter()
+        self.tracked = WeakIdKeyDictionary()
+        self.track(x, Activation(INPUT, input.shape))
         # Constants that come from a parameter or a buffer, held for the sake of their ids.
         self.trained: dict[int, torch.Tensor] = {id(tensor): tensor for tensor in net.parameters()}
         self.stored = {id(tensor): tensor for tensor in net.buffers()}
@@ -103,14 +108,23 @@ class _Recorder(TorchFunctionMode):
     def place(self) -> str:
         return place_of(*self.scopes[-1])
 
+    def track(self, tensor: torch.Tensor, value: Activation | SignbitError) -> None:
+        self.tracked[tensor] = _Tracked(self.writes[_memory(tensor)], value)
+        if isinstance(value, Activation):
+            self.keep(value.name, tensor)
+
+    def keep(self, name: str, tensor: torch.Tensor) -> None:
+        if self.keeps_values and name not in self.values:
+            self.values[name] = tensor.detach().to(torch.float32, copy=True).numpy()
+
     def activation(self, tensor: torch.Tensor) -> Activation:
-        tracked = self.tracked[id(tensor)]
+        tracked: _Tracked = self.tracked[tensor]
         if isinstance(tracked.value, SignbitError):
             raise tracked.value
         require(
-            tensor._version == tracked.version,
-            f"the result of layer {tracked.value.name!r} is changed in place through a view of it. "
-            "Write that change as an ordinary assignment.",
+            self.writes[_memory(tensor)] == tracked.writes,
+            f"the result of layer {tracked.value.name!r} is changed in place through a view of it "
+            "or its .data. Write that change as an ordinary assignment.",
         )
         return tracked.value
 
@@ -120,7 +134,7 @@ class _Recorder(TorchFunctionMode):
         kwargs = kwargs or {}
         tensors = list(_tensors([args, kwargs]))
         read = tensors[:1] if func in rules.READ_FIRST_ONLY else tensors
-        operands = [tensor for tensor in read if id(tensor) in self.tracked]
+        operands = [tensor for tensor in read if tensor in self.tracked]
         if not operands or func in rules.READ_NO_VALUES:
             result = func(*args, **kwargs)
             for origin in (self.trained, self.stored):
@@ -134,7 +148,13 @@ class _Recorder(TorchFunctionMode):
             known = {id(tensor): self.activation(tensor) for tensor in operands}
         except SignbitError as error:
             known = error
-        result = func(*args, **kwargs)
+        versions = [tensor._version for tensor in tensors]
+        on_meta = {id(tensor): tensor.to("meta") for tensor in tensors if self.sizes_only}
+        run_args, run_kwargs = _replaced([args, kwargs], on_meta) if on_meta else (args, kwargs)
+        result = func(*run_args, **run_kwargs)
+        for tensor, version in zip(tensors, versions, strict=True):
+            if tensor._version != version:
+                self.writes[_memory(tensor)] += 1
         outputs = list(_tensors(result))
         if not outputs:
             self.escape = SignbitError(
@@ -146,15 +166,23 @@ class _Recorder(TorchFunctionMode):
         values: list[Activation | SignbitError] = [refusal] * len(outputs)
         if not isinstance(known, SignbitError) and func in self.rules:
             try:
-                values[0] = self.translate(func, args, kwargs, known, outputs[0])
+                values[0] = self.translate(func, args, kwargs, known, operands[0], outputs[0])
+            except PastLimit:
+                raise  # the next layer would only take more memory
             except SignbitError as error:
                 values[0] = self.refusal(func, str(error))
         for tensor, value in zip(outputs, values, strict=True):
-            self.tracked[id(tensor)] = _Tracked(tensor, tensor._version, value)
+            self.track(tensor, value)
         return result
 
     def translate(
-        self, func: Any, args: Any, kwargs: Any, known: dict[int, Any], result: torch.Tensor
+        self,
+        func: Any,
+        args: Any,
+        kwargs: Any,
+        known: dict[int, Any],
+        operand: torch.Tensor,
+        result: torch.Tensor,
     ) -> Activation:
         require(
             result.dtype == torch.float32 or func in rules.MAKE_MASKS,
@@ -164,10 +192,11 @@ class _Recorder(TorchFunctionMode):
             result.dim() >= 2 and len(result) == self.batch,
             "it must keep the batch as the first of two or more axes",
         )
-        operand = self.tracked[next(iter(known))].tensor
+        form = torch.empty_strided(operand.shape, operand.stride(), device="meta")
+        arguments = _replaced([args, kwargs], {id(operand): form})  # lets the operand be freed
 
         def replay(probe: torch.Tensor) -> torch.Tensor:
-            probed_args, probed_kwargs = _replaced([args, kwargs], {id(operand): probe})
+            probed_args, probed_kwargs = _replaced(arguments, {id(form): probe})
             return func(*probed_args, **probed_kwargs)
 
         layer, module = self.scopes[-1]
@@ -177,7 +206,7 @@ class _Recorder(TorchFunctionMode):
             _name(func),
             is_whole_layer=not any(module.children()) and not isinstance(module, rules.WEIGHTED),
             is_learned=any(map(self.is_learned, _tensors([args, kwargs]))),
-            operand=torch.empty_strided(operand.shape, operand.stride(), device="meta"),
+            operand=form,
             result_shape=tuple(result.shape[1:]),
             replay=replay,
         )
@@ -217,6 +246,11 @@ def _as_torch_function(forward: Callable[..., torch.Tensor]) -> Callable[..., to
         return forward(*args, **kwargs)
 
     return dispatch
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    """What a tensor has in common with its views and its `.data`."""
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else 0
 
 
 def _name(func: Any) -> str:

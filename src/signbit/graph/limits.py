@@ -1,5 +1,7 @@
 """The largest graph that signbit accepts. Each limit lies far above any real binary network."""
 
+from signbit.errors import SignbitError
+
 MAX_NODES = 10_000
 MAX_RANK = 6
 MAX_ELEMENTS = 2**27  # in one activation of one sample, padding included
@@ -10,3 +12,12 @@ MAX_FILE_BYTES = 2**31
 
 # Float32 holds every whole number up to here, so sums within it are exact on every back end.
 MAX_EXACT = 2**24
+
+
+class PastLimit(SignbitError):
+    """A network is too large, however it is written."""
+
+
+def require_within(count: int, limit: int, unit: str, subject: str = "it") -> None:
+    if count > limit:
+        raise PastLimit(f"{subject} is past the limit of {limit:,} {unit}")

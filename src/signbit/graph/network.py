@@ -97,9 +97,7 @@ class Draft:
         try:
             self.tensors[node.name] = self._checked_result(node)
         except SignbitError as error:
-            raise SignbitError(
-                f"layer {node.name!r} ({type(node.op).__name__}): {error}."
-            ) from None
+            raise type(error)(f"layer {node.name!r} ({type(node.op).__name__}): {error}.") from None
         self.nodes.append(node)
 
     def finish(
@@ -110,7 +108,7 @@ class Draft:
         return Graph(self.tensors[INPUT], nodes, tuple(classes), tuple(columns))
 
     def _checked_result(self, node: Node) -> Tensor:
-        require(len(self.nodes) < limits.MAX_NODES, f"past the limit of {limits.MAX_NODES:,} ops")
+        limits.require_within(len(self.nodes) + 1, limits.MAX_NODES, "ops")
         require(node.name not in self.tensors, "its name is used twice")
         require(
             node.inputs and node.op.arity in (None, len(node.inputs)),
@@ -124,11 +122,6 @@ class Draft:
             self._operations += result.size * node.op.fan_in
         elif isinstance(node.op, MaxPool | AvgPool):
             self._operations += result.size * node.op.window.taps
-        require(
-            self._weights <= limits.MAX_WEIGHTS, f"past the limit of {limits.MAX_WEIGHTS:,} weights"
-        )
-        require(
-            self._operations <= limits.MAX_OPERATIONS,
-            f"past the limit of {limits.MAX_OPERATIONS:,} operations a sample",
-        )
+        limits.require_within(self._weights, limits.MAX_WEIGHTS, "weights")
+        limits.require_within(self._operations, limits.MAX_OPERATIONS, "operations a sample")
         return result

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from signbit.errors import require
-from signbit.graph.limits import MAX_ELEMENTS, MAX_EXACT, MAX_RANK, MAX_WINDOW
+from signbit.graph.limits import MAX_ELEMENTS, MAX_EXACT, MAX_RANK, MAX_WINDOW, require_within
 
 
 class Kind(StrEnum):
@@ -31,10 +31,7 @@ class Tensor:
             1 <= len(self.shape) <= MAX_RANK and min(self.shape) >= 1,
             f"a sample must have 1 to {MAX_RANK} axes, none empty, but has shape {self.shape}",
         )
-        require(
-            self.size <= MAX_ELEMENTS,
-            f"shape {self.shape} is past the limit of {MAX_ELEMENTS:,} elements a sample",
-        )
+        require_within(self.size, MAX_ELEMENTS, "elements a sample", f"shape {self.shape}")
 
     @staticmethod
     def of_sums(shape: tuple[int, ...], bound: float) -> "Tensor":
@@ -126,10 +123,8 @@ class Window:
         """The result of sliding over `x`, which has as many axes as `x`."""
         require(len(x.shape) <= 3, f"a window slides over two axes at most, not over {x.shape}")
         padded = [sum(parts) for parts in zip(self.before, x.plane, self.after, strict=True)]
-        require(
-            x.channels * math.prod(padded) <= MAX_ELEMENTS,
-            f"padding takes {x.shape} past the limit of {MAX_ELEMENTS:,} elements a sample",
-        )
+        elements = x.channels * math.prod(padded)
+        require_within(elements, MAX_ELEMENTS, "elements a sample", f"{x.shape} with its padding")
         plane = self.output_plane(x.plane)
         missing = 3 - len(x.shape)
         require(

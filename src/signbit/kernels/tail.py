@@ -44,6 +44,12 @@ class TailWriter:
             node.name: [context.per_channel(vector, count) for vector, count in self._vectors(node)]
             for node in tail.nodes
         }
+        # A clamp's ends may be learned, so they lie among the constants and not in the code.
+        self.ends = {
+            node.op: context.constant(np.array([node.op.low or 0, node.op.high or 0], np.float32))
+            for node in tail.nodes
+            if isinstance(node.op, ops.Clamp)
+        }
 
     def __call__(self, strip: Strip, at: Position, channel: Any) -> dict[str, Strip]:
         """Finish one strip, and return all that was computed from it."""
@@ -93,8 +99,8 @@ class TailWriter:
             case ops.PRelu():
                 return k.select(x > 0, x, x * others[0])
             case ops.Clamp(low, high):
-                x = x if low is None else k.max(low, x)
-                return x if high is None else k.min(high, x)
+                x = x if low is None else k.max(self.ends[op][0].broadcast(k.lanes), x)
+                return x if high is None else k.min(self.ends[op][1].broadcast(k.lanes), x)
             case ops.Quantize(zero_point):
                 x = k.min(k.max(x, -zero_point), 255 - zero_point)
                 return (x + _ROUNDING - _ROUNDING).to(i32) + zero_point

@@ -130,7 +130,7 @@ def clamp(call: Call, input: Activation, min: Any = None, max: Any = None) -> Ac
     )
     low = None if min is None or min == -math.inf else float(min)
     high = None if max is None or max == math.inf else float(max)
-    return call.add(ops.Clamp(low, high), input)
+    return (call.add_learned if call.is_learned else call.add)(ops.Clamp(low, high), input)
 
 
 @rule("clamp_max")
