@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from signbit.errors import SignbitError, require
+from signbit.errors import SignbitError, needs_memory, require
 from signbit.freezing.recorder import Recording, record
 from signbit.freezing.sandbox import evaluating, unwrapped
 from signbit.graph import INPUT, Graph, Kind, Node, Tensor
@@ -20,6 +20,7 @@ _LARGE_INPUT = 2**18
 _LARGEST_PROBE = 1e12  # an example may be uninitialised memory, on which a network overflows
 
 
+@needs_memory("Freezing runs the network on three samples. Shrink the input or the network.")
 def to_graph(net: torch.nn.Module, example: Any, check: bool = True) -> Graph:
     """The folded graph of `net`, for inputs of the shape and type of the batch `example`.
 

@@ -15,7 +15,7 @@ import torch
 from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 from torch.utils.weak import WeakIdKeyDictionary
 
-from signbit.errors import SignbitError, require
+from signbit.errors import SignbitError, is_out_of_memory, require
 from signbit.freezing import rules
 from signbit.freezing.call import Activation, Call, Literal
 from signbit.freezing.sandbox import place_of
@@ -51,9 +51,9 @@ def record(net: torch.nn.Module, input: Tensor, x: torch.Tensor, keep: bool = Fa
             for name, module in net.named_modules():
                 recorder.watch(name, module, undo)
             output = net(x)
-    except SignbitError:
-        raise
     except Exception as error:
+        if isinstance(error, SignbitError) or is_out_of_memory(error):
+            raise
         raise SignbitError(
             f"{recorder.place()} fails on a batch of shape {tuple(x.shape)}: {error}\n"
             "Check the example's shape, and that the network takes a batch of any size."
