@@ -15,12 +15,13 @@ import types
 from contextlib import contextmanager
 from unittest import mock
 
+import numpy as np
 import torch
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, driver, interpreter
 
-from signbit.gpu import executor
+from signbit.gpu import compiler, executor, first_run
 
 
 class Launchable:
@@ -59,8 +60,27 @@ def interpreted():
     def bind(function, tensor, owner):  # for `x.sum()` and its kin
         return function if tensor is None else types.MethodType(function, tensor)
 
-    with mock.patch.multiple(JITFunction, create=True, run=run, __call__=call, __get__=bind):
+    with (
+        mock.patch.multiple(JITFunction, create=True, run=run, __call__=call, __get__=bind),
+        mock.patch.object(compiler, "build_one_bit", _interpreted_one_bit),
+    ):
         yield
+
+
+def _interpreted_one_bit(*args, **options):
+    """Build a kernel in which `tl.dot` is a NumPy model of the 1-bit instruction."""
+    binary = compiler.build(*args, **options)
+
+    def and_popcount(a, b, total, *precision):
+        both = a.data.view(np.uint8)[:, :, None] & b.data.view(np.uint8)[None]
+        counts = np.bitwise_count(both).sum(1, dtype=np.int32)
+        return interpreter.TensorHandle(total.data + counts, total.dtype)
+
+    def launch(*args):
+        with mock.patch.object(interpreter.interpreter_builder, "create_dot", and_popcount):
+            binary.launch(*args)
+
+    return Launchable(launch)
 
 
 @contextmanager
@@ -71,9 +91,12 @@ def compiled_for(architecture):
 
     def run(kernel, *args, grid, warmup, **options):
         binary = real_run(kernel, *args, grid=grid, warmup=True, **options)
-        if binary not in binaries:
-            binaries.append(binary)
-        return Launchable(lambda *args: None, binary)
+
+        def launch(*args):
+            if binary not in binaries:
+                binaries.append(binary)
+
+        return Launchable(launch, binary) if warmup else launch()
 
     absent_gpu = types.SimpleNamespace(
         get_current_target=lambda: GPUTarget("cuda", architecture, 32),
@@ -83,6 +106,7 @@ def compiled_for(architecture):
     with (
         mock.patch.object(driver, "_active", absent_gpu),
         mock.patch.object(JITFunction, "run", run),
+        mock.patch.object(first_run, "check", lambda *args: None),  # there are no results
     ):
         yield binaries
 

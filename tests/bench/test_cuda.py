@@ -31,17 +31,19 @@ def gpu(request, bench, monkeypatch):
         yield
 
 
+def ours(bench):
+    return ["signbit", "signbit int8"][: len(bench.encodings("cuda"))]
+
+
 def test_a_network_is_timed_beside_its_twin(bench, gpu):
     (rows,) = bench.measure("net", random_graph(1), [3], "cuda", seconds=0)
-    assert [row[:4] for row in rows] == [
-        ("net", 3, 0, "signbit"),
-        ("net", 3, 0, "torch.compile bf16"),
-    ]
+    engines = [*ours(bench), "torch.compile bf16"]
+    assert [row[:4] for row in rows] == [("net", 3, 0, engine) for engine in engines]
 
 
 def test_the_product_is_timed_beside_cublas(bench, gpu):
     rows = bench.measure_product("cuda", seconds=0, size=64)
-    assert [row.engine for row in rows] == ["signbit", "cuBLAS bf16", "cuBLAS int8"]
+    assert [row.engine for row in rows] == [*ours(bench), "cuBLAS bf16", "cuBLAS int8"]
 
 
 def test_a_wrong_product_is_not_timed(bench, gpu, monkeypatch):

@@ -1,4 +1,4 @@
-"""Scores equal the reference's, in the interpreter and on a GPU."""
+"""Scores equal the reference's, in the interpreter and on a GPU, with both instructions."""
 
 from dataclasses import astuple
 

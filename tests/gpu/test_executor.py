@@ -2,6 +2,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -20,12 +21,6 @@ def executor():
     from signbit.gpu import executor
 
     return executor
-
-
-@pytest.fixture
-def pretend_gpu(without_gpu):
-    with without_gpu.pretended():
-        yield
 
 
 def network(kind=Kind.BYTE):
@@ -78,6 +73,17 @@ def test_a_missing_gpu_is_named(monkeypatch, device, version, capability, messag
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "T4")
     with pytest.raises(SignbitError, match=message):
         signbit.Model(network(), device=device)
+
+
+@pytest.mark.parametrize(
+    ("capability", "instruction"),
+    [((8, 0), "1-bit"), ((8, 9), "1-bit"), ((9, 0), "1-bit"), ((10, 0), "int8"), ((12, 0), "int8")],
+)
+def test_signs_use_the_one_bit_instruction_where_there_is_one(pretend_gpu, capability, instruction):
+    with mock.patch.object(torch.cuda, "get_device_capability", lambda device: capability):
+        kernels = signbit.Model(network(), device="cuda").kernels()
+    assert kernels["conv"] == "int8 tensor cores"  # it reads bytes
+    assert kernels["conv#2"] == f"{instruction} tensor cores"
 
 
 def test_importing_the_package_loads_neither_torch_nor_triton():

@@ -8,24 +8,7 @@ from torch.nn import BatchNorm1d, BatchNorm2d, MaxPool1d, MaxPool2d
 from torch.utils.checkpoint import checkpoint
 
 from signbit import SignbitError, models, nn, optim
-from signbit.nn import BinaryBlock, BinaryConv1d, BinaryConv2d, BinaryLinear, Sign, backend
-
-
-@pytest.fixture
-def kernels_on_cpu(without_gpu, monkeypatch):
-    monkeypatch.setitem(backend.BACKENDS, "cpu", backend.BACKENDS["cuda"])
-
-
-@pytest.fixture(params=["interpreted", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request, without_gpu):
-    torch.manual_seed(0)
-    if request.param == "cuda":
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            yield request.getfixturevalue("cuda")
-    else:
-        request.getfixturevalue("kernels_on_cpu")
-        with without_gpu.interpreted():
-            yield torch.device("cpu")
+from signbit.nn import BinaryBlock, BinaryConv1d, BinaryConv2d, BinaryLinear, Sign
 
 
 def real(layer, *args, **options):

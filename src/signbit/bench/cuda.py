@@ -16,11 +16,14 @@ from signbit.bench.torch_twin import TorchTwin
 from signbit.bench.twin import float_twin
 from signbit.errors import require
 from signbit.gpu import GpuExecutor
-from signbit.gpu.executor import cuda_device
+from signbit.gpu.executor import cuda_device, encodings
+from signbit.gpu.layout import Encoding
 from signbit.gpu.program import Program
 from signbit.graph import INPUT, Draft, Graph, Kind, Tensor, ops
 
 Contender = Callable[[], torch.Tensor]
+
+PRODUCT_SIZE = 8192  # as in the paper
 
 
 def describe(device: str) -> str:
@@ -32,41 +35,59 @@ def describe(device: str) -> str:
 def measure(
     task: str, graph: Graph, batches: Sequence[int], device: str, seconds: float
 ) -> Iterator[list[Row]]:
-    """For each batch size, signbit's row and its float twin's. Outputs are checked first."""
-    executor = GpuExecutor(graph, device)
+    """For each batch size, signbit's rows and its float twin's. Outputs are checked first."""
+    gpu = cuda_device(device)
+    executors = {
+        engine: GpuExecutor(graph, device, encoding)
+        for engine, encoding in _engines(device).items()
+    }
     for batch in batches:
-        networks.check(graph, executor, batch)
-        with torch.cuda.device(executor.device), torch.no_grad():
-            x = torch.tensor(networks.random_batch(graph.input, batch), device=executor.device)
+        for executor in executors.values():
+            networks.check(graph, executor, batch)
+        with torch.cuda.device(gpu), torch.no_grad():
+            x = torch.tensor(networks.random_batch(graph.input, batch), device=gpu)
             calls: dict[str, Contender] = {
-                "signbit": partial(executor, x),
-                "torch.compile bf16": _twin(graph, x),
+                engine: partial(executor, x) for engine, executor in executors.items()
             }
+            calls["torch.compile bf16"] = _twin(graph, x)
             rows = _compare(task, batch, calls, seconds)
         yield rows
 
 
-def measure_product(device: str, seconds: float, size: int = 8192) -> list[Row]:
-    """Time a square product of +1 and -1, with each contender's operands ready in its own form."""
-    gpu, rng = cuda_device(device), np.random.default_rng(0)
-    conv = ops.Conv(rng.integers(2, size=(size, size, 1, 1), dtype=np.bool_))
+def product_graph(size: int) -> Graph:
+    """The signs of the input, times a random square matrix of +1 and -1."""
+    weights = np.random.default_rng(0).integers(2, size=(size, size, 1, 1), dtype=np.bool_)
     draft = Draft(Tensor((size,), Kind.FLOAT))
     signs = draft.add("sign", ops.Threshold.sign(size), INPUT)
-    program = Program(draft.finish(draft.add("sums", conv, signs)), gpu)
+    return draft.finish(draft.add("sums", ops.Conv(weights), signs))
+
+
+def measure_product(device: str, seconds: float, size: int = PRODUCT_SIZE) -> list[Row]:
+    """Time a square product of +1 and -1, with each contender's operands ready in its own form."""
+    gpu, graph, rng = cuda_device(device), product_graph(size), np.random.default_rng(1)
+    conv = graph.nodes[-1].op
+    assert isinstance(conv, ops.Conv)
     a = torch.tensor(rng.integers(2, size=(size, size), dtype=np.int8) * 2 - 1, device=gpu)
     b = torch.tensor(conv.values().reshape(size, size), device=gpu).T
 
     with torch.cuda.device(gpu):
-        calls: dict[str, Contender] = {
-            "signbit": partial(program.finish, program.start(a.float())),
-            "cuBLAS bf16": partial(torch.mm, a.bfloat16(), b.bfloat16()),
-            "cuBLAS int8": partial(torch._int_mm, a, b),
-        }
+        calls: dict[str, Contender] = {}
+        for engine, encoding in _engines(device).items():
+            program = Program(graph, encoding, gpu)
+            calls[engine] = partial(program.finish, program.start(a.float()))
+        calls["cuBLAS bf16"] = partial(torch.mm, a.bfloat16(), b.bfloat16())
+        calls["cuBLAS int8"] = partial(torch._int_mm, a, b)
         exact = a.double() @ b.double()
         for engine, call in calls.items():
             sums = call()
             require(torch.equal(sums, exact.to(sums.dtype)), f"{engine} gives a wrong product.")
         return _compare(f"{size}^3 product", size, calls, seconds)
+
+
+def _engines(device: str) -> dict[str, Encoding]:
+    """What a model on this GPU uses, then the other encodings that the GPU has."""
+    default, *others = encodings(device)
+    return {"signbit": default} | {f"signbit {other.instruction}": other for other in others}
 
 
 def _twin(graph: Graph, x: torch.Tensor) -> Contender:

@@ -8,12 +8,14 @@ import torch
 from triton.runtime import driver
 
 from signbit.errors import SignbitError, require
+from signbit.gpu.layout import Encoding
 from signbit.gpu.program import Program
 from signbit.graph import Graph, Kind, Tensor, inputs
 
 PIECE_BYTES = 2**30  # of activations at once, however large the batch
 REPLAY_BYTES = 2**25  # past this, kernels take longer to run than to launch
 OLDEST_GPU = (8, 0)
+NEWEST_ONE_BIT_GPU = (9, 0)  # later ones are reported to have no 1-bit instruction
 
 _capturing = threading.Lock()  # torch records one CUDA graph at a time in a process
 
@@ -22,10 +24,15 @@ class GpuExecutor:
     """Runs a graph on one CUDA device. A CUDA tensor gives a tensor, and anything else an array.
 
     >>> scores = GpuExecutor(graph, "cuda:0")(x)
+
+    `encoding` overrides the choice between 1-bit and int8 tensor cores for binary layers.
     """
 
-    def __init__(self, graph: Graph, device: str = "cuda") -> None:
+    def __init__(
+        self, graph: Graph, device: str = "cuda", encoding: Encoding | None = None
+    ) -> None:
         self.device = cuda_device(device)
+        self._encoding = encoding or encodings(device)[0]
         self._input, self._output = graph.input, graph.output
         self._lock = threading.Lock()
         self._stream = torch.cuda.current_stream(self.device)
@@ -56,7 +63,7 @@ class GpuExecutor:
     def update(self, graph: Graph) -> None:
         """Take the parameters of a graph with the same structure, atomically."""
         with torch.inference_mode(False):
-            program = Program(graph, self.device)
+            program = Program(graph, self._encoding, self.device)
         torch.cuda.current_stream(self.device).synchronize()
         with self._lock:
             self._stream.synchronize()  # the old weights are about to be freed
@@ -104,8 +111,10 @@ class _Replay:
     ) -> None:
         self._program, self._graph = program, torch.cuda.CUDAGraph()
         with torch.inference_mode(False), _capturing:
-            self._started = program.start(example.new_zeros((room, *example.shape[1:])))
-            program.finish(self._started)  # compiles, which a recording forbids
+            # Real samples fill the room, since new kernels are checked on what they first read.
+            rows = torch.arange(room, device=example.device) % len(example)
+            self._started = program.start(example[rows].contiguous())
+            program.finish(self._started)  # compiles and checks, which a recording forbids
             with torch.cuda.stream(recorder):
                 self._graph.capture_begin(capture_error_mode="thread_local")
                 try:
@@ -144,6 +153,13 @@ def cuda_device(name: str) -> torch.device:
         f"{capability[1]}, but signbit needs 8.0 or later. Use device='cpu'.",
     )
     return torch.device("cuda", number)
+
+
+def encodings(device: str) -> list[Encoding]:
+    """The encodings that suit a GPU, fastest first."""
+    if torch.cuda.get_device_capability(cuda_device(device)) <= NEWEST_ONE_BIT_GPU:
+        return [Encoding.PAIRS, Encoding.INT8]
+    return [Encoding.INT8]
 
 
 def check_tensor(x: torch.Tensor, input: Tensor) -> None:

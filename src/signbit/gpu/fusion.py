@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from signbit.gpu.layout import padded
-from signbit.graph import Graph, Kind, Node, Tensor, Window, ops
+from signbit.graph import Graph, Kind, Node, Tensor, Window, ops, reference
 from signbit.graph.limits import MAX_WINDOW
 
 # A fused pool computes a sum once for each window that holds it. Past this it runs apart.
@@ -23,6 +25,17 @@ class Layer:
     pool: Window | None = None
     tail: ops.Threshold | ops.Affine | None = None
     pools_signs: bool = False  # whether the pool follows the threshold
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        """What the kernel must give for a batch, computed on the CPU."""
+        pool = None if self.pool is None else ops.MaxPool(self.pool)
+        after = (self.tail, pool) if self.pools_signs else (pool, self.tail)
+        values, tensor = x.astype(np.float32).reshape(len(x), *self.input.shape), self.input
+        for op in (self.conv, *after):
+            if op is not None:
+                tensor = op.infer(tensor)
+                values = reference.apply(op, [values], tensor)
+        return values.reshape(len(x), *self.output.shape)
 
 
 def fused_layers(graph: Graph) -> dict[str, Layer]:

@@ -2,7 +2,7 @@
 
 A layer is a matrix product whose left operand is never built: row r is the window at one position
 of one sample, gathered from the input as it is loaded. Column c is a filter. Sums stay in int32
-registers, where they are pooled and compared, and only signs reach memory.
+registers, where they are pooled and compared, and only bits reach memory.
 
 Every sum is at most the fan-in for bits, and 2^24 for bytes, so none overflows.
 """
@@ -37,7 +37,7 @@ def product(
     first_position = tl.program_id(0) // COLUMN_TILES * POOLED
     first_filter = tl.program_id(0) % COLUMN_TILES * COLUMNS
 
-    filters = first_filter + tl.arange(0, COLUMNS)
+    filters = first_filter + _channel_of(tl.arange(0, COLUMNS), SHAPE.packing)
     weights += filters.to(tl.int64) * SHAPE.depth
     first_byte = first_filter // SHAPE.bundle * SHAPE.operand.span
 
@@ -56,10 +56,13 @@ def product(
 
     position = first_position + tl.arange(0, POOLED)
     inside = position < positions
-    if SHAPE.writes_signs:
-        _store_signs(out, best, position, inside, filters, first, second, SHAPE.filters)
-    else:
+    if SHAPE.packing == 0:
         _store_floats(out, best, position, inside, filters, first, second, SHAPE.filters)
+    else:
+        reached = best >= tl.load(first + filters)[None, :]
+        _store_signs(
+            out, reached, position, inside, first_filter, second, SHAPE.filters, SHAPE.packing
+        )
 
 
 @triton.jit(do_not_specialize=["positions"])
@@ -75,16 +78,16 @@ def encode(
     """Compare numbers with thresholds and store the signs, 64 channels to a thread block."""
     COLUMN_TILES: tl.constexpr = (X.channels + 63) // 64
     position = tl.program_id(0) // COLUMN_TILES * ROWS + tl.arange(0, ROWS)
-    channels = tl.program_id(0) % COLUMN_TILES * 64 + tl.arange(0, 64)
+    first_channel = tl.program_id(0) % COLUMN_TILES * 64
+    channels = first_channel + _channel_of(tl.arange(0, 64), X.packing)
 
     inside = position < positions
     x += (position // X.positions).to(tl.int64) * X.strides[0]
     x += (position % X.positions).to(tl.int64) * X.strides[2]
     offset = channels.to(tl.int64) * X.strides[1]
     values = tl.load(x[:, None] + offset, inside[:, None] & (channels < X.channels), 0)
-    _store_signs(
-        out, values.to(tl.float32), position, inside, channels, thresholds, flips, X.channels
-    )
+    reached = values.to(tl.float32) >= tl.load(thresholds + channels)
+    _store_signs(out, reached, position, inside, first_channel, flips, X.channels, X.packing)
 
 
 @triton.jit
@@ -129,7 +132,12 @@ def _window_sums(
             inside &= _within(top[:, None] + down[None, :], HEIGHT)
             inside &= _within(left[:, None] + across[None, :], WIDTH)
         offset = (down * WIDTH + across).to(tl.int64) * POSITION_STRIDE + byte * BYTE_STRIDE
-        a = tl.load(x[:, None] + offset[None, :], inside, X.fill)
+        if X.fill < -1:
+            # Triton 3.6 and 3.7 widen a load's fill of 0xAA to 0xFFFFFFAA, not 0xAAAAAAAA.
+            a = tl.load(x[:, None] + offset[None, :], inside, 0)
+            a = tl.where(inside, a, X.fill).to(tl.int8)
+        else:
+            a = tl.load(x[:, None] + offset[None, :], inside, X.fill)
         w = tl.load(weights[None, :] + k[:, None])
         if not X.is_bits:
             a = (a ^ 0x80).to(tl.int8, bitcast=True)  # x - 128, since `tl.dot` is signed
@@ -137,12 +145,28 @@ def _window_sums(
         if X.correction != 0:
             weights_inside = tl.dot(inside.to(tl.int8), w, weights_inside, out_dtype=tl.int32)
 
+    if X.packing == 4:  # the products were counts of equal signs: see `Encoding`
+        terms = tl.full((ROWS,), X.terms * WINDOW.taps, tl.int32)
+        if WINDOW.is_padded and X.fill == 0:
+            terms = X.terms * _taps_within(top, WINDOW.size[0], WINDOW.dilation[0], HEIGHT)
+            terms *= _taps_within(left, WINDOW.size[1], WINDOW.dilation[1], WIDTH)
+        sums = 2 * sums - terms[:, None]
     return X.scale * sums + X.correction * weights_inside
 
 
 @triton.jit
 def _within(index: tl.tensor, LENGTH: tl.constexpr) -> tl.tensor:
     return index.to(tl.uint32) < LENGTH
+
+
+@triton.jit
+def _taps_within(
+    start: tl.tensor, SIZE: tl.constexpr, STEP: tl.constexpr, LENGTH: tl.constexpr
+) -> tl.tensor:
+    count = tl.zeros_like(start)
+    for tap in range(SIZE):
+        count += _within(start + tap * STEP, LENGTH).to(tl.int32)
+    return count
 
 
 @triton.jit
@@ -189,22 +213,47 @@ def _largest_of_taps(sums: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def _channel_of(column: tl.tensor, PACKING: tl.constexpr) -> tl.tensor:
+    """The channel that each column of a tile stands for.
+
+    Of every 8 columns, tensor cores leave 2 in each of 4 threads. For pairs, this order gives a
+    thread 16 channels in a row, which is one whole word of output.
+    """
+    if PACKING == 4:
+        column = column // 64 * 64 + column // 2 % 4 * 16 + column // 8 % 8 * 2 + column % 2
+    return column
+
+
+@triton.jit
 def _store_signs(
     out: tl.tensor,
-    values: tl.tensor,
+    reached: tl.tensor,
     position: tl.tensor,
     inside: tl.tensor,
-    channels: tl.tensor,
-    thresholds: tl.tensor,
+    first: tl.tensor,
     flips: tl.tensor,
     CHANNELS: tl.constexpr,
+    PACKING: tl.constexpr,
 ) -> None:
+    ROWS: tl.constexpr = reached.shape[0]
+    COLUMNS: tl.constexpr = reached.shape[1]
     WIDTH: tl.constexpr = (CHANNELS + 63) // 64 * 64
-    signs = tl.where(values >= tl.load(thresholds + channels)[None, :], 1, -1).to(tl.int8)
-    signs ^= tl.load(flips + channels)[None, :]
-    tl.store(
-        out + position.to(tl.int64)[:, None] * WIDTH + channels[None, :], signs, inside[:, None]
-    )
+    if PACKING == 1:
+        signs = tl.where(reached, 1, -1).to(tl.int8)
+        index = first + tl.arange(0, COLUMNS)
+        start = position.to(tl.int64) * WIDTH
+    else:
+        # A pair is 0b10 for -1, and one less for +1.
+        plus = tl.reshape(reached, (ROWS, COLUMNS // 64, 8, 4, 2))
+        shift = 4 * tl.arange(0, 8)[:, None, None] + 2 * tl.arange(0, 2)[None, None, :]
+        plus = tl.sum(tl.sum(tl.where(plus, (1 << shift)[None, None], 0), 4), 2)
+        signs = ~0x55555555 - tl.reshape(plus, (ROWS, COLUMNS // 16))
+        index = first // 16 + tl.arange(0, COLUMNS // 16)
+        start = position.to(tl.int64) * (WIDTH // 16)
+        out = out.to(tl.pointer_type(tl.int32))
+        flips = flips.to(tl.pointer_type(tl.int32))
+    signs ^= tl.load(flips + index)[None, :]
+    tl.store(out + start[:, None] + index[None, :], signs, inside[:, None])
 
 
 @triton.jit

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from signbit.gpu.fusion import fused_layers
+from signbit.gpu.layout import Encoding
 from signbit.gpu.steps import Encode, Product
 from signbit.gpu.torch_ops import TorchOp
 from signbit.graph import INPUT, Graph, Kind, ops
@@ -31,8 +32,8 @@ class Program:
     so `finish` can be recorded once as a CUDA graph.
     """
 
-    def __init__(self, graph: Graph, device: torch.device) -> None:
-        calls = _plan(graph, device)
+    def __init__(self, graph: Graph, encoding: Encoding, device: torch.device) -> None:
+        calls = _plan(graph, encoding, device)
         self._result = Value(graph.nodes[-1].name)
         self.kernels = {node.name: "nothing to do" for node in graph.nodes}
         self.kernels |= {name: call.step.name for call in calls for name in call.covers}
@@ -79,7 +80,7 @@ class Program:
         return scores.to(torch.float32, copy=copy).contiguous()
 
 
-def _plan(graph: Graph, device: torch.device) -> list[Call]:
+def _plan(graph: Graph, encoding: Encoding, device: torch.device) -> list[Call]:
     """Work back from the scores, so that each result is made only in the forms that are read."""
     layers = fused_layers(graph)
     calls: list[Call] = []
@@ -95,14 +96,14 @@ def _plan(graph: Graph, device: torch.device) -> list[Call]:
         sources = tuple(map(Value, node.inputs))
         packs = packed in wanted and plain not in wanted
         if packed in wanted and layer is None and isinstance(node.op, ops.Threshold):
-            add(Call(Encode(node.op, tensor, device), sources, packed, (node.name,)))
+            add(Call(Encode(node.op, tensor, encoding, device), sources, packed, (node.name,)))
         elif packed in wanted and not (layer and packs):
             sign = ops.Threshold.sign(tensor.channels)
-            add(Call(Encode(sign, tensor, device), (plain,), packed, ()))
+            add(Call(Encode(sign, tensor, encoding, device), (plain,), packed, ()))
 
         if layer and (packs or plain in wanted):
             source = Value(layer.source, packed=layer.input.kind is Kind.BIT)
-            step = Product(layer, packs, device)
+            step = Product(layer, encoding, packs, device)
             add(Call(step, (source,), packed if packs else plain, layer.names))
         elif plain in wanted:
             op = TorchOp(node.op, graph.tensors[node.inputs[0]], tensor, device)

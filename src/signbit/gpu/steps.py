@@ -1,7 +1,7 @@
 """Each kernel with its parameters on the device, ready to launch.
 
 A step is called with its input. It returns a new tensor, or fills `out`, which an earlier call with
-at least as many samples returned.
+at least as many samples returned. A binary is kept once its first results have been checked.
 """
 
 import math
@@ -11,32 +11,37 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from signbit.gpu import kernels, tiles
+from signbit.gpu import compiler, first_run, kernels, tiles
 from signbit.gpu.fusion import Layer
-from signbit.gpu.layout import CHANNEL_BLOCK, Operand, Shape, Strided, Tile, padded
-from signbit.graph import Kind, Tensor, Window, ops
+from signbit.gpu.layout import CHANNEL_BLOCK, Encoding, Operand, Shape, Strided, Tile, padded
+from signbit.graph import Kind, Tensor, Window, ops, reference
 from signbit.sizes import ceil_div
+
+_REMEDY = "Use device='cpu'"
 
 
 class Product:
-    """A fused layer that reads bytes, or packed signs.
+    """A fused layer that reads bytes, or bits in `encoding`.
 
-    With `packs`, it returns packed signs too. Otherwise it returns a tensor for torch.
+    With `packs`, it writes signs in that encoding too. Otherwise it writes a tensor for torch.
     """
 
-    name = "int8 tensor cores"
-
-    def __init__(self, layer: Layer, packs: bool, device: torch.device) -> None:
+    def __init__(self, layer: Layer, encoding: Encoding, packs: bool, device: torch.device) -> None:
         conv, tail = layer.conv, layer.tail
-        self._output, self._packs = layer.output, packs
+        self._layer, self._output, self._packs = layer, layer.output, packs
+        reads = encoding if layer.input.kind is Kind.BIT else Encoding.INT8
+        writes = encoding if packs else Encoding.INT8
+        self._encoding = encoding
+        self._build = compiler.build if reads is Encoding.INT8 else compiler.build_one_bit
         self._binaries: dict[tuple[Tile, bool], Any] = {}
+        self.name = f"{reads.instruction} tensor cores"
 
         values = np.asarray(conv.values(), np.int8)
         biases = _biases(layer, values)
         if isinstance(tail, ops.Threshold):
             signs, thresholds, flips = _comparisons(tail, biases, layer.pools_signs)
             values = values * signs[:, None, None, None]
-            vectors = [_per_channel(thresholds), _flip_masks(flips)]
+            vectors = [_per_channel(thresholds), _flip_masks(flips, writes)]
         else:
             affine = np.tile(np.array([1, 0], np.float32), (conv.filters, 1))
             if tail is not None:
@@ -44,8 +49,8 @@ class Product:
             vectors = [_per_channel(biases.astype(np.int32)), _per_channel(affine)]
 
         groups = _groups_in_bundle(conv)
-        operand = _operand(layer, groups)
-        weights = _weight_rows(values, conv.groups, groups, operand.span)
+        operand = _operand(layer, reads, groups)
+        weights = _weight_rows(values, conv.groups, groups, operand.span, reads)
         self._parameters = [torch.tensor(array, device=device) for array in (weights, *vectors)]
         self.shape = Shape(
             operand,
@@ -56,14 +61,14 @@ class Product:
             depth=weights.shape[1],
             pool=layer.pool or Window(),
             pooled_plane=layer.output.plane,
-            writes_signs=isinstance(tail, ops.Threshold),
+            packing=writes.value if isinstance(tail, ops.Threshold) else 0,
         )
-        self.sample_bytes = _sample_bytes(layer.output, self.shape.writes_signs)
+        self.sample_bytes = _sample_bytes(layer.output, self.shape.packing)
 
     def __call__(self, x: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
         x, shape = x.contiguous(), self.shape
         if out is None:
-            out = _empty(x, self._output, shape.writes_signs)
+            out = _empty(x, self._output, shape.packing)
             if not self._packs:
                 out = out[..., : shape.filters].movedim(-1, 1)
                 out = out.view(x.shape[0], *self._output.shape)
@@ -71,57 +76,85 @@ class Product:
         tile = tiles.choose(shape, positions)
         args = (x, out, positions, *self._parameters, shape, tile)
         key = (tile, x.data_ptr() % 16 == 0)  # aligned input gets wide loads
-        if (binary := self._binaries.get(key)) is None:
-            binary = self._binaries[key] = _build(
-                kernels.product, *args, num_warps=tile.warps, num_stages=tile.stages
-            )
+        binary = self._binaries.get(key)
+        if is_new := binary is None:
+            options = {"num_warps": tile.warps, "num_stages": tile.stages}
+            binary = self._build(kernels.product, *args, **options)
         binary[tiles.count(shape, positions, tile), 1, 1](*args)
+        if is_new:
+            what = f"the kernel of layer {self._layer.names[0]!r}"
+            first_run.check((x.device, shape, key), lambda: self._is_right(x, out), what, _REMEDY)
+            self._binaries[key] = binary
         return out
+
+    def _is_right(self, x: torch.Tensor, out: torch.Tensor) -> bool:
+        layer = self._layer
+        values, found = first_run.samples(x, len(x)), first_run.samples(out, len(x))
+        if layer.input.kind is Kind.BIT:
+            values = _unpacked(values, layer.input, self._encoding)
+        if self._packs:
+            found = _unpacked(found, layer.output, self._encoding)
+        return np.array_equal(found, layer.reference(values), equal_nan=True)
 
 
 class Encode:
-    """A threshold that reads any tensor of torch's and writes packed signs."""
+    """A threshold that reads any tensor of torch's and writes signs in `encoding`."""
 
     name = "compare and pack"
     ROWS = 32
 
-    def __init__(self, op: ops.Threshold, tensor: Tensor, device: torch.device) -> None:
-        self._output = tensor
-        vectors = (_per_channel(op.thresholds), _flip_masks(op.flips))
+    def __init__(
+        self, op: ops.Threshold, tensor: Tensor, encoding: Encoding, device: torch.device
+    ) -> None:
+        self._op, self._output = op, tensor
+        self._encoding, self._packing = encoding, encoding.value
+        vectors = (_per_channel(op.thresholds), _flip_masks(op.flips, encoding))
         self._parameters = [torch.tensor(vector, device=device) for vector in vectors]
         self._binaries: dict[tuple[Strided, bool], Any] = {}
-        self.sample_bytes = _sample_bytes(tensor, signs=True)
+        self.sample_bytes = _sample_bytes(tensor, self._packing)
 
     def __call__(self, x: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
         if out is None:
-            out = _empty(x, self._output, signs=True)
+            out = _empty(x, self._output, self._packing)
         x = x.reshape(x.shape[0], self._output.channels, -1)
         samples, channels, each = x.shape
-        layout = Strided(channels, each, x.stride())
+        layout = Strided(channels, each, x.stride(), self._packing)
         args = (x, out, samples * each, *self._parameters, layout, self.ROWS)
         key = (layout, x.data_ptr() % 16 == 0)
-        if (binary := self._binaries.get(key)) is None:
-            binary = self._binaries[key] = _build(kernels.encode, *args)
+        binary = self._binaries.get(key)
+        if is_new := binary is None:
+            binary = compiler.build(kernels.encode, *args)
         blocks = ceil_div(samples * each, self.ROWS) * padded(channels) // CHANNEL_BLOCK
         binary[blocks, 1, 1](*args)
+        if is_new:
+            what = "the kernel that packs signs"
+            first_run.check((x.device, x.dtype, key), lambda: self._is_right(x, out), what, _REMEDY)
+            self._binaries[key] = binary
         return out
 
+    def _is_right(self, x: torch.Tensor, out: torch.Tensor) -> bool:
+        values = first_run.samples(x, len(x)).astype(np.float32)
+        found = _unpacked(first_run.samples(out, len(x)), self._output, self._encoding)
+        return np.array_equal(found, reference.apply(self._op, [values], self._output))
 
-def _build(kernel: Any, *args: Any, **options: Any) -> Any:
-    """The binary for arguments like these. Launching it skips Triton's costly dispatch."""
-    # A fused multiply-add would round once where the reference rounds twice.
-    return kernel.warmup(*args, grid=(1,), enable_fp_fusion=False, **options)
+
+def _unpacked(packed: np.ndarray, tensor: Tensor, encoding: Encoding) -> np.ndarray:
+    """Packed signs as +1 and -1, in the shape of `tensor`."""
+    signs = encoding.unpack(packed)[..., : tensor.channels]
+    return np.moveaxis(signs, -1, 1)
 
 
-def _empty(batch: torch.Tensor, tensor: Tensor, signs: bool) -> torch.Tensor:
-    """Room for a batch's results, channels-last: packed signs, or floats."""
-    width = padded(tensor.channels) if signs else tensor.channels
-    dtype = torch.int8 if signs else torch.float32
+def _empty(batch: torch.Tensor, tensor: Tensor, packing: int) -> torch.Tensor:
+    """Room for a batch's results, channels-last: signs, or floats if `packing` is 0."""
+    width = padded(tensor.channels) // packing if packing else tensor.channels
+    dtype = torch.int8 if packing else torch.float32
     return batch.new_empty((batch.shape[0], *tensor.shape[1:], width), dtype=dtype)
 
 
-def _sample_bytes(tensor: Tensor, signs: bool) -> int:
-    return math.prod(tensor.plane) * padded(tensor.channels) if signs else 4 * tensor.size
+def _sample_bytes(tensor: Tensor, packing: int) -> int:
+    if packing:
+        return math.prod(tensor.plane) * padded(tensor.channels) // packing
+    return 4 * tensor.size
 
 
 def _biases(layer: Layer, values: NDArray[np.int8]) -> NDArray[np.int64]:
@@ -136,14 +169,15 @@ def _outside(conv: ops.Conv) -> int:
     return conv.pad_value if conv.window.is_padded else conv.byte_offset
 
 
-def _operand(layer: Layer, groups: int) -> Operand:
+def _operand(layer: Layer, encoding: Encoding, groups: int) -> Operand:
     x, conv = layer.input, layer.conv
-    span = x.channels // conv.groups * groups
+    terms = x.channels // conv.groups
     if x.kind is Kind.BIT:
-        fill = conv.pad_value if conv.window.is_padded else 0
-        return Operand(True, x.plane, padded(x.channels), padded(span), fill)
-    correction = conv.byte_offset - _outside(conv)
-    return Operand(False, x.plane, x.channels, span, 0, conv.byte_scale, correction)
+        width, span = (padded(count) // encoding.value for count in (x.channels, groups * terms))
+        fill = encoding.byte_of(conv.pad_value if conv.window.is_padded else 0)
+        return Operand(True, encoding.value, x.plane, width, span, terms, fill)
+    span, correction = groups * terms, conv.byte_offset - _outside(conv)
+    return Operand(False, 1, x.plane, x.channels, span, terms, 0, conv.byte_scale, correction)
 
 
 def _groups_in_bundle(conv: ops.Conv) -> int:
@@ -156,15 +190,15 @@ def _groups_in_bundle(conv: ops.Conv) -> int:
 
 
 def _weight_rows(
-    values: NDArray[np.int8], groups: int, bundled: int, span: int
+    values: NDArray[np.int8], groups: int, bundled: int, span: int, encoding: Encoding
 ) -> NDArray[np.int8]:
     """One row for each filter: tap after tap, `span` bytes each, with zeros wherever it is idle."""
     filters, terms = values.shape[:2]
     by_tap = values.reshape(groups, filters // groups, terms, -1).swapaxes(2, 3)
-    spread = np.zeros((*by_tap.shape[:3], span), np.int8)
+    spread = np.zeros((*by_tap.shape[:3], span * encoding.value), np.int8)
     for place in range(bundled):
         spread[place::bundled, ..., place * terms : (place + 1) * terms] = by_tap[place::bundled]
-    rows = spread.reshape(filters, -1)
+    rows = encoding.pack(spread).reshape(filters, -1)
     depth = padded(rows.shape[1], tiles.DEEPEST)
     return np.pad(rows, [(0, padded(filters) - filters), (0, depth - rows.shape[1])])
 
@@ -186,9 +220,10 @@ def _comparisons(
     )
 
 
-def _flip_masks(flips: NDArray[np.bool_]) -> NDArray[np.int8]:
+def _flip_masks(flips: NDArray[np.bool_], encoding: Encoding) -> NDArray[np.int8]:
     """The bits whose XOR negates the flipped channels of one position."""
-    return np.where(_per_channel(flips), 1 ^ -1, 0).astype(np.int8)
+    signs = np.where(_per_channel(flips), -1, 1).astype(np.int8)
+    return encoding.pack(signs) ^ np.int8(encoding.byte_of(1))
 
 
 def _per_channel(array: np.ndarray) -> np.ndarray:

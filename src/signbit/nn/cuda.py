@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from signbit.gpu.training import norm, operands, steps, sums
+from signbit.gpu import first_run
+from signbit.gpu.training import check, norm, operands, steps, sums
 from signbit.gpu.training.images import channels_last, empty_images
 from signbit.nn import real
 from signbit.nn.backend import Backend, Block, Product, Step, Update
@@ -120,7 +121,14 @@ class _Fused(torch.autograd.Function):
         left, right = operands.pack(channels_last(x), channels_last(weight), rules, gradient_type)
         narrow = block is not None and rules[0].binary and weight[0].numel() < 2**15
         sum_type = torch.int16 if narrow else torch.float32
-        result = sums.convolve(left.values, right.values, sum_type, *ctx.geometry)
+        packed = left.values, right.values
+        result, kernel = sums.convolve(*packed, sum_type, *ctx.geometry)
+        first_run.check(
+            (x.device, x.dtype, rules, kernel),
+            lambda: check.sums_are_right(result, (x, weight), packed, rules, ctx.geometry),
+            "a binary layer's kernel",
+            "Train with SIGNBIT_PLAIN_PYTORCH=1 or on the CPU",
+        )
         saved: tuple[Tensor | None, ...] = ()
         if block is not None:
             result, saved, ctx.spec = _normalize(result, block, ctx.dtype)

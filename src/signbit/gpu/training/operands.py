@@ -23,6 +23,10 @@ class Rule(NamedTuple):
     stochastic: bool
     dropout: float = 0.0
 
+    @property
+    def is_random(self) -> bool:
+        return self.stochastic or self.dropout > 0
+
 
 class Operand(NamedTuple):
     """One side of a product. The last two are for the backward pass, if there will be one."""
@@ -48,17 +52,17 @@ def pack(
 
     left, right = allocate(x, rules[0], rules[0].binary), allocate(weight, rules[1], False)
     # Drawn by torch, so that it follows `torch.manual_seed` and differs in each replay.
-    random = any(rule.stochastic or rule.dropout for rule in rules)
+    random = any(rule.is_random for rule in rules)
     seed = torch.randint(2**62, (1,), device=x.device) if random else None
     _pack_both[(_tiles(x) + _tiles(weight),)](
-        x, *left, x.numel(), weight, *right, weight.numel(), seed, *rules
+        x, *left, x.numel(), weight, *right, weight.numel(), seed, *rules, enable_fp_fusion=True
     )
     return left, right
 
 
 def unpack(bits: Tensor, values: Tensor) -> Tensor:
     """Fill `values` with the -1, 0 and +1 that `pack` kept as bits."""
-    _unpack[(_tiles(values),)](bits, values, values.numel(), len(bits) == 3)
+    _unpack[(_tiles(values),)](bits, values, values.numel(), len(bits) == 3, enable_fp_fusion=True)
     return values
 
 
@@ -78,7 +82,7 @@ def pass_gradients(
         results.append(gradient if in_place else torch.empty_like(gradient, dtype=dtype))
         arguments += [None if in_place else gradient, bits, results[-1], gradient.numel()]
         tiles += _tiles(gradient)
-    _pass_both[(tiles,)](*arguments)
+    _pass_both[(tiles,)](*arguments, enable_fp_fusion=True)
     return results[0], results[1]
 
 

@@ -60,7 +60,7 @@ def step(
         plan = _Plan(
             rule, clip, isinstance(lr, Tensor), tuple(first_tiles), sizes, tuple(map(float, scales))
         )
-        _step[(blocks,)](*tensors, lr, tuple(map(float, numbers)), plan)
+        _step[(blocks,)](*tensors, lr, tuple(map(float, numbers)), plan, enable_fp_fusion=True)
 
 
 @triton.jit

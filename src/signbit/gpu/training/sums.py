@@ -5,6 +5,7 @@ Signs are multiplied in int8 and summed in int32. A real input is split into two
 holds, which is exact for whole numbers of up to 22 bits.
 """
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import torch
@@ -37,8 +38,11 @@ class _Tile(NamedTuple):
 
 def convolve(
     x: Tensor, weight: Tensor, dtype: torch.dtype, window: Window, groups: int, padding_value: int
-) -> Tensor:
-    """The sums of an int8 or float32 input under int8 weights, in a type that holds them."""
+) -> tuple[Tensor, Hashable]:
+    """The sums of an int8 or float32 input under int8 weights, in a type that holds them.
+
+    The second result tells apart the compiled kernels that may have made them.
+    """
     plane = (x.shape[2], x.shape[3])
     height, width = window.output_plane(plane)
     filters, channels = len(weight) // groups, weight.shape[1]
@@ -46,10 +50,11 @@ def convolve(
     rows = len(x) * height * width
     sums = empty_images((len(x), len(weight), height, width), dtype, x.device)
     tile = _choose_tile(rows, shape, x.element_size())
+    warps = 8 if tile.rows > 64 else 4
     _convolve[(_blocks(rows, shape, tile),)](
-        x, weight, sums, rows, shape, tile, num_warps=8 if tile.rows > 64 else 4, num_stages=3
+        x, weight, sums, rows, shape, tile, num_warps=warps, num_stages=3, enable_fp_fusion=True
     )
-    return sums
+    return sums, (shape, tile, x.dtype, dtype)
 
 
 def _choose_tile(rows: int, shape: _Shape, element_size: int) -> _Tile:
