@@ -39,4 +39,4 @@ def test_fashion_mnist(missing):
 def test_cifar10():
     if not (folder := os.environ.get("SIGNBIT_CIFAR10")):
         pytest.skip("SIGNBIT_CIFAR10 does not name a folder with CIFAR-10")
-    assert errors("cifar10", data.official("cifar10", folder)) == 1222
+    assert errors("cifar10", data.official("cifar10", folder)) == 912
