@@ -27,7 +27,8 @@ with atheris.instrument_imports(include=["signbit", "tarfile", "tomllib"]):
     from random_graphs import random_graph, random_input
 
     from signbit import Model, SignbitError, data
-    from signbit.graph import file, reference
+    from signbit.graph import Kind, file, reference
+    from signbit.prediction import predict
     from signbit.recipes.recipe import BUILT_IN, Recipe
 
 LIMITS = ["-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-timeout=10"]
@@ -35,6 +36,7 @@ ODD_VALUES = [0, 1, -1, 2, 3, 255, 2**16, 2**24, 2**31, 2**63 - 1, 10**400, 0.5,
 ODD_VALUES += [None, True, "", "input", "\ud800", [], [1], [0, 0], [1, 1, 1, 1], {}]
 IMAGES, LABELS = data_files.random_images(6, 3, 32, 32), np.arange(6)
 BATCHES = data_files.cifar_batches(IMAGES * 0, LABELS)
+TABLE_MODELS = [data_files.picker((2,), 2, Kind.FLOAT, columns=names) for names in ("ab", "")]
 
 
 def idx(content, folder):
@@ -67,6 +69,20 @@ def cifar_archive(content, folder):
 def cifar_archive_seeds(folder):
     archives = (data_files.write_archive(folder / "seed", BATCHES, top) for top in ("a", "é" * 99))
     return [gzip.decompress(archive.read_bytes()) for archive in archives]
+
+
+def table(content, folder):
+    for name, part in zip(("train.csv", "test.csv"), content.partition(b"NEXT")[::2], strict=True):
+        (folder / name).write_bytes(part or content)
+    for model in TABLE_MODELS:
+        list(predict(model, [folder / "test.csv"]))
+    assert np.isfinite(data.read(folder).train.x).all()
+
+
+def table_seeds(folder):
+    rows = "".join(f"{n},{n}.5,-2,{'No' if n % 2 else 'yes'}\n" for n in range(21))
+    german = 'Title\n\nid;b;a;label\n1;1.200,5;"3";no\n2;1e3;,5;Yes\n'
+    return [text.encode() for text in (german, f",a,b,label\n{rows}NEXT{german}", "1\t2\n3\t4\n")]
 
 
 def model_bytes(content, folder, run=reference.run):
@@ -136,6 +152,7 @@ TARGETS = {
     "idx": (idx, idx_seeds),
     "cifar-batch": (cifar_batch, lambda folder: list(BATCHES.values())),
     "cifar-archive": (cifar_archive, cifar_archive_seeds),
+    "table": (table, table_seeds),
     "model-bytes": (model_bytes, lambda folder: [file.to_bytes(random_graph(3))]),
     "model-graph": (model_graph, model_edits),
     "model-compiled": (model_compiled, model_edits),

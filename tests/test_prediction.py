@@ -32,6 +32,9 @@ def test_columns_are_matched_by_name_and_others_ignored(tmp_path):
     ]
     (error,) = predict(picker((2,), 2, Kind.FLOAT, columns="ac"), [path])
     assert "no column 'c'" in str(error)
+    path.write_text("id;b;a\nx1;1;2\nx2;4;3\nTotal;5;5\n")
+    (error,) = predict(picker((2,), 2, Kind.FLOAT, columns="ab"), [path])
+    assert "row 4" in str(error) and "summary" in str(error)
 
 
 @pytest.mark.parametrize("text", ["1.5,2\n3,4\n", "p,q\n1.5,2\n3,4\n", "1,5;2\n3;4\n"])

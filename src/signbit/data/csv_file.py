@@ -32,7 +32,7 @@ class CsvFile:
             start = [(0, []), *islice(_rows(path, delimiter), _HEADER_ROWS)]
             for (_, above), (number, cells) in pairwise(start):
                 if sum(map(bool, cells)) > 1 and keys <= set(map(folded, cells)):
-                    if len(above) == len(cells) and any(map(readings, cells)):
+                    if len(above) >= len(cells) and any(map(readings, cells)):
                         break  # a row of data, with a label that equals a name
                     return CsvFile._below(path, delimiter, number, cells)
         if keys:  # `column` will say which name is lacking

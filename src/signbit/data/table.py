@@ -45,7 +45,9 @@ def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int]]
         if not wanted.columns and all(map(readings, table.names)):  # numbers alone: no header
             names = [str(at + 1) for at in range(len(table.names))]
             table = replace(table, header_row=table.header_row - 1, names=names)
-        return _values(table, _features(table, wanted, None), wanted)
+        x, rows = _values(table, _features(table, wanted, None), wanted)
+        _refuse_summary(table, 0, [cells[0] for _, cells in table.body()], rows)
+        return x, rows
 
 
 def _load(table: CsvFile, label: int, wanted: Wanted) -> Labelled:
@@ -58,11 +60,7 @@ def _load(table: CsvFile, label: int, wanted: Wanted) -> Labelled:
             require(any(used), _NO_FEATURES)
             x, features = x if all(used) else x[:, used], list(compress(features, used))
         texts = [cells[label] for _, cells in table.body()]
-        require(
-            folded(texts[-1]) not in _SUMMARIES or texts.count(texts[-1]) > 1,
-            f"{table.place(rows[-1], label)}: {texts[-1]!r} looks like a summary of the rows "
-            "above. Delete the row",
-        )
+        _refuse_summary(table, label, texts, rows)
         data = labelled(x, texts, wanted, lambda index: table.place(rows[index], label))
     columns = tuple(table.names[at] for at in features)
     unused = sorted({*range(len(table.names))} - {label, *features})
@@ -101,6 +99,15 @@ def _features(table: CsvFile, wanted: Wanted, label: int | None) -> list[int]:
     ]
     require(found, _NO_FEATURES)
     return found
+
+
+def _refuse_summary(table: CsvFile, column: int, texts: list[str], rows: Sequence[int]) -> None:
+    *above, last = texts
+    require(
+        folded(last) not in _SUMMARIES or last in above or not above,
+        f"{table.place(rows[-1], column)}: {last!r} looks like a summary of the rows above. "
+        "Delete the row",
+    )
 
 
 def _counts_rows(column: np.ndarray) -> bool:

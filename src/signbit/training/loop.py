@@ -95,7 +95,8 @@ def _read(
     recipe: Recipe, path: str | os.PathLike[str] | None, label: str | None, options: ReadOptions
 ) -> Dataset:
     if path is not None:
-        return readers.read(path, label, recipe.shape or None, kind=recipe.kind, options=options)
+        kind = recipe.kind or ("images" if recipe.dataset else "")  # as every official set is
+        return readers.read(path, label, recipe.shape or None, kind=kind, options=options)
     require(recipe.dataset, "this recipe has no data set of its own. Give one with --data.")
     return readers.official(recipe.dataset)
 
