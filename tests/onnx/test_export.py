@@ -6,12 +6,13 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from device_graphs import convnet
 from onnx_models import run_onnxruntime, run_qonnx
 from random_graphs import Grower, random_graph, random_input
 
 import signbit
 from signbit.graph import INPUT, Draft, Kind, Tensor, Window, file, ops, reference
-from signbit.onnx import read, to_proto, write
+from signbit.onnx import finn, read, to_proto, write
 
 DIALECTS = {"onnx": run_onnxruntime, "qonnx": run_qonnx}
 SAME = Window((3, 3), before=(1, 1), after=(1, 1))
@@ -141,7 +142,10 @@ def test_importing_an_export_gives_the_same_model_file(name, dialect, tmp_path, 
     graph = signbit.freeze(net, x).graph
     assert_exports_exactly(graph, x, dialect, imported)
     write(graph, tmp_path / "net.onnx", dialect)
-    assert file.to_bytes(read(tmp_path / "net.onnx")) == file.to_bytes(graph)
+    again = read(tmp_path / "net.onnx")
+    if dialect == "qonnx":  # whose weights take over the thresholds' flips
+        graph, again = finn.rearranged(graph), finn.rearranged(again)
+    assert file.to_bytes(again) == file.to_bytes(graph)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -151,6 +155,23 @@ def test_a_table_model_keeps_its_names_and_quantiser(zero_point, dialect, import
     graph = chain((3,), ops.Affine(ONES / 3, ONES / 7), ops.Quantize(zero_point), dense)
     graph = replace(graph, classes=("größer", 'a,"b"\n'), columns=("=x", "", "温度"))
     assert file.to_bytes(imported(to_proto(graph, dialect))) == file.to_bytes(graph)
+
+
+def test_qonnx_has_the_form_that_finn_turns_into_hardware(imported):
+    graph = convnet((4, 4), (8,), (3, 8, 8))
+    assert_exports_exactly(graph, random_input(graph, 2), "qonnx", imported)
+    nodes = to_proto(graph, "qonnx").graph.node
+    conv, dense = "Quant Conv MultiThreshold", "Quant MatMul"
+    block = f"{conv} {conv} MaxPool"
+    expected = f"Mul Add {block} {block} Reshape {dense} MultiThreshold {dense} Mul Add"
+    assert [node.op_type for node in nodes] == expected.split()
+
+    def of_signs(attribute):
+        signs = [node for node in nodes if node.op_type == "MultiThreshold"]
+        return [onnx.helper.get_node_attr_value(node, attribute) for node in signs]
+
+    assert of_signs("out_dtype") == [b"INT2"] * 3 + [b"BIPOLAR"] * 2
+    assert set(of_signs("data_layout")) == {b"NCHW"}
 
 
 def test_layer_names_cannot_collide_with_the_exporters_own(imported):

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from signbit.errors import SignbitError, require
 from signbit.files import replacing
 from signbit.graph import INPUT, Graph, Kind, Node, Tensor, Window, limits, ops
-from signbit.onnx import conventions
+from signbit.onnx import conventions, finn
 
 Dialect = Literal["onnx", "qonnx"]
 OPSET = 13
@@ -127,6 +127,9 @@ class _Writer:
     def binary_weights(self, values: np.ndarray) -> str | np.ndarray:
         return values
 
+    def whole_number(self, value: int) -> str:
+        return self.constant(value)
+
     def whole_sums(self, x: str) -> str:
         # Rounding changes no whole number, but it keeps a runtime from folding the next scale into
         # the weights or the next addend into the sum, which would round differently.
@@ -148,9 +151,9 @@ class _Writer:
             return product("Conv", x, values, group=op.groups, **attributes)
 
         if op.byte_scale != 1:
-            x = self.emit("Mul", x, op.byte_scale)
+            x = self.emit("Mul", x, self.whole_number(op.byte_scale))
         if op.byte_offset:
-            x = self.emit("Add", x, op.byte_offset)
+            x = self.emit("Add", x, self.whole_number(op.byte_offset))
         if len(source.shape) == 1 and op.groups == 1 and not op.window.is_padded:
             return product("MatMul", x, op.values()[:, :, 0, 0].T)
         return self.slide(x, op.window, source, result, convolution)
@@ -224,6 +227,10 @@ class _QonnxWriter(_Writer):
 
     batch = 1
 
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(finn.rearranged(graph))
+        self.zero_padded = finn.zero_padded(self.graph)
+
     def model(self) -> onnx.ModelProto:
         self.opsets[conventions.QONNX_DOMAIN] = 1
         model = super().model()
@@ -243,37 +250,45 @@ class _QonnxWriter(_Writer):
     def input(self) -> str:
         self.proto.input.append(self.declare(INPUT, self.graph.input.shape))
         if self.graph.input.kind is Kind.BYTE:
-            note = self.proto.quantization_annotation.add(tensor_name=INPUT)
-            note.quant_parameter_tensor_names.add(key=conventions.DATATYPE_KEY, value="UINT8")
+            self.annotate(INPUT, "UINT8")
         return INPUT
 
     def threshold(self, op: ops.Threshold, x: str, source: Tensor) -> str:
+        # FINN would pad a BIPOLAR tensor with -1. Two equal steps give a sign that has room for 0.
+        steps, datatype = (2, "INT2") if self.layer in self.zero_padded else (1, "BIPOLAR")
         bits = self.main(
             "MultiThreshold",
             x,
-            op.thresholds[:, None],
+            np.repeat(op.thresholds[:, None], steps, axis=1),
             domain=conventions.QONNX_DOMAIN,
-            out_dtype="BIPOLAR",
-            out_scale=2.0,
+            out_dtype=datatype,
+            out_scale=2 / steps,
             out_bias=-1.0,
-            data_layout="NC" + "ABDHW"[6 - len(source.shape) :],
+            data_layout="NCHW",  # channels first, for any number of axes
         )
         if op.flips.any():
             return self.emit("Mul", bits, _per_channel(np.where(op.flips, -1, 1), source))
         return bits
 
     def quantize(self, x: str, zero_point: int) -> str:
-        # Quant adds its own zero point before rounding, which moves ties, so that stays 0.
-        is_signed = zero_point == 128
-        if zero_point and not is_signed:
-            clipped = self.emit("Clip", x, -zero_point, 255 - zero_point)
-            return self.emit("Add", self.main("Round", clipped), zero_point)
-        attributes = {"signed": int(is_signed), "narrow": 0, "rounding_mode": "ROUND"}
-        levels = self.main("Quant", x, 1.0, 0.0, 8.0, domain=conventions.QONNX_DOMAIN, **attributes)
-        return self.emit("Add", levels, zero_point) if is_signed else levels
+        # FINN refuses an unsigned Quant here, and would round a signed one's ties upwards.
+        levels = self.main("Round", self.emit("Clip", x, -zero_point, 255 - zero_point))
+        self.annotate(levels, "INT9" if zero_point else "UINT8")
+        return self.emit("Add", levels, self.whole_number(zero_point)) if zero_point else levels
 
     def binary_weights(self, values: np.ndarray) -> str:
-        return self.emit("BipolarQuant", values, 1.0, domain=conventions.QONNX_DOMAIN)
+        # FINN converts a file only if it has a Quant, so BipolarQuant would not do.
+        how = {"signed": 1, "narrow": 0, "rounding_mode": "ROUND"}
+        return self.emit("Quant", values, 1.0, 0.0, 1.0, domain=conventions.QONNX_DOMAIN, **how)
+
+    def whole_number(self, value: int) -> str:
+        name = self.constant(value)
+        self.annotate(name, "INT32")
+        return name
+
+    def annotate(self, tensor: str, datatype: str) -> None:
+        note = self.proto.quantization_annotation.add(tensor_name=tensor)
+        note.quant_parameter_tensor_names.add(key=conventions.DATATYPE_KEY, value=datatype)
 
     def whole_sums(self, x: str) -> str:
         return x  # QONNX runs one node at a time, and fuses nothing

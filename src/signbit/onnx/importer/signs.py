@@ -51,7 +51,7 @@ def multi_threshold(builder: Builder, call: Call) -> Activation:
     x, thresholds = call.activation(), call.floats(1)
     require(thresholds.ndim == 2, f"its thresholds have shape {thresholds.shape}")
     require(
-        thresholds.shape[1] == 1,
+        (thresholds == thresholds[:, :1]).all(),
         f"it has {thresholds.shape[1]} thresholds a channel, so it quantises to more than 1 bit. "
         "Train with a bit width of 1, or load the QONNX file from before FINN's conversion",
     )
@@ -59,8 +59,8 @@ def multi_threshold(builder: Builder, call: Call) -> Activation:
     shape = [1] * x.rank
     shape[layout.index("C") if "C" in layout else 1] = -1
     low = np.float32(call.attribute("out_bias", 0.0))
-    high = np.float32(call.attribute("out_scale", 1.0)) + low
-    return step(builder, x, thresholds.reshape(shape), *np.array([low, high, high]))
+    high = np.float32(call.attribute("out_scale", 1.0) * thresholds.shape[1]) + low
+    return step(builder, x, thresholds[:, 0].reshape(shape), *np.array([low, high, high]))
 
 
 def through_levels(builder: Builder, call: Call) -> Activation | None:
