@@ -115,7 +115,8 @@ DEVICES: dict[str, dict[str, Target]] = {
         "soft": replace(_RISCV, features=("m", "c"), abi="ilp32"),
         "hard": replace(_RISCV, features=("m", "c", "f"), abi="ilp32f"),
     },
-    "aarch64": {"hard": NEON},
+    # Android, Apple and Windows keep x18 for themselves.
+    "aarch64": {"hard": replace(NEON, features=("neon", "reserve-x18"))},
     "armv7": {
         "hard": replace(_ARMV7, triple="armv7-unknown-linux-gnueabihf"),
         "softfp": replace(_ARMV7, triple="armv7-unknown-linux-gnueabi"),
