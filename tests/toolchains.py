@@ -91,11 +91,12 @@ class Toolchain:
         program = ("-kernel", "./program") if self.memory else ("./program",)
         return call(*self.emulator, *options, *program, folder=folder)
 
-    def self_test(self, folder, bundle):
+    def self_test(self, folder, bundle, *flags):
         """Run a bundle's example program."""
         if self.target == "wasm":
             return call(*self.emulator, bundle.files[-1], folder=folder)
-        return self.run(folder, bundle.files[0], bundle.files[-1])
+        macro = f"-D{bundle.files[0].stem.upper()}_SELF_TEST"
+        return self.run(folder, bundle.files[0], bundle.files[-1], macro, *flags)
 
     def scores(self, folder, batches, options=()):
         """Run the bundles in `folder` in one program. `batches` has each one's inputs by name."""

@@ -49,7 +49,7 @@ def saved(tmp_path):
 def test_the_command_writes_the_same_files_each_time(run, saved, tmp_path, target, files):
     status, out, _ = run(f"export model --target {target} --name digits --out a/b --flash 1M")
     bundle = export.write(saved, target, "again", "digits")
-    assert status == 0 and sorted(path.name for path in (tmp_path / "a/b").iterdir()) == files
+    assert status == 0 and sorted(path.name for path in (tmp_path / "a/b").glob("[!.]*")) == files
     assert f"{bundle.footprint.flash:,} bytes" in out and f"{bundle.footprint.ram:,} bytes" in out
     assert ("about" in out) == (target == "c")
     for path in bundle.files:
@@ -84,7 +84,13 @@ def test_a_new_model_replaces_an_earlier_export(saved, tmp_path, target):
 
 @pytest.mark.parametrize(
     ("target", "own"),
-    [("c", "net.c"), ("cortex-m4", "net.h"), ("wasm", "net.mjs"), ("onnx", "net.onnx")],
+    [
+        ("c", "net.c"),
+        ("cortex-m4", "net.h"),
+        ("wasm", "net.mjs"),
+        ("x86-64", "net.o"),
+        ("onnx", "net.onnx"),
+    ],
 )
 def test_the_user_s_own_file_is_replaced_only_when_asked(run, saved, tmp_path, target, own):
     path, text = tmp_path / "out" / own, "/* The network stack, which calls signbit. */"
@@ -95,6 +101,26 @@ def test_the_user_s_own_file_is_replaced_only_when_asked(run, saved, tmp_path, t
     assert list(path.parent.iterdir()) == [path] and path.read_text() == text
     assert run(f"export model --target {target} --out out --overwrite")[0] == 0
     assert path.read_bytes() != text.encode()
+
+
+@pytest.mark.parametrize("target", ["c", "cortex-m4", "wasm", "onnx"])
+def test_an_edited_file_is_replaced_only_when_asked(saved, tmp_path, target):
+    out = tmp_path / "out"
+    for path in export.write(chain((3,), ops.Clamp(0.0)), target, out).files:
+        path.write_bytes(path.read_bytes() + b"\n")
+        before = {each: each.read_bytes() for each in out.iterdir()}
+        with pytest.raises(SignbitError, match=f"{path.name} exists.*--overwrite"):
+            export.write(saved, target, out)
+        assert {each: each.read_bytes() for each in out.iterdir()} == before
+        export.write(saved, target, out, overwrite=True)
+        assert path.read_bytes() != before[path]
+
+
+def test_targets_can_share_a_folder(saved, tmp_path):
+    for graph in (chain((3,), ops.Clamp(0.0)), saved):
+        for target in ("c", "wasm", "cortex-m4", "onnx"):
+            export.write(graph, target, tmp_path)
+    assert signbit.load(tmp_path / "net.onnx").graph.input == saved.input
 
 
 def test_another_model_file_is_not_replaced(saved, tmp_path):

@@ -82,7 +82,7 @@ def test_c_rounds_as_written_whatever_the_options(toolchain, tmp_path, options):
     tools = toolchain("c")
     bundle = tools.export(graph, tmp_path)
     flags = ["-O3", "-march=native", *options]
-    assert "passed" in tools.run(tmp_path, bundle.files[0], bundle.files[-1], *flags)
+    assert "passed" in tools.self_test(tmp_path, bundle, *flags)
 
 
 @pytest.mark.parametrize("name", ["c", "cortex-m0", "riscv32", "aarch64", "wasm"])
@@ -164,5 +164,24 @@ def test_the_example_links_with_newlib(toolchain, missing, tmp_path, name):
     if "/" not in call(*tools.compiler, "-print-file-name=libc.a", folder=tmp_path):
         missing("newlib")
     tools.export(chain((4,), ops.Clamp(0.0)), tmp_path)
-    call(*tools.compiler, *STRICT, "--specs=nosys.specs", "net_example.c", "net.o", folder=tmp_path)
+    sources = ("-DNET_SELF_TEST", "net_example.c", "net.o")
+    call(*tools.compiler, *STRICT, "--specs=nosys.specs", *sources, folder=tmp_path)
     assert b"self-test passed" in (tmp_path / "a.out").read_bytes()
+
+
+def test_aarch64_leaves_the_platform_register_alone(toolchain, tmp_path):
+    toolchain("aarch64").export(convnet((64, 128), (64,)), tmp_path)
+    listing = call("aarch64-linux-gnu-objdump", "-d", "net.o", folder=tmp_path)
+    registers = set(re.findall(r"\b[xw](\d+)\b", listing))
+    assert {"17", "19"} <= registers and "18" not in registers
+
+
+@pytest.mark.parametrize("name", ["c", "x86-64"])
+def test_a_build_of_every_source_keeps_its_own_main(toolchain, tmp_path, name):
+    """Arduino's main lies in a library, so any other main takes its place with no warning."""
+    tools, sketch = toolchain(name), tmp_path / "sketch"
+    tools.export(chain((4,), ops.Clamp(0.0)), sketch)
+    (tmp_path / "core.c").write_text('#include <stdio.h>\nint main(void) { puts("sketch"); }\n')
+    call(*tools.compiler, "-c", "core.c", folder=tmp_path)
+    call("ar", "rcs", "core.a", "core.o", folder=tmp_path)
+    assert tools.run(tmp_path, *sketch.glob("*.[co]"), "core.a") == "sketch\n"

@@ -35,7 +35,7 @@ def export(
         str | None, typer.Option(metavar="SIZE", help="Refuse to need more RAM, such as 24K.")
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace files that are not earlier exports.")
+        bool, typer.Option("--overwrite", help="Replace your own or edited files too.")
     ] = False,
 ) -> None:
     """Write a model as a bundle for a device, or in another format."""

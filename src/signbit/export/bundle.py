@@ -53,7 +53,7 @@ def write(
     >>> write(model, "cortex-m4", "firmware/net", float_abi="softfp", flash="256K", ram=16384)
 
     A model that needs more than `flash` or `ram` bytes is refused, and nothing is written.
-    So is replacing a file that is not an earlier export, unless you ask to `overwrite` it.
+    So is replacing a file of your own, or an edited one, unless you ask to `overwrite` it.
     """
     graph, out = model if isinstance(model, Graph) else model.graph, Path(out)
     require(target in TARGETS, f"there is no target {target!r}. Choose from: {', '.join(TARGETS)}.")
@@ -67,7 +67,7 @@ def write(
             f"the name {name!r} is no plain file name. Use letters, digits, '_', '-' and '.'.",
         )
         content = _format_file(graph, target)
-        return Bundle(write_files(out, {name + FORMATS[target]: content}, overwrite))
+        return Bundle(write_files(out, name, {FORMATS[target]: content}, overwrite))
     require(
         re.fullmatch(r"[A-Za-z]\w{0,62}", name, re.ASCII),
         f"the name {name!r} cannot start an identifier. Use up to 63 ASCII letters, digits and "
@@ -77,10 +77,10 @@ def write(
     contents, needs = _device_files(graph, _device(target, float_abi), name)
     needs.check(*limits)
     files = {
-        name + ending: content.encode() if isinstance(content, str) else content
+        ending: content.encode() if isinstance(content, str) else content
         for ending, content in contents.items()
     }
-    return Bundle(write_files(out, files, overwrite), needs)
+    return Bundle(write_files(out, name, files, overwrite), needs)
 
 
 def _device(name: str, float_abi: str | None) -> Target:

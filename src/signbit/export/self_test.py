@@ -1,56 +1,69 @@
-"""Known inputs and their scores, with which a bundle's example program checks the device.
+"""Known inputs and their scores, with which a bundle's example program checks the device."""
 
-Inputs are hashes of a counter, so that the example computes them and need not store them.
-"""
-
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from signbit.graph import Graph, Kind, inputs, ops, reference
+from signbit.export.known_inputs import KnownInputs
+from signbit.graph import Graph, Kind, ops, reference
 from signbit.sizes import ceil_div
 
-_CASES = 2
 _CANDIDATES = 8
 _MOST_SCORES = 64  # checked for each case
 _TOLERANCE = 1e-4  # of the largest score
+# A layer that sums raw measurements does not show their range, so wider ones are tried in turn.
+_WIDENINGS = (1, 2**4, 2**8, 2**12, 2**16)
 
 
 @dataclass(frozen=True)
 class SelfTest:
     """The input that starts at each counter value in `starts` gives a row of `expected`."""
 
+    inputs: KnownInputs
     starts: list[int]
     stride: int  # between the scores that are checked
     expected: np.ndarray
     tolerance: float
 
+    @property
+    def needs_its_input(self) -> bool:
+        """Whether no fixed scores could pass both cases."""
+        return bool((np.abs(self.expected[0] - self.expected[1]) > 2 * self.tolerance).any())
+
 
 def self_test(graph: Graph) -> SelfTest:
-    """Cases from the reference. They need a tolerance only where real numbers are summed."""
+    """Two cases from the reference, whose scores differ if any of the candidates' do."""
+    widenings = _WIDENINGS if graph.input.kind is Kind.FLOAT else (1,)
+    tests = (test for by in widenings for test in _tests(graph, KnownInputs.spanning(graph, by)))
+    first = next(tests)
+    return first if first.needs_its_input else next((x for x in tests if x.needs_its_input), first)
+
+
+def _tests(graph: Graph, inputs: KnownInputs) -> Iterator[SelfTest]:
+    """The best candidate with each other one. Only sums of real numbers need a tolerance."""
     is_exact = not any(
         isinstance(node.op, ops.Conv | ops.AvgPool | ops.Softmax)
         and graph.tensors[node.name].kind is Kind.FLOAT
         for node in graph.nodes
     )
-    stride, cases = ceil_div(graph.output.size, _MOST_SCORES), []
-    for number in range(_CASES if is_exact else _CANDIDATES):
-        start = number * graph.input.size
-        values = reference.trace(graph, known_input(graph, start)[None])
-        cases.append((_margin(graph, values), start, values[graph.nodes[-1].name].ravel()))
-    # The device sums in another order, which may flip a bit that is very near its threshold.
-    _, starts, scores = zip(*sorted(cases, key=lambda case: -case[0])[:_CASES], strict=True)
-    expected = np.nan_to_num(np.array(scores)[:, ::stride])
-    tolerance = 0.0 if is_exact else _TOLERANCE * float(np.abs(expected).max())
-    return SelfTest(list(starts), stride, expected, tolerance)
+    stride = ceil_div(graph.output.size, _MOST_SCORES)
 
+    def trace(start: int) -> dict[str, np.ndarray]:
+        return reference.trace(graph, inputs.sample(start)[None])
 
-def known_input(graph: Graph, start: int) -> np.ndarray:
-    """What `known_value` in the example programs gives from `start` on."""
-    mixed = np.arange(start, start + graph.input.size).astype(np.uint32) * np.uint32(2654435761)
-    octets = (mixed ^ mixed >> 15) * np.uint32(2246822519) >> 24
-    values = octets if graph.input.kind is Kind.BYTE else octets / 32 - 4
-    return values.astype(inputs.dtype_of(graph.input)).reshape(graph.input.shape)
+    def scores(start: int) -> np.ndarray:
+        return np.nan_to_num(trace(start)[graph.nodes[-1].name].ravel()[::stride])
+
+    starts = [number * graph.input.size for number in range(_CANDIDATES)]
+    if not is_exact:
+        # The device sums in another order, which may flip a bit that is very near its threshold.
+        starts.sort(key=lambda start: -_margin(graph, trace(start)))
+    best = scores(starts[0])
+    for start in starts[1:]:
+        expected = np.array([best, scores(start)])
+        tolerance = 0.0 if is_exact else _TOLERANCE * float(np.abs(expected).max())
+        yield SelfTest(inputs, [starts[0], start], stride, expected, tolerance)
 
 
 def _margin(graph: Graph, values: dict[str, np.ndarray]) -> float:

@@ -3,14 +3,14 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import resources
 from string import Template
 
 from signbit.codegen import Target, c_text
 from signbit.export.footprint import layer_name, workspace_bytes
-from signbit.export.self_test import self_test
+from signbit.export.self_test import SelfTest, self_test
 from signbit.graph import Graph, Kind
 from signbit.runtime.program import Kernel, Program
 from signbit.sizes import ceil_div, round_up
@@ -62,12 +62,8 @@ class Sources:
             "_example.c": self._filled(
                 "example.c",
                 library=self.name + (".o" if self.target.triple else ".c"),
-                starts=", ".join(f"{start}u" for start in test.starts),
-                stride=test.stride,
                 checked=test.expected.shape[1],
-                expected=_rows(test.expected.tolist(), "{}"),
-                tolerance=c_text.float_text(test.tolerance),
-                known_value="(uint8_t)octet" if self._takes_bytes else "(float)octet / 32 - 4",
+                **_test_fields(test, c_text.float_text, "{}"),
             ),
         }
 
@@ -96,14 +92,7 @@ class Sources:
                 else 'typeof value === "number" && Number.isFinite(Math.fround(value))',
             ),
             ".d.mts": self._filled("net.d.mts"),
-            "_example.mjs": self._filled(
-                "example.mjs",
-                starts=test.starts,
-                stride=test.stride,
-                expected=_rows(test.expected.tolist(), "[]").replace("f", ""),
-                tolerance=test.tolerance,
-                known_value="octet" if self._takes_bytes else "octet / 32 - 4",
-            ),
+            "_example.mjs": self._filled("example.mjs", **_test_fields(test, repr, "[]")),
         }
 
     @property
@@ -119,6 +108,7 @@ class Sources:
             NAME=self.name.upper(),
             target=self.target.name,
             input_type="uint8_t" if self._takes_bytes else "float",
+            input_dtype="uint8" if self._takes_bytes else "float32",
             input_values="whole numbers from 0 to 255" if self._takes_bytes else "finite numbers",
             input_size=input.size,
             input_axes=", ".join(map(str, input.shape)),
@@ -134,11 +124,22 @@ def _kernel_text(kernel: Kernel) -> str:
     return f"{comment}\n{c_text.function_text(kernel.function, _PARAMETERS)}"
 
 
-def _rows(rows: Iterable[list[float]], brackets: str) -> str:
-    lines = (brackets[0] + ", ".join(map(c_text.float_text, row)) + brackets[1] for row in rows)
-    return ",\n".join(
-        textwrap.fill(line, 100, initial_indent="    ", subsequent_indent="     ") for line in lines
-    )
+def _test_fields(test: SelfTest, literal: Callable[[float], str], brackets: str) -> dict[str, str]:
+    """The self-test's numbers, in a language with that way to write a float and a list."""
+    rows = (", ".join(map(literal, row)) for row in test.expected.tolist())
+    return {
+        "starts": ", ".join(map(str, test.starts)),
+        "stride": str(test.stride),
+        "expected": ",\n".join(_wrapped([brackets[0] + row + brackets[1]]) for row in rows),
+        "tolerance": literal(test.tolerance),
+        "run": str(test.inputs.run),
+        "firsts": _wrapped(map(str, test.inputs.firsts.tolist())),
+        "steps": _wrapped(map(literal, test.inputs.steps.tolist())),
+    }
+
+
+def _wrapped(items: Iterable[str]) -> str:
+    return textwrap.indent(textwrap.fill(", ".join(items), 96, break_on_hyphens=False), "    ")
 
 
 def _names_macro(macro: str, what: str, names: tuple[str, ...]) -> str:

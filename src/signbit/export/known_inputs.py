@@ -1,0 +1,84 @@
+"""Inputs that a self-test computes from a counter, so that it need not store them.
+
+A hash of the counter gives a number from 0 to 255. A model that takes floats gets
+`(first + number) * step`, which rounds once, and so alike on every device.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from signbit.graph import INPUT, Graph, Kind, Tensor, inputs, ops
+
+_USUAL_WIDTH = 8.0  # of standardised values, round 0
+_MOST_STEPS = 2**23  # from 0, so that `first + number` is exact in float32
+_LARGEST = 1e30  # leaves room in float32 for a wider range
+
+
+@dataclass(frozen=True)
+class KnownInputs:
+    """Each entry of `firsts` and `steps` serves `run` neighbouring values of a sample."""
+
+    type: Tensor
+    firsts: np.ndarray
+    steps: np.ndarray
+    run: int
+
+    @classmethod
+    def spanning(cls, graph: Graph, widening: float) -> Self:
+        """Inputs over `widening` times the ranges to which the network responds."""
+        if graph.input.kind is Kind.BYTE:
+            return cls(graph.input, np.zeros(1, int), np.ones(1, np.float32), graph.input.size)
+        middles, widths = (array.ravel() for array in _responsive_range(graph))
+        steps = np.maximum(widths * widening / 256, np.abs(middles) / _MOST_STEPS)
+        firsts = np.rint(middles / steps).astype(int) - 128
+        changes = np.flatnonzero((np.diff(firsts) != 0) | (np.diff(steps) != 0)) + 1
+        run = int(np.gcd.reduce([*changes, graph.input.size]))
+        return cls(graph.input, firsts[::run], steps[::run].astype(np.float32), run)
+
+    def sample(self, start: int) -> np.ndarray:
+        """What `known_value` in the example programs gives for the counter's value `start`."""
+        mixed = np.arange(start, start + self.type.size).astype(np.uint32) * np.uint32(2654435761)
+        numbers = (mixed ^ mixed >> 15) * np.uint32(2246822519) >> 24
+        values = (self.firsts.repeat(self.run) + numbers) * self.steps.repeat(self.run)
+        return values.astype(inputs.dtype_of(self.type)).reshape(self.type.shape)
+
+
+def _responsive_range(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+    """Each input's middle and width, traced back from the first quantiser, sign or layer."""
+    readers, name, leading = graph.consumers(), INPUT, []
+    middle: np.ndarray | float = 0.0
+    width: np.ndarray | float = _USUAL_WIDTH
+    while readers[name]:
+        node, tensor = readers[name][0], graph.tensors[name]
+        match node.op:
+            case ops.Affine() | ops.Clamp() | ops.Reshape() | ops.Permute():
+                leading.append((node.op, tensor))
+                name = node.name
+                continue
+            case ops.Quantize(zero_point):
+                middle, width = 128.0 - zero_point, 256.0
+            case ops.Threshold(thresholds):
+                middle = _per_channel(np.nan_to_num(thresholds, posinf=0, neginf=0), tensor)
+        break
+    shape = graph.tensors[name].shape
+    middles, widths = np.full(shape, middle), np.full(shape, width)
+    for op, tensor in reversed(leading):
+        match op:
+            case ops.Affine(scales, offsets):
+                divisors = _per_channel(np.where(scales == 0, 1, scales), tensor)
+                middles = (middles - _per_channel(offsets, tensor)) / divisors
+                widths = widths / np.abs(divisors)
+            case ops.Clamp(low, high):
+                middles = middles.clip(low, np.inf if high is None else high)
+            case ops.Reshape():
+                middles, widths = middles.reshape(tensor.shape), widths.reshape(tensor.shape)
+            case ops.Permute(axes):
+                inverse = np.argsort(axes)
+                middles, widths = middles.transpose(inverse), widths.transpose(inverse)
+    return middles.clip(-_LARGEST, _LARGEST), widths.clip(1 / _LARGEST, _LARGEST)
+
+
+def _per_channel(vector: np.ndarray, tensor: Tensor) -> np.ndarray:
+    return vector.astype(np.float64).reshape(-1, *[1] * (len(tensor.shape) - 1))
