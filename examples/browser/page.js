@@ -1,20 +1,33 @@
 import { asDigit, paint } from "./digit.js";
+import { Pen } from "./pen.js";
 
-const PEN = 36;
+const EXPORT = "signbit export pretrained/mnist.safetensors --target wasm --out examples/browser/model";
+const PEN_WIDTH = 36;
 const TIMED_MILLISECONDS = 4; // browsers' clocks are too coarse to time one inference
 
 const element = (id) => document.getElementById(id);
 const pad = element("pad");
 const seen = element("seen").getContext("2d", { willReadFrequently: true });
 
-let net, model;
-try {
-  net = await import("./model/net.mjs");
-  model = await net.load();
-} catch (error) {
-  element("status").textContent = `No model. README.md says how to export one. ${error.message}`;
-  throw error;
+async function loadModel() {
+  // A new address each time, since a browser would reuse an earlier export from its cache.
+  const net = await import(`./model/net.mjs?${Date.now()}`).catch((error) => {
+    throw new Error(`There is no model in examples/browser/model. ${error.message}`);
+  });
+  const lengths = net.inputShape.filter((length) => length > 1).join();
+  if (net.inputType === "float32" || !["28,28", "784"].includes(lengths)) {
+    throw new Error(
+      `The model takes ${net.inputType} samples of shape (${net.inputShape.join(", ")}), ` +
+        "but this page draws uint8 samples of shape (1, 28, 28).",
+    );
+  }
+  return { net, model: await net.load() };
 }
+
+const { net, model } = await loadModel().catch((error) => {
+  showProblem(error.message, EXPORT);
+  throw error;
+});
 element("status").textContent = "A network of +1 and −1 runs on this page, in WebAssembly.";
 
 const names = Array.from({ length: net.outputSize }, (_, index) => net.classes[index] ?? index);
@@ -24,8 +37,8 @@ const rows = names.map((name) => {
   return element("scores").appendChild(row);
 });
 
-let strokes = [];
-let drawingPointer = null;
+const pen = new Pen(pad, update);
+element("clear").addEventListener("click", () => pen.clear());
 let isStale = false;
 
 function timed(pixels) {
@@ -41,6 +54,7 @@ function show({ scores = [], microseconds } = {}) {
   const [low, high] = [Math.min(...scores), Math.max(...scores)];
   const best = scores.indexOf(high);
   element("label").textContent = names[best] ?? "–";
+  element("label").classList.toggle("long", element("label").textContent.length > 2);
   element("time").textContent = microseconds ? `${Math.round(microseconds)} µs` : "–";
   rows.forEach((row, index) => {
     row.classList.toggle("best", index === best);
@@ -55,32 +69,8 @@ function update() {
   isStale = true;
   requestAnimationFrame(() => {
     isStale = false;
-    paint(pad.getContext("2d"), strokes, PEN);
+    paint(pad.getContext("2d"), pen.strokes, PEN_WIDTH);
     paint(seen, [], 1);
-    show(strokes.length ? timed(asDigit(seen, strokes)) : {});
+    show(pen.strokes.length ? timed(asDigit(seen, pen.strokes)) : {});
   });
 }
-
-function extendStroke(event) {
-  if (event.pointerId !== drawingPointer) return;
-  const scale = pad.width / pad.clientWidth;
-  strokes.at(-1).push({ x: event.offsetX * scale, y: event.offsetY * scale });
-  update();
-}
-
-pad.addEventListener("pointerdown", (event) => {
-  if (event.button !== 0 || drawingPointer !== null) return;
-  pad.setPointerCapture((drawingPointer = event.pointerId));
-  strokes.push([]);
-  extendStroke(event);
-});
-pad.addEventListener("pointermove", extendStroke);
-for (const ending of ["pointerup", "pointercancel"]) {
-  pad.addEventListener(ending, (event) => {
-    if (event.pointerId === drawingPointer) drawingPointer = null;
-  });
-}
-element("clear").addEventListener("click", () => {
-  [strokes, drawingPointer] = [[], null];
-  update();
-});
