@@ -27,12 +27,7 @@ class Library:
 
     def __init__(self, text: str, functions: Sequence[Function], target: Target) -> None:
         exported = {function.name: function for function in functions if function.exported}
-        code = object_file(text, target, "pic")
-        self._jit = binding.create_lljit_compiler()
-        linker = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name in exported:
-            linker.export_symbol(name)
-        self._tracker = linker.link(self._jit, "kernels")
+        self._engine = link(object_file(text, target, "pic"), target)
         self._signatures = {
             name: [
                 ctypes.c_float if term.type.kind == "float" else ctypes.c_void_p
@@ -43,7 +38,8 @@ class Library:
 
     def function(self, name: str) -> Callable[..., None]:
         """An exported function, which takes addresses and numbers and runs without the GIL."""
-        function = ctypes.CFUNCTYPE(None, *self._signatures[name])(self._tracker[name])
+        prototype = ctypes.CFUNCTYPE(None, *self._signatures[name])
+        function = prototype(self._engine.get_function_address(name))
         function.library = self  # type: ignore[attr-defined]
         return function
 
@@ -61,6 +57,23 @@ def load(functions: Sequence[Function], target: Target) -> Library:
             library = _loaded[text, target] = Library(text, functions, target)
             _recent.append(library)
         return library
+
+
+def link(code: bytes, target: Target) -> binding.ExecutionEngine:
+    """Put an object file into executable memory, with all its sections in one mapping.
+
+    Code reaches its constants by offsets of at most 2 GiB (4 on AArch64). LLVM's own allocator maps
+    each section apart, and aborts the process when a large array lies between two of them.
+    llvmlite's allocator ("lmm") reserves one block for all, but only MCJIT can use it.
+    """
+    with _lock:
+        binding.check_jit_execution()  # MCJIT would not report a system that forbids it
+        empty = binding.parse_assembly(module_text([], target))
+        # The engine frees its target machine, so it cannot share one.
+        engine = binding.create_mcjit_compiler(empty, _new_machine(target, "pic"), use_lmm=True)
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return engine
 
 
 def object_file(text: str, target: Target, relocation: str) -> bytes:
@@ -84,8 +97,7 @@ def assembly(text: str, target: Target, relocation: str = "pic") -> str:
             return machine.emit_assembly(module)
 
 
-@functools.cache
-def _machine(target: Target, relocation: str) -> binding.TargetMachine:
+def _new_machine(target: Target, relocation: str) -> binding.TargetMachine:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     return binding.Target.from_triple(target.triple).create_target_machine(
@@ -95,6 +107,9 @@ def _machine(target: Target, relocation: str) -> binding.TargetMachine:
         codemodel="small",
         abiname=target.abi,
     )
+
+
+_machine = functools.cache(_new_machine)
 
 
 def _optimised(text: str, machine: binding.TargetMachine) -> binding.ModuleRef:

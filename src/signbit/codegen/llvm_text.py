@@ -235,6 +235,10 @@ class _Writer:
                 narrow = i16.with_bits(result.lanes)
                 bits = self.temporary(f"trunc {_typed(first)} to {_type(narrow)}", narrow)
                 return f"bitcast {_typed(bits)} to {type}"
+            case "dot4":
+                # Older LLVM takes the bytes only as 32-bit lanes, which newer LLVM also accepts.
+                words = [self.temporary(f"bitcast {_typed(x)} to {type}", result) for x in operands]
+                return self.intrinsic(op, words, result)
             case "atomic_load":
                 return f"load atomic {type}, {_typed(first)} seq_cst, align 8"
             case "atomic_add":
