@@ -43,7 +43,7 @@ lint: .venv/.test .venv/.lint
 
 # A CPU build of torch has fewer requirements than PyPI's, so installing one can hide a conflict.
 check-pins: .venv/.lint
-	$(BIN)/python scripts/check_pins.py $(PINNED_PYTHONS)
+	$(BIN)/python scripts/check_pins.py $(firstword $(PINNED_PYTHONS)) $(lastword $(PINNED_PYTHONS))
 
 $(BIN)/python:
 	$(if $(filter $(addsuffix .%,$(PINNED_PYTHONS)),$(shell $(PYTHON) --version)),,\
