@@ -323,7 +323,11 @@ def with_nan(layer):
         (lambda: nn.Linear(5, 5), r"'0' \(Linear\) fails on a batch of shape"),
         (lambda: nn.LazyLinear(5), "'0'.*has no weights yet"),
         (lambda: nn.Linear(6, 5, device="meta"), "has no weights yet"),
-        (lambda: torch.jit.script(nn.ReLU()), "'0'.*TorchScript"),
+        pytest.param(
+            lambda: torch.jit.script(nn.ReLU()),
+            "'0'.*TorchScript",
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch dropped it"),
+        ),
     ],
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
@@ -98,6 +99,9 @@ def _openvino(model: bytes, shape: tuple[int, ...], threads: int) -> Engine:
     import openvino
 
     core = openvino.Core()
+    # Loading its CPU plugin gives the thread a signal stack so small that Ctrl-C overflows it.
+    with ThreadPoolExecutor(1) as loader:
+        loader.submit(core.get_versions, "CPU").result()
     network = core.read_model(model)
     network.reshape(list(shape))
     # Left to itself it computes "float32" in bfloat16 where the CPU has that.

@@ -95,7 +95,8 @@ class _Writer:
                 return self.slide(x, op.window, source, result, lambda x, n: self.pool(op, x, n))
             case ops.Pad():
                 spatial = len(source.shape) - 1
-                return self.main("Pad", x, _borders(op.window, spatial), op.value)
+                # Before 1.32, ONNX Runtime loses a border of +0 ahead of a max pool.
+                return self.main("Pad", x, _borders(op.window, spatial), op.value or -0.0)
             case ops.Add():
                 return self.main("Add", x, *others)
             case ops.Concat():

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from signbit.errors import SignbitError, require
+from signbit.errors import SignbitError, is_out_of_memory, require
 from signbit.files import replacing
 
 FILE_NAME = "checkpoint.pt"
@@ -32,6 +32,8 @@ def load(path: Path) -> dict[str, Any]:
         contents = torch.load(path, map_location="cpu", weights_only=True)
         version = contents["signbit_checkpoint"]
     except Exception as error:  # torch's reader raises whatever the damage leads it to
+        if is_out_of_memory(error):
+            raise
         raise SignbitError(
             f"{path} is damaged, or is not a signbit checkpoint. Restore it from a copy, "
             "or start again with --overwrite."
