@@ -33,7 +33,7 @@ test-newest:
 
 # For a machine whose Python has CUDA torch, Triton and pytest already.
 test-gpu:
-	PYTHONPATH=src SIGNBIT_TEST_ALL=1 $(PYTHON) -m pytest -m gpu --ignore tests/onnx --ignore tests/export
+	PYTHONPATH=src SIGNBIT_TEST_ALL=1 $(PYTHON) -m pytest -m gpu --ignore tests/importers/onnx --ignore tests/export
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .

@@ -25,12 +25,13 @@ import triton
 from triton.backends.nvidia.compiler import CUDABackend
 
 from signbit import nn
+from signbit.backends import real
+from signbit.backends.cuda.layout import Encoding
+from signbit.backends.cuda.program import Program
 from signbit.bench import cuda, networks
 from signbit.bench.cases import CASES
-from signbit.gpu.layout import Encoding
-from signbit.gpu.program import Program
-from signbit.graph import Graph, Kind
-from signbit.nn import backend, real
+from signbit.graph import Graph
+from signbit.nn import backend
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from without_gpu import compiled_for
@@ -60,7 +61,7 @@ def graph_of(name: str) -> Graph:
 
 def infer(name: str, batch: int, encoding: Encoding) -> None:
     graph = graph_of(name)
-    dtype = torch.uint8 if graph.input.kind is Kind.BYTE else torch.float32
+    dtype = torch.uint8 if graph.input.is_whole else torch.float32
     x = torch.empty((batch, *graph.input.shape), dtype=dtype)
     Program(graph, encoding, x.device)(x)
 

@@ -13,14 +13,14 @@ import numpy as np
 
 import signbit
 from signbit.bench import inference
-from signbit.graph import INPUT, Draft, Graph, Kind, Tensor, Window, ops
+from signbit.graph import INPUT, Draft, Graph, Tensor, Window, ops
 
 SECONDS = 0.1
 FLOAT_PEERS = ["ONNX Runtime float32", "OpenVINO float32"]
 
 
 def stack(rng: np.random.Generator, shape: tuple[int, ...], *layers: tuple[int, Window]) -> Graph:
-    draft = Draft(Tensor(shape, Kind.FLOAT))
+    draft = Draft(Tensor(shape))
     x = draft.add("sign", ops.Threshold.sign(shape[0]), INPUT)
     for filters, window in layers:
         weights = rng.random((filters, draft.tensors[x].channels, *window.size)) < 0.5

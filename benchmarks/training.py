@@ -34,8 +34,8 @@ def clocked(function, spent: list[float]):
 def share_not_learning(recipe: training.Recipe, data: str) -> float:
     """From the first step to the end: augmentation, validation, checkpoints, plots and the test."""
     learning, augmenting, ends = [], [], []
-    step.Step.learn, step.augment = (
-        clocked(step.Step.learn, learning),
+    step.TrainingStep.learn, step.augment = (
+        clocked(step.TrainingStep.learn, learning),
         clocked(step.augment, augmenting),
     )
     with tempfile.TemporaryDirectory() as folder:

@@ -15,7 +15,7 @@ import numpy as np
 import signbit
 from signbit import export
 from signbit.cli import display
-from signbit.codegen import targets
+from signbit.compiler.codegen import targets
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 

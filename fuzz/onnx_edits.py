@@ -8,8 +8,8 @@ from onnx_models import Sketch
 from random_graphs import random_graph, random_input
 
 from signbit.graph import file, reference
+from signbit.importers.onnx import constants, converters
 from signbit.onnx import read, to_proto
-from signbit.onnx.importer import constants, converters
 
 OP_TYPES = sorted({*converters.CONVERTERS, *constants.POINTWISE, *constants.OTHERS})
 INTEGERS = [0, 1, 1, 2, 2, 3, 4, 8, -1, -2, 255, 2**16, 2**24, 2**31, 2**63 - 1, -(2**63)]

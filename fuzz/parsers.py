@@ -27,16 +27,16 @@ with atheris.instrument_imports(include=["signbit", "tarfile", "tomllib"]):
     from random_graphs import random_graph, random_input
 
     from signbit import Model, SignbitError, data
-    from signbit.graph import Kind, file, reference
-    from signbit.prediction import predict
-    from signbit.recipes.recipe import BUILT_IN, Recipe
+    from signbit.evaluation.prediction import predict
+    from signbit.graph import file, reference
+    from signbit.training.recipes.recipe import BUILT_IN, Recipe
 
 LIMITS = ["-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-timeout=10"]
 ODD_VALUES = [0, 1, -1, 2, 3, 255, 2**16, 2**24, 2**31, 2**63 - 1, 10**400, 0.5, 1e39, 1e308]
 ODD_VALUES += [None, True, "", "input", "\ud800", [], [1], [0, 0], [1, 1, 1, 1], {}]
 IMAGES, LABELS = data_files.random_images(6, 3, 32, 32), np.arange(6)
 BATCHES = data_files.cifar_batches(IMAGES * 0, LABELS)
-TABLE_MODELS = [data_files.picker((2,), 2, Kind.FLOAT, columns=names) for names in ("ab", "")]
+TABLE_MODELS = [data_files.picker((2,), 2, None, columns=names) for names in ("ab", "")]
 
 
 def idx(content, folder):
@@ -130,7 +130,7 @@ def unsealed(seed):
     """A random model's description and arrays, pickled because that is the quickest deep copy."""
     with tempfile.NamedTemporaryFile() as stored:
         file.save(random_graph(seed), stored.name)
-        return pickle.dumps(file._unseal(Path(stored.name)))
+        return pickle.dumps(file.unseal(Path(stored.name)))
 
 
 def slots(value):

@@ -49,3 +49,16 @@ def run(capsys, tmp_path, monkeypatch):
         return end.value.code, *capsys.readouterr()
 
     return command
+
+
+@pytest.fixture
+def imported(tmp_path):
+    """Save an ONNX model and read it as a graph."""
+    import signbit.onnx
+
+    def read(model):
+        path = tmp_path / "model.onnx"
+        path.write_bytes(model.SerializeToString())
+        return signbit.onnx.read(path)
+
+    return read

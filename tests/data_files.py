@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from signbit import Model
-from signbit.graph import INPUT, Draft, Kind, Tensor, ops
+from signbit.graph import BYTE, INPUT, Draft, Tensor, ops
 
 
 def random_images(count, *shape, seed=0):
@@ -60,10 +60,12 @@ def write_image(path, pixels, **options):
     return path
 
 
-def picker(shape, count, kind=Kind.BYTE, classes=(), columns=()):
+def picker(shape, count, grid=BYTE, classes=(), columns=()):
     """A model whose scores are the first `count` values of its input."""
-    draft = Draft(Tensor(shape, kind))
+    draft = Draft(Tensor(shape, grid))
     size = int(np.prod(shape))
     flat = draft.add("flatten", ops.Reshape((size,)), INPUT)
     weights = np.eye(count, size, dtype=np.float32)[:, :, None, None]
-    return Model(draft.finish(draft.add("pick", ops.Conv(weights), flat), classes, columns))
+    return Model(
+        draft.finish(draft.add("pick", ops.Conv(weights), flat)).labelled(classes, columns)
+    )

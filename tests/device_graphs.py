@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from random_graphs import Grower
 
-from signbit.graph import INPUT, Draft, Kind, Tensor, ops, reference
+from signbit.graph import BYTE, INPUT, Draft, Tensor, ops, reference
 
 MNIST = Path(__file__).parents[1] / "pretrained" / "mnist.safetensors"
 
@@ -28,7 +28,7 @@ class _Stack(Grower):
 
 def convnet(widths, hidden, shape=(3, 32, 32)):
     """The paper's convolutional network, as freezing gives it, with seeded random weights."""
-    stack, x = _Stack(0, shape, Kind.BYTE), INPUT
+    stack, x = _Stack(0, shape, BYTE), INPUT
     for number, filters in enumerate(np.repeat(widths, 2).tolist(), 1):
         x = stack.layer(f"conv{number}", x, filters)
         x = stack.balanced(x if number % 2 else stack.add(ops.MaxPool(stack.tiling_window(x)), x))
@@ -38,11 +38,11 @@ def convnet(widths, hidden, shape=(3, 32, 32)):
     return stack.draft.finish(stack.affine(stack.layer("output", x, 10)))
 
 
-def chain(shape, *steps, kind=Kind.FLOAT, **names):
-    draft, x = Draft(Tensor(shape, kind)), INPUT
+def chain(shape, *steps, grid=None, **names):
+    draft, x = Draft(Tensor(shape, grid)), INPUT
     for op in steps:
         x = draft.add("op", op, x)
-    return draft.finish(x, **names)
+    return draft.finish(x).labelled(**names)
 
 
 def conv64():

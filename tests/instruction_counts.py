@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from random_graphs import random_input
 
-from signbit.graph import Kind, ops, reference
+from signbit.graph import BIT, ops, reference
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def count(toolchain, graph, folder):
         node, work, is_binary = convs.get(layer.name), 0, False
         if node and "planes" not in layer.kernel:
             work = graph.tensors[node.name].size * node.op.fan_in
-            is_binary = node.op.is_binary and graph.tensors[node.inputs[0]].kind is Kind.BIT
+            is_binary = node.op.grid == BIT and graph.tensors[node.inputs[0]].grid == BIT
         counts.append(Count(layer.name, layer.kernel, executed[f"step{number}"], work, is_binary))
     assert all(each.instructions for each in counts), "a kernel is missing from the log"
     return counts, footprint

@@ -7,8 +7,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from signbit.graph import ops
-from signbit.onnx.conventions import QONNX_DOMAIN
+from signbit.graph.onnx_names import QONNX_DOMAIN
+from signbit.report.summary import summarize
 
 QONNX_OPS = {"BipolarQuant", "Quant", "IntQuant", "MultiThreshold", "XnorPopcountMatMul"}
 
@@ -75,8 +75,5 @@ def run_qonnx(model, x, infer_shapes=False):
 
 def layers(graph):
     """The operands of each convolution, such as "bit x bits"."""
-    return [
-        f"{graph.tensors[node.inputs[0]].kind} x {'bits' if node.op.is_binary else 'floats'}"
-        for node in graph.nodes
-        if isinstance(node.op, ops.Conv)
-    ]
+    found = summarize(graph, dict.fromkeys(graph.tensors, "")).layers
+    return [f"{layer.operands}s" for layer in found if layer.operands]

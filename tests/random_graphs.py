@@ -6,7 +6,7 @@ order and results can be compared for equality.
 
 import numpy as np
 
-from signbit.graph import INPUT, Draft, Kind, Tensor, Window, ops, reference
+from signbit.graph import BYTE, INPUT, Draft, Tensor, Window, ops, reference
 
 WIDTHS = [1, 2, 3, 5, 8, 9, 16, 31, 32, 33, 48, 64, 65, 100, 129]
 
@@ -14,7 +14,7 @@ WIDTHS = [1, 2, 3, 5, 8, 9, 16, 31, 32, 33, 48, 64, 65, 100, 129]
 def random_input(graph, batch, seed=0):
     rng = np.random.default_rng(seed)
     shape = (batch, *graph.input.shape)
-    if graph.input.kind is Kind.BYTE:
+    if graph.input.is_whole:
         return rng.integers(0, 256, shape, dtype=np.uint8)
     return (rng.integers(-8, 9, shape) / 4).astype(np.float32)
 
@@ -22,9 +22,9 @@ def random_input(graph, batch, seed=0):
 class Grower:
     """Adds random layers to a draft, and follows a batch to keep thresholds where the data is."""
 
-    def __init__(self, seed, shape, kind):
+    def __init__(self, seed, shape, grid):
         self.rng = np.random.default_rng(seed)
-        self.input = Tensor(shape, kind)
+        self.input = Tensor(shape, grid)
         self.draft = Draft(self.input)
         self.values = {INPUT: random_input(self, 3, seed).astype(np.float32)}
 
@@ -64,7 +64,7 @@ class Grower:
         shape = (filters, self.tensor(x).channels // groups, *window.size)
         weights = self.rng.random(shape) < 0.5 if binary else self.fractions(*shape)
         scaling = (1, 0)
-        if self.tensor(x).kind is Kind.BYTE:
+        if self.tensor(x).is_within(BYTE):
             scaling = self.pick((2, -255), (1, 0), (1, -128))
         pad_value = self.pick(0, 0, 1, -1) if pad_value is None else pad_value
         return self.add(ops.Conv(weights, window, groups, pad_value, *scaling), x)
@@ -150,7 +150,7 @@ def random_graph(seed, modern=True):
     rng = np.random.default_rng([seed, 1])
     channels, height, width = (int(n) for n in rng.integers([1, 4, 4], [5, 13, 13]))
     shape = [(channels, height, width)] * 2 + [(channels, height * width), (height * width,)]
-    grower = Grower(seed, shape[seed % 4], Kind.FLOAT if seed % 3 == 2 else Kind.BYTE)
+    grower = Grower(seed, shape[seed % 4], None if seed % 3 == 2 else BYTE)
     blocks = [grower.binary_block]
     if modern:
         blocks += [

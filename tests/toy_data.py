@@ -3,7 +3,7 @@
 import numpy as np
 
 from signbit.data import Dataset, Split
-from signbit.recipes import Recipe
+from signbit.training.recipes import Recipe
 
 # It draws random numbers in every way that a recipe can, so that resuming has all to get right.
 TINY = Recipe(

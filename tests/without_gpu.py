@@ -21,7 +21,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, driver, interpreter
 
-from signbit.gpu import compiler, executor, first_run
+from signbit.backends.cuda import compiler, executor, first_run
 
 
 class Launchable:

@@ -9,8 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from signbit.api import Model, freeze, load
-from signbit.errors import SignbitError
-from signbit.extras import needs_extra
+from signbit.errors import SignbitError, needs_extra
 
 if TYPE_CHECKING:
     from signbit import models, nn, optim, training

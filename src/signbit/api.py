@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from signbit.errors import SignbitError, require
-from signbit.extras import needs_extra
+from signbit.errors import SignbitError, needs_extra, require
 from signbit.graph import Graph, file, inputs, ops
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ MAX_THREADS = 1024
 class Executor(Protocol):
     """What runs a graph on one device."""
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Any, /) -> Any:
         """Check a batch and return its scores."""
 
     def update(self, graph: Graph) -> None:
@@ -103,7 +102,7 @@ class Model:
             _layers(graph) == _layers(self.graph),
             "the network's layers differ from this model's. Make a new one with signbit.freeze.",
         )
-        if _structure(graph) == _structure(self.graph):
+        if graph.structure() == self.graph.structure():
             self._executor.update(graph)
         else:  # a learned value was used as a plain number, and so decided how it folds
             self._executor = _executor(graph, *self._settings)
@@ -149,9 +148,8 @@ def _frozen_graph(
     check: bool,
 ) -> Graph:
     with needs_extra("train", "freezing"):
-        from signbit.freezing import to_graph
-    graph = to_graph(net, example, check)
-    return Graph(graph.input, graph.nodes, tuple(map(str, classes)), tuple(map(str, columns)))
+        from signbit.importers.torch import to_graph
+    return to_graph(net, example, check).labelled(classes, columns)
 
 
 def _layers(graph: Graph) -> list[object]:
@@ -160,28 +158,13 @@ def _layers(graph: Graph) -> list[object]:
     return [graph.output.shape, *(conv.weights.shape for conv in convs)]
 
 
-def _structure(graph: Graph) -> list[object]:
-    """All of a graph but the values that training changes."""
-
-    def form(value: object) -> object:
-        if isinstance(value, np.ndarray):
-            return value.shape, value.dtype
-        return float if isinstance(value, float) else value
-
-    return [
-        form(value)
-        for node in graph.nodes
-        for value in (node.name, node.inputs, type(node.op), *vars(node.op).values())
-    ]
-
-
 def _executor(graph: Graph, threads: int | None, device: str) -> Executor:
     if device == "cpu":
-        from signbit.runtime import CpuExecutor
+        from signbit.backends.cpu import CpuExecutor
 
         return CpuExecutor(graph, threads)
     if device.partition(":")[0] == "cuda":
         with needs_extra("gpu", "running on a GPU"):
-            from signbit.gpu import GpuExecutor
+            from signbit.backends.cuda import GpuExecutor
         return GpuExecutor(graph, device)
     raise SignbitError(f"device must be 'cpu' or 'cuda', not {device!r}.")

@@ -1,4 +1,4 @@
-"""The one exception that signbit raises on purpose."""
+"""The one exception that signbit raises on purpose, and the failures that become one."""
 
 import errno
 from collections.abc import Iterator
@@ -36,3 +36,15 @@ def needs_memory(advice: str) -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         raise SignbitError(f"out of memory. {advice}") from error
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Turn a failed import inside the block into advice on what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SignbitError(
+            f"{feature} needs the package {error.name}, which is not installed. "
+            f"Install signbit's '{extra}' extra: pip install '.[{extra}]' in a checkout."
+        ) from error

@@ -16,8 +16,6 @@ from data_files import (
     write_image,
 )
 
-from signbit.graph import Kind
-
 NAMES = ["=1+1", "[red]x\x1b[2J", "a;@b"]
 
 
@@ -88,7 +86,7 @@ def test_spaces_and_joiners_in_names_are_kept(run, samples, tmp_path):
 
 
 def test_the_options_for_reading_reach_eval_and_predict(run, tmp_path):
-    picker((2,), 2, Kind.FLOAT, ["x", "y"]).save("model")
+    picker((2,), 2, None, ["x", "y"]).save("model")
     (tmp_path / "a.tsv").write_text("id\tb\tnote\tlabel\n950\t1.200\thi\tY\n")
     options = "--decimal comma --keep id --ignore note --json"
     assert json.loads(run(f"eval model --data a.tsv --case ignore {options}")[1])["accuracy"] == 1

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tomllib
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from signbit import Model
 def test_a_name_that_the_terminal_cannot_show_is_spelt_out(tmp_path):
     graph = random_graph(3, modern=False)
     classes = tuple(f"café{number}" for number in range(graph.output.size))
-    Model(replace(graph, classes=classes)).save(tmp_path / "net.safetensors")
+    Model(graph.labelled(classes)).save(tmp_path / "net.safetensors")
     np.save(tmp_path / "x.npy", random_input(graph, 2))
     command = [sys.executable, "-m", "signbit", "predict", "net.safetensors", "x.npy"]
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}

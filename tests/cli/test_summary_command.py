@@ -9,7 +9,7 @@ import pytest
 
 from signbit import Model
 from signbit.cli import main
-from signbit.graph import INPUT, Draft, Kind, Tensor, file, ops
+from signbit.graph import INPUT, Draft, Tensor, file, ops
 
 MODEL = Path(__file__).parents[1] / "graph" / "version1.safetensors"
 
@@ -43,7 +43,7 @@ def test_json_needs_no_torch():
 
 
 def test_a_name_stays_text_in_a_model_with_no_weights(summary, tmp_path):
-    draft = Draft(Tensor((3,), Kind.FLOAT))
+    draft = Draft(Tensor((3,)))
     file.save(draft.finish(draft.add("[red]\x1b[2J", ops.Clamp(0.0), INPUT)), tmp_path / "net")
     assert r"[red]\x1b[2J" in summary(tmp_path / "net").out
 

@@ -7,9 +7,10 @@ from subprocess import PIPE
 import pytest
 from toy_data import blobs, saved
 
-from signbit import load, recipes
+from signbit import load
 from signbit.cli import display
 from signbit.demo import SAMPLE
+from signbit.training import recipes
 
 
 def test_eval_gives_the_accuracy_that_train_printed(run, tmp_path):

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import threading
-from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -16,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import signbit
 from signbit import export
-from signbit.graph import Kind, ops
+from signbit.graph import BYTE, ops
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "browser"
 TURN = np.linspace(0, 2 * np.pi, 17)
@@ -218,12 +217,12 @@ def test_a_reload_runs_a_new_export(ready, tmp_path):
 
 def three_classes():
     weights = np.random.default_rng(0).random((3, 784, 1, 1)) < 0.5
-    return chain((1, 28, 28), ops.Reshape((784,)), ops.Conv(weights), kind=Kind.BYTE)
+    return chain((1, 28, 28), ops.Reshape((784,)), ops.Conv(weights), grid=BYTE)
 
 
 def test_long_class_names_are_readable(visit, tmp_path):
     names = ("T-shirt/top", "<b>Ankle boot</b> with a very long description", "x" * 60)
-    export.write(replace(three_classes(), classes=names), "wasm", tmp_path / "model")
+    export.write(three_classes().labelled(names), "wasm", tmp_path / "model")
     page = visit(375, 553, **PHONE)
     expect(page.locator(".name")).to_have_text(names)
     swipe(page, STROKES["7"][0])
@@ -250,13 +249,13 @@ def test_a_missing_model_is_explained(visit):
 
 
 @pytest.mark.parametrize(
-    ("shape", "kind", "cause"),
+    ("shape", "grid", "cause"),
     [
-        ((3, 32, 32), Kind.BYTE, "takes uint8 samples of shape (3, 32, 32)"),
-        ((4, 14, 14), Kind.BYTE, "takes uint8 samples of shape (4, 14, 14)"),
-        ((1, 28, 28), Kind.FLOAT, "takes float32 samples"),
+        ((3, 32, 32), BYTE, "takes uint8 samples of shape (3, 32, 32)"),
+        ((4, 14, 14), BYTE, "takes uint8 samples of shape (4, 14, 14)"),
+        ((1, 28, 28), None, "takes float32 samples"),
     ],
 )
-def test_a_model_of_other_samples_is_explained(visit, tmp_path, shape, kind, cause):
-    export.write(chain(shape, ops.Clamp(0.0), kind=kind), "wasm", tmp_path / "model")
+def test_a_model_of_other_samples_is_explained(visit, tmp_path, shape, grid, cause):
+    export.write(chain(shape, ops.Clamp(0.0), grid=grid), "wasm", tmp_path / "model")
     assert_explains(visit(), cause, "signbit export")

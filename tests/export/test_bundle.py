@@ -13,7 +13,7 @@ from toolchains import call
 
 import signbit
 from signbit import Model, SignbitError, export
-from signbit.graph import INPUT, Graph, Kind, Node, ops, reference
+from signbit.graph import BYTE, INPUT, Graph, Node, Output, ops, reference
 
 NAMES = (
     '"}; int x; //',
@@ -29,7 +29,9 @@ NAMES = (
 @pytest.fixture
 def named():
     node = Node("*/ oops ??/\n#error $x \\ é", ops.Clamp(0.0), (INPUT,))
-    return Graph(chain((len(NAMES),), node.op).input, (node,), NAMES, NAMES[::-1])
+    return Graph(
+        chain((len(NAMES),), node.op).inputs, (node,), (Output("scores", node.name),)
+    ).labelled(NAMES, NAMES[::-1])
 
 
 @pytest.fixture
@@ -208,11 +210,11 @@ def test_names_stay_text_in_javascript(toolchain, named, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "bad"),
-    [(Kind.BYTE, "0.5, 256, -1, NaN, '1', null"), (Kind.FLOAT, "NaN, 1e39, -Infinity, '1', null")],
+    ("grid", "bad"),
+    [(BYTE, "0.5, 256, -1, NaN, '1', null"), (None, "NaN, 1e39, -Infinity, '1', null")],
 )
-def test_the_module_checks_its_input(toolchain, tmp_path, kind, bad):
-    toolchain("wasm").export(chain((3,), ops.Clamp(0.0), kind=kind), tmp_path)
+def test_the_module_checks_its_input(toolchain, tmp_path, grid, bad):
+    toolchain("wasm").export(chain((3,), ops.Clamp(0.0), grid=grid), tmp_path)
     script = f"""
         import {{ readFileSync }} from "node:fs";
         const model = await net.load(readFileSync("net.wasm"));

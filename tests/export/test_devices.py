@@ -10,8 +10,8 @@ from random_graphs import Grower, random_graph, random_input
 from toolchains import STRICT, TOOLCHAINS, call
 
 import signbit
-from signbit.codegen import targets
-from signbit.graph import INPUT, Kind, Window, ops, reference
+from signbit.compiler.codegen import targets
+from signbit.graph import BYTE, INPUT, Window, ops, reference
 
 MAIN = list(targets.DEVICES)
 OTHERS = [name for name in TOOLCHAINS if name not in MAIN]
@@ -31,7 +31,7 @@ def assert_agree(tools, folder, graphs, batches=None, **tolerance):
 
 
 def residual_series(seed):
-    grower = Grower(seed, (3, 21), Kind.FLOAT)
+    grower = Grower(seed, (3, 21), None)
     x = grower.binary_block(grower.residual_block(grower.quantized(INPUT)))
     return grower.draft.finish(grower.affine(grower.conv(grower.flatten(x), 7)))
 
@@ -103,17 +103,17 @@ def test_counts_at_their_extremes(toolchain, tmp_path):
         weights[:3, :, 0, 0] = [half | True, half & False, half]
         signs = np.vstack([weights[:4, :, 0, 0], ~weights[2:4, :, 0, 0]])
         threshold = ops.Threshold(np.full(inputs, 128, np.float32), np.zeros(inputs, bool))
-        graphs += [chain((inputs,), threshold, ops.Conv(weights), kind=Kind.BYTE)]
+        graphs += [chain((inputs,), threshold, ops.Conv(weights), grid=BYTE)]
         batches += [signs * np.uint8(255)]
         if inputs in (1, 257, 258, 5500):
-            graphs += [chain((inputs,), ops.Conv(weights[:9]), kind=Kind.BYTE)]
+            graphs += [chain((inputs,), ops.Conv(weights[:9]), grid=BYTE)]
             batches += batches[-1:]
     assert_agree(toolchain("cortex-m4"), tmp_path, graphs, batches)
 
 
 @pytest.mark.parametrize("name", ["c", "cortex-m4", "wasm"])
 def test_a_model_with_no_constants(toolchain, tmp_path, name):
-    assert_agree(toolchain(name), tmp_path, [chain((2, 3), ops.Reshape((6,)), kind=Kind.BYTE)])
+    assert_agree(toolchain(name), tmp_path, [chain((2, 3), ops.Reshape((6,)), grid=BYTE)])
 
 
 @pytest.mark.parametrize("name", ["c", "cortex-m4", "riscv32", "wasm"])
@@ -121,7 +121,7 @@ def test_the_self_test_fails_on_other_weights(toolchain, tmp_path, name):
     tools = toolchain(name)
     weights = np.random.default_rng(0).random((2, 5, 40, 1, 1)) < 0.5
     bundle, other = (
-        tools.export(chain((40,), ops.Conv(each), kind=Kind.BYTE), tmp_path / str(number))
+        tools.export(chain((40,), ops.Conv(each), grid=BYTE), tmp_path / str(number))
         for number, each in enumerate(weights)
     )
     bundle.files[0].write_bytes(other.files[0].read_bytes())

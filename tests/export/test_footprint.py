@@ -12,7 +12,7 @@ from toolchains import call
 
 from signbit import SignbitError, export
 from signbit.export.footprint import parse_size
-from signbit.graph import Kind, Window, ops
+from signbit.graph import BYTE, Window, ops
 
 MICROCONTROLLERS = ["cortex-m0", "cortex-m4", "cortex-m7", "cortex-m33", "riscv32"]
 
@@ -54,15 +54,15 @@ def test_code_for_ten_layers(tmp_path, target):
 
 
 @pytest.mark.parametrize(
-    ("kind", "filters", "inputs"),
+    ("grid", "filters", "inputs"),
     [("bit", 1000, 500), ("bit", 256, 33), ("bit", 10, 1024), ("byte", 16, 99), ("float", 8, 99)],
 )
-def test_weights_stay_at_one_bit(tmp_path, kind, filters, inputs):
+def test_weights_stay_at_one_bit(tmp_path, grid, filters, inputs):
     def flash(taps):
         weights = np.ones((filters, inputs, 1, taps), bool)
-        steps = [ops.Threshold.sign(inputs)] * (kind == "bit")
+        steps = [ops.Threshold.sign(inputs)] * (grid == "bit")
         steps += [ops.Conv(weights, Window((1, taps)))]
-        graph = chain((inputs, taps), *steps, kind=Kind.BYTE if kind == "byte" else Kind.FLOAT)
+        graph = chain((inputs, taps), *steps, grid=BYTE if grid == "byte" else None)
         return export.write(graph, "cortex-m4", tmp_path).footprint.constants
 
     assert 8 * (flash(4) - flash(2)) == pytest.approx(2 * filters * inputs, rel=0.03)
@@ -71,7 +71,8 @@ def test_weights_stay_at_one_bit(tmp_path, kind, filters, inputs):
 @pytest.mark.parametrize("name", MICROCONTROLLERS)
 def test_reported_flash_and_stack_are_the_real_ones(toolchain, tmp_path, name):
     tools, graph = toolchain(name), convnet((32,), (), (3, 4, 4))
-    graph = replace(graph, nodes=graph.nodes[:5])  # no floats, whose routines use stack
+    ends = (replace(graph.outputs[0], node=graph.nodes[4].name, labels=()),)
+    graph = replace(graph, nodes=graph.nodes[:5], outputs=ends)  # floats' routines use stack
     needs = tools.export(graph, tmp_path).footprint
     sizes = call(tools.compiler[0].replace("gcc", "size"), "net.o", folder=tmp_path)
     assert sizes.splitlines()[1].split()[:3] == [str(needs.flash), "0", "0"]

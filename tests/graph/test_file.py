@@ -12,10 +12,13 @@ import pytest
 import safetensors.numpy
 from random_graphs import random_graph, random_input
 
+import signbit
 from signbit import SignbitError
 from signbit.graph import file, limits, ops, reference
+from signbit.graph.inputs import random_batch
 
-VERSION_1 = Path(__file__).with_name("version1.safetensors")  # has every op; never write it again
+# Each has every op of its version. Never write them again.
+VERSION_1, VERSION_2 = (Path(__file__).with_name(f"version{n}.safetensors") for n in (1, 2))
 
 
 @pytest.fixture
@@ -27,10 +30,10 @@ def load(tmp_path):
     return from_bytes
 
 
-def parts():
-    with safetensors.safe_open(VERSION_1, "numpy") as opened:
+def parts(path=VERSION_1):
+    with safetensors.safe_open(path, "numpy") as opened:
         header = json.loads(opened.metadata()["signbit"])
-    return header, safetensors.numpy.load_file(VERSION_1)
+    return header, safetensors.numpy.load_file(path)
 
 
 def places(value, path=()):
@@ -41,13 +44,13 @@ def places(value, path=()):
             yield from places(value[key], (*path, key))
 
 
-def resealed(path, value):
-    header, arrays = parts()
+def resealed(path, value, stored=VERSION_1):
+    header, arrays = parts(stored)
     parent = header["graph"]
     for key in path[:-1]:
         parent = parent[key]
     parent[path[-1]] = copy.deepcopy(value)
-    return file.seal(header["graph"], arrays)
+    return file.seal(header["graph"], arrays, header["version"])
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -61,10 +64,24 @@ def test_a_graph_comes_back_and_saves_to_the_same_bytes(seed, load):
 
 def test_version_1_stays_readable():
     graph, expected = file.load(VERSION_1), json.loads(VERSION_1.with_suffix(".json").read_text())
-    assert {type(node.op).__name__ for node in graph.nodes} == set(ops.OPS)
+    assert len({type(node.op) for node in graph.nodes}) == 14
     assert graph.classes == ("cat", "naïve", "犬")
     np.testing.assert_allclose(reference.run(graph, expected["x"]), expected["scores"], rtol=1e-6)
-    assert file.to_bytes(graph) == VERSION_1.read_bytes()
+
+
+def test_version_1_gives_the_bits_that_its_release_gave():
+    path = VERSION_1.with_name("version1_convnet.safetensors")
+    stored = np.load(path.with_suffix(".npz"))
+    assert signbit.load(path)(stored["x"]).tobytes() == stored["scores"].tobytes()
+
+
+def test_version_2_stays_readable():
+    graph, expected = file.load(VERSION_2), json.loads(VERSION_2.with_suffix(".json").read_text())
+    assert [port.name for port in graph.inputs + graph.outputs] == expected["ports"]
+    assert (graph.inputs[1].pixels, graph.outputs[0].labels) == ((0, 1), ("cat", "naïve", "犬"))
+    for found, wanted in zip(reference.run(graph, *expected["x"]), expected["y"], strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-6)
+    assert file.to_bytes(graph) == VERSION_2.read_bytes()
 
 
 def test_the_bytes_do_not_depend_on_an_arrays_layout():
@@ -75,7 +92,7 @@ def test_the_bytes_do_not_depend_on_an_arrays_layout():
         else node
         for node in graph.nodes
     ]
-    assert file.to_bytes(replace(graph, nodes=tuple(nodes))) == VERSION_1.read_bytes()
+    assert file.to_bytes(replace(graph, nodes=tuple(nodes))) == file.to_bytes(graph)
 
 
 def test_weight_i_is_bit_i_mod_8_of_byte_i_div_8():
@@ -105,8 +122,8 @@ def test_a_flipped_bit_anywhere(load):
         (None, "not a signbit model"),
         ({"signbit": "{"}, "damaged"),
         ({"signbit": "[" * 100_000}, "damaged"),
-        ({"signbit": "[]"}, "in place of dict"),
-        ({"signbit": '{"version": 2}'}, "format version 2.*Upgrade signbit"),
+        ({"signbit": "[]"}, "Expected `object`, got `array`"),
+        ({"signbit": '{"version": 3}'}, "format version 3.*Upgrade signbit"),
         ({"signbit": '{"version": 1, "graph": NaN}'}, "damaged"),
     ],
 )
@@ -131,15 +148,20 @@ def test_what_is_no_model_file(tmp_path, load):
     ("path", "value", "message"),
     [
         (("input", "shape"), [2, 2**20, 2**20], "past the limit"),
-        (("input", "dtype"), "int8", "unknown"),
+        (("input", "dtype"), "int8", "its input"),
         (("classes",), ["one"], "class names"),
-        (("nodes", 0, "op"), "Exec", "unknown op"),
+        (("nodes", 0, "op"), "Exec", "unknown op.*Upgrade"),
         (("nodes", 0, "inputs"), ["nowhere"], "not computed before it"),
-        (("nodes", 0, "parameters", "groups"), True, "in place of int"),
+        (
+            ("nodes", 0, "parameters", "groups"),
+            True,
+            r"layer .* Expected `int`, got `bool` - at `\$.groups`",
+        ),
         (("nodes", 0, "parameters", "byte_scale"), 2**70, "past 64 bits"),
-        (("nodes", 0, "parameters", "extra"), 1, "must have the fields"),
+        (("nodes", 0, "parameters", "extra"), 1, "unknown field, 'extra'.*Upgrade"),
+        (("nodes", 0, "parameters", "window", "skew"), 1, "unknown field, 'skew'"),
         (("nodes", 0, "parameters", "window", "stride"), [0, 1], "steps from 1"),
-        (("nodes", 0, "parameters", "window", "size"), [3], "not a pair"),
+        (("nodes", 0, "parameters", "window", "size"), [3], "of length 2"),
         (("nodes", 0, "parameters", "weights", "shape"), [2**30, 2, 3, 3], "size of shape"),
         (("nodes", 2, "parameters", "flips", "tensor"), "0.weights", "missing or used twice"),
     ],
@@ -149,15 +171,17 @@ def test_a_right_checksum_does_not_excuse_a_wrong_graph(path, value, message, lo
         load(resealed(path, value))
 
 
-def test_any_resealed_change_is_refused_or_runs(load):
+@pytest.mark.parametrize("stored", [VERSION_1, VERSION_2], ids=["1", "2"])
+def test_any_resealed_change_is_refused_or_runs(stored, load):
     pick = random.Random(0).choice
     values = [None, True, -1, 0, 1, 3, 2**62, 0.5, 1e300, "", "input", [], [1], [[1, 1]], {}]
-    for path in list(places(parts()[0]["graph"])) * 2:
+    for path in list(places(parts(stored)[0]["graph"])) * 2:
         try:
-            graph = load(resealed(path, pick(values)))
+            graph = load(resealed(path, pick(values), stored))
         except SignbitError:
             continue
-        assert reference.run(graph, random_input(graph, 1)).shape == (1, *graph.output.shape)
+        values_of = reference.trace(graph, *(random_batch(x.tensor, 1) for x in graph.inputs))
+        assert all(values_of[name].shape == (1, *x.shape) for name, x in graph.tensors.items())
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):

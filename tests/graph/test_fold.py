@@ -1,11 +1,13 @@
 """Folding changes a graph's form and never its meaning."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from random_graphs import random_graph, random_input
 
 from signbit import SignbitError
-from signbit.graph import INPUT, Draft, Kind, Tensor, Window, file, ops, reference
+from signbit.graph import BYTE, INPUT, Draft, Tensor, Window, file, ops, reference
 from signbit.graph.fold import exact_nodes, fold
 
 PADDED = Window((3, 3), before=(1, 1), after=(1, 1))
@@ -13,8 +15,8 @@ UNPADDED = Window((3, 3))
 C = 2
 
 
-def chain(*steps, kind=Kind.BYTE, shape=(C, 6, 6)):
-    draft, x = Draft(Tensor(shape, kind)), INPUT
+def chain(*steps, grid=BYTE, shape=(C, 6, 6)):
+    draft, x = Draft(Tensor(shape, grid)), INPUT
     for op in steps:
         x = draft.add(type(op).__name__.lower(), op, x)
     return draft.finish(x)
@@ -33,9 +35,9 @@ def sign():
     return ops.Threshold.sign(C)
 
 
-def folded(graph, **options):
+def folded(graph):
     """The folded graph and its ops' names, once its results are checked."""
-    result, x = fold(graph, **options), random_input(graph, 8)
+    result, x = fold(graph), random_input(graph, 8)
     np.testing.assert_allclose(reference.run(result, x), reference.run(graph, x), 1e-5, 1e-4)
     return result, " ".join(type(node.op).__name__ for node in result.nodes)
 
@@ -44,27 +46,29 @@ def folded(graph, **options):
 def test_random_graphs_keep_their_results(seed):
     graph = random_graph(seed)
     x = random_input(graph, 3, seed)
-    for learned in ((), [node.name for node in graph.nodes]):
-        result = fold(graph, learned=learned, find_binary_weights=True)
+    for learned in (False, True):
+        nodes = tuple(replace(node, op=replace(node.op, learned=learned)) for node in graph.nodes)
+        result = fold(replace(graph, nodes=nodes))
         np.testing.assert_array_equal(reference.run(result, x), reference.run(graph, x))
     once = fold(graph)
     assert file.to_bytes(fold(once)) == file.to_bytes(once)
 
 
 def test_the_oracle_decides_and_not_the_ops_numbers():
-    result = fold(chain(affine(1, -10), sign()), {"affine": lambda x: x - np.float32([10.5, 200])})
-    assert result.nodes[0].op.thresholds.tolist() == [11, 200]
+    shift = affine(1, -10)
+    result = fold(chain(shift, sign()), {shift: lambda x: x - np.float32([10.5, 200])})
+    assert result.nodes[0].op.thresholds.tolist() == [[11], [200]]
 
 
 def test_an_oracle_may_overflow_at_the_ends_of_float32():
-    graph = chain(affine([0, 1], [1, -3]), sign(), kind=Kind.FLOAT)
-    result = fold(graph, {"affine": lambda x: x * 300 * np.float32([0, 1]) + np.float32([1, -300])})
-    assert result.nodes[0].op.thresholds.tolist() == [-np.inf, 1]
+    graph = chain(op := affine([0, 1], [1, -3]), sign(), grid=None)
+    result = fold(graph, {op: lambda x: x * 300 * np.float32([0, 1]) + np.float32([1, -300])})
+    assert result.nodes[0].op.thresholds.tolist() == [[-np.inf], [1]]
 
 
 def test_a_threshold_past_every_sum_is_infinite():
     result, _ = folded(chain(conv(), affine(1, [1e6, -1e6]), sign()))
-    assert result.nodes[-1].op.thresholds.tolist() == [-np.inf, np.inf]
+    assert result.nodes[-1].op.thresholds.tolist() == [[-np.inf], [np.inf]]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +109,7 @@ def test_other_input_scalings(steps, expected):
 
 POOL = ops.MaxPool(Window((2, 2), (2, 2)))
 FALLING = affine([1, -1], 0.5)
-VALLEY = ops.PRelu(np.float32([0.5, -0.5]))
+V_SHAPED = ops.PRelu(np.float32([0.5, -0.5]))
 
 
 @pytest.mark.parametrize(
@@ -127,9 +131,9 @@ VALLEY = ops.PRelu(np.float32([0.5, -0.5]))
             [sign(), conv(), FALLING, POOL, FALLING, sign()],
             "Threshold Conv Threshold MaxPool Threshold",
         ),
-        ([sign(), conv(), VALLEY, affine(1, -1), sign()], "Threshold Conv PRelu Threshold"),
+        ([sign(), conv(), V_SHAPED, affine(1, -1), sign()], "Threshold Conv PRelu Threshold"),
         (
-            [sign(), conv(), FALLING, VALLEY, affine(1, -1), sign()],
+            [sign(), conv(), FALLING, V_SHAPED, affine(1, -1), sign()],
             "Threshold Conv Threshold Threshold Add Threshold",
         ),
         ([FALLING, ops.Reshape((72,)), ops.Threshold.sign(72)], "Threshold Reshape"),
@@ -141,28 +145,12 @@ VALLEY = ops.PRelu(np.float32([0.5, -0.5]))
     ],
 )
 def test_what_a_chain_folds_to(steps, expected):
-    assert folded(chain(*steps, kind=Kind.FLOAT))[1] == expected
+    assert folded(chain(*steps, grid=None))[1] == expected
 
 
 def test_learned_values_decide_nothing():
-    graph = chain(affine(2, -255), conv())
-    assert folded(graph, learned=["affine"])[1] == "Affine Conv"
-
-
-def test_scaled_signs_are_found_to_be_binary_with_a_zero_filter():
-    weights = conv().values() * np.float32([0, 0.375]).reshape(2, 1, 1, 1)
-    graph = chain(sign(), ops.Conv(weights, PADDED), kind=Kind.FLOAT)
-    result, names = folded(graph, find_binary_weights=True)
-    assert names == "Threshold Conv Affine"
-    assert result.tensors["conv"].kind is Kind.INT
-    assert not fold(graph).nodes[1].op.is_binary
-
-
-@pytest.mark.parametrize("fan_in", [1, 2])
-def test_real_weights_are_not_taken_for_binary(fan_in):
-    weights = np.random.default_rng(0).normal(size=(3, fan_in, 1, 1)).astype(np.float32)
-    graph = chain(ops.Conv(weights), shape=(fan_in,))
-    assert not folded(graph, find_binary_weights=True)[0].nodes[0].op.is_binary
+    graph = chain(replace(affine(2, -255), learned=True), conv())
+    assert folded(graph)[1] == "Affine Conv"
 
 
 def test_exactness_ends_at_the_first_rounding():
@@ -174,4 +162,4 @@ def test_exactness_ends_at_the_first_rounding():
 
 def test_an_endless_stack_of_pools_is_refused():
     with pytest.raises(SignbitError, match="too many"):
-        fold(chain(affine(3), *[ops.MaxPool(Window())] * 1000, sign(), shape=(C, 1, 1)))
+        fold(chain(affine(0.3), *[ops.MaxPool(Window())] * 1000, sign(), shape=(C, 1, 1)))

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from random_graphs import random_graph, random_input
 
-from signbit.graph import INPUT, Draft, Kind, Tensor, Window, ops, reference
+from signbit.graph import BIT, INPUT, Draft, Tensor, Window, ops, reference
 
 
 def in_torch(op, x, *others):
@@ -22,7 +22,7 @@ def in_torch(op, x, *others):
     match op:
         case ops.Conv(weights, window, groups, pad_value, scale, offset):
             weight = torch.from_numpy(weights).double()
-            weight = 2 * weight - 1 if op.is_binary else weight
+            weight = 2 * weight - 1 if op.grid == BIT else weight
             planes = padded(x.double() * scale + offset, window, pad_value)
             return F.conv2d(planes, weight, None, window.stride, 0, window.dilation, groups)
         case ops.Threshold(thresholds, flips):
@@ -53,7 +53,7 @@ def in_torch(op, x, *others):
 
 
 def run(op, x):
-    draft = Draft(Tensor(x.shape[1:], Kind.FLOAT))
+    draft = Draft(Tensor(x.shape[1:]))
     return reference.run(draft.finish(draft.add("op", op, INPUT)), x)
 
 
@@ -66,7 +66,6 @@ def test_each_op_of_a_random_graph_equals_torch(seed):
         actual, tensor = values[node.name], graph.tensors[node.name]
         assert (actual.shape, actual.dtype) == ((2, *tensor.shape), np.float32)
         np.testing.assert_array_equal(actual, expected.float().reshape(actual.shape), node.name)
-        assert np.abs(actual).max() <= tensor.bound
 
 
 @pytest.mark.parametrize("count_padding", [True, False])

@@ -4,10 +4,24 @@ import numpy as np
 import pytest
 
 from signbit import SignbitError
-from signbit.graph import INPUT, Draft, Graph, Kind, Node, Tensor, Window, inputs, limits, ops
+from signbit.graph import (
+    BYTE,
+    INPUT,
+    Draft,
+    Graph,
+    Grid,
+    Input,
+    Node,
+    Output,
+    Tensor,
+    Window,
+    inputs,
+    limits,
+    ops,
+)
 
-IMAGE = Tensor((2, 4, 4), Kind.FLOAT)
-BYTES = Tensor((2, 4, 3), Kind.BYTE)
+IMAGE = Tensor((2, 4, 4))
+BYTES = Tensor((2, 4, 3), BYTE)
 ONES, NAN = np.ones(2, np.float32), np.float32([1, np.nan])
 
 
@@ -24,8 +38,8 @@ def bits(*shape):
         (ops.Conv(bits(1, 2, 3, 3)), "do not match a window"),
         (ops.Conv(bits(1, 2, 5, 1), Window((5, 1))), "does not fit an input"),
         (ops.Conv(bits(0, 2, 1, 1)), "none empty"),
-        (ops.Conv(np.ones((1, 2, 1, 1))), "bits or finite float32"),
-        (ops.Conv(NAN.reshape(1, 2, 1, 1)), "bits or finite float32"),
+        (ops.Conv(np.ones((1, 2, 1, 1))), "finite float32"),
+        (ops.Conv(NAN.reshape(1, 2, 1, 1)), "finite float32"),
         (ops.Conv(bits(1, 2, 1, 1), pad_value=2), "padding must be"),
         (ops.Conv(bits(1, 2, 1, 1), byte_scale=2), "only an 8-bit input"),
         (ops.Threshold.sign(3), "has 2 channels"),
@@ -67,7 +81,7 @@ def test_an_invalid_op_is_refused_by_name(op, message):
 def test_an_invalid_network(nodes, names, message):
     nodes = tuple(Node(name, ops.Softmax(), (x,)) for name, x in nodes)
     with pytest.raises(SignbitError, match=message):
-        Graph(Tensor((2,), Kind.FLOAT), nodes, names)
+        Graph((Input(INPUT, Tensor((2,))),), nodes, (Output("scores", "a", labels=names),))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +94,7 @@ def test_an_invalid_network(nodes, names, message):
 )
 def test_limits_hold_before_anything_is_allocated(shape, weights, message):
     with pytest.raises(SignbitError, match=f"past the limit of .* {message}"):
-        draft = Draft(Tensor(shape, Kind.BYTE))
+        draft = Draft(Tensor(shape, BYTE))
         draft.add(
             "b",
             ops.Conv(bits(*weights, 1, 1)),
@@ -89,10 +103,10 @@ def test_limits_hold_before_anything_is_allocated(shape, weights, message):
 
 
 def test_sums_are_whole_only_while_float32_can_hold_them():
-    def kind(fan_in):
-        return ops.Conv(bits(1, fan_in, 1, 1)).infer(Tensor((fan_in,), Kind.BYTE)).kind
+    def grid(fan_in):
+        return ops.Conv(bits(1, fan_in, 1, 1)).infer(Tensor((fan_in,), BYTE)).grid
 
-    assert (kind(2**24 // 255), kind(2**24 // 255 + 1)) == (Kind.INT, Kind.FLOAT)
+    assert (grid(2**24 // 255), grid(2**24 // 255 + 1)) == (Grid(-(2**24) + 1, 2**24 - 1), None)
 
 
 def test_a_draft_renames_repeats_and_drops_what_is_unused():

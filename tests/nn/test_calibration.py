@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 import signbit
-from signbit.nn import calibrate_batch_norm, cpu
+from signbit.backends.cpu import training as cpu
+from signbit.nn import calibrate_batch_norm
 
 X = np.random.default_rng(0).integers(0, 256, (96, 2, 8, 8), dtype=np.uint8)
 

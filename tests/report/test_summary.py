@@ -6,8 +6,8 @@ import torch
 from random_graphs import random_graph
 
 import signbit
-from signbit.freezing import to_graph
-from signbit.graph import INPUT, Draft, Kind, Tensor, ops
+from signbit.graph import INPUT, Draft, Tensor, ops
+from signbit.importers.torch import to_graph
 from signbit.report.summary import summarize, summarize_file
 
 
@@ -39,7 +39,7 @@ def test_distinct_filters_are_counted_per_input_channel(seed):
     graph = random_graph(seed)
     for node, layer in zip(graph.nodes, summary_of(graph).layers, strict=True):
         conv, expected = node.op, None
-        if isinstance(conv, ops.Conv) and conv.is_binary and conv.window.taps > 1:
+        if isinstance(conv, ops.Conv) and conv.grid and conv.window.taps > 1:
             slices = [
                 (index * conv.groups // conv.filters, channel, window.tobytes())
                 for index, windows in enumerate(conv.weights)
@@ -50,7 +50,7 @@ def test_distinct_filters_are_counted_per_input_channel(seed):
 
 
 def test_energy_follows_the_stated_assumptions():
-    draft = Draft(Tensor((1024,), Kind.FLOAT))
+    draft = Draft(Tensor((1024,)))
     bits = draft.add("sign", ops.Threshold.sign(1024), INPUT)
     graph = draft.finish(draft.add("dense", ops.Conv(np.ones((512, 1024, 1, 1), bool)), bits))
     energy, products = summary_of(graph).total.energy_pj, 512 * 1024

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from signbit import SignbitError
-from signbit.recipes import Recipe
 from signbit.training import augment
+from signbit.training.recipes import Recipe
 
 
 @pytest.fixture(autouse=True)

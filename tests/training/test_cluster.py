@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from toy_data import TINY, blobs
 
 from signbit import SignbitError, models
-from signbit.nn import cpu
+from signbit.backends.cpu import training as cpu
 from signbit.training import Interrupted, checkpoint, history, train
 
 OPTIMIZERS = ["adam", "shift-adamax", "bop"]

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 
 from signbit.data import Dataset, Split
-from signbit.recipes import Recipe
 from signbit.training.holdout import hold_out
+from signbit.training.recipes import Recipe
 
 
 def numbered(counts):

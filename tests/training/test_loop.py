@@ -8,9 +8,9 @@ from PIL import Image
 from toy_data import TINY, blobs
 
 import signbit
-from signbit import SignbitError, recipes
+from signbit import SignbitError
 from signbit.data import Split
-from signbit.training import Recipe, distillation_loss, selection, train, validation
+from signbit.training import Recipe, distillation_loss, recipes, selection, train, validation
 from signbit.training.networks import network_for
 
 PLAIN = Recipe(dense=(32,), epochs=6, batch=20, rate=3e-2, final_rate=3e-3)

@@ -13,7 +13,7 @@ from toy_data import TINY, blobs
 
 import signbit
 from signbit import SignbitError
-from signbit.nn import cpu
+from signbit.backends.cpu import training as cpu
 from signbit.training import Interrupted, checkpoint, folder, train
 
 STEPS = 5  # in an epoch of TINY
@@ -96,7 +96,7 @@ def test_a_kill_while_a_checkpoint_is_written(unbroken, tmp_path):
 import os, signal, sys, torch
 sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 from toy_data import TINY, blobs
-from signbit.nn import cpu
+from signbit.backends.cpu import training as cpu
 from signbit.training import train
 
 def die(contents, file):

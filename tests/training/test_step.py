@@ -26,7 +26,7 @@ def test_a_step_neither_reads_values_nor_takes_them_from_the_host(optimizer):
 
     data, recipe = blobs(dtype=np.float32).train, EVERYTHING.changed(optimizer=optimizer)
     net, teacher = (network_for(recipe, data.x, np.arange(9), 3).to("meta") for _ in range(2))
-    on_meta = step.Step(net, teacher.eval(), data, 8, recipe, Cluster(torch.device("meta")))
+    on_meta = step.TrainingStep(net, teacher.eval(), data, 8, recipe, Cluster(torch.device("meta")))
     with OnDeviceOnly():
         on_meta.learn()
     assert len(on_meta.optimizer.state) == len(list(net.parameters()))

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from signbit.api import load
+from signbit.backends.cpu.cores import usable_cores
 from signbit.bench import inference, networks
 from signbit.bench.timing import Row
-from signbit.errors import require
-from signbit.extras import needs_extra
-from signbit.runtime.cores import usable_cores
+from signbit.errors import needs_extra, require
 
 # What kind of rows they are ("times", "profile" or "memory"), their title, and the rows.
 Section = tuple[str, str, Sequence[Any]]

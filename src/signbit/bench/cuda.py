@@ -10,16 +10,17 @@ from functools import partial
 import numpy as np
 import torch
 
+from signbit.backends.cuda import GpuExecutor
+from signbit.backends.cuda.executor import cuda_device, encodings
+from signbit.backends.cuda.layout import Encoding
+from signbit.backends.cuda.program import Program
 from signbit.bench import networks
 from signbit.bench.timing import Row, compare
 from signbit.bench.torch_twin import TorchTwin
 from signbit.bench.twin import float_twin
 from signbit.errors import require
-from signbit.gpu import GpuExecutor
-from signbit.gpu.executor import cuda_device, encodings
-from signbit.gpu.layout import Encoding
-from signbit.gpu.program import Program
-from signbit.graph import INPUT, Draft, Graph, Kind, Tensor, ops
+from signbit.graph import INPUT, Draft, Graph, Tensor, ops
+from signbit.graph.inputs import random_batch
 
 Contender = Callable[[], torch.Tensor]
 
@@ -45,7 +46,7 @@ def measure(
         for executor in executors.values():
             networks.check(graph, executor, batch)
         with torch.cuda.device(gpu), torch.no_grad():
-            x = torch.tensor(networks.random_batch(graph.input, batch), device=gpu)
+            x = torch.tensor(random_batch(graph.input, batch), device=gpu)
             calls: dict[str, Contender] = {
                 engine: partial(executor, x) for engine, executor in executors.items()
             }
@@ -57,7 +58,7 @@ def measure(
 def product_graph(size: int) -> Graph:
     """The signs of the input, times a random square matrix of +1 and -1."""
     weights = np.random.default_rng(0).integers(2, size=(size, size, 1, 1), dtype=np.bool_)
-    draft = Draft(Tensor((size,), Kind.FLOAT))
+    draft = Draft(Tensor((size,)))
     signs = draft.add("sign", ops.Threshold.sign(size), INPUT)
     return draft.finish(draft.add("sums", ops.Conv(weights), signs))
 

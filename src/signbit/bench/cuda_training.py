@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from signbit import models, nn
+from signbit.backends.cuda.executor import cuda_device
 from signbit.bench.cases import CASES, Case
 from signbit.bench.timing import Row, compare
-from signbit.gpu.executor import cuda_device
 from signbit.training.step import UNRECORDED_STEPS, Replayed
 
 _STEPS_BETWEEN_WAITS = 20  # training does not wait for the GPU after each step

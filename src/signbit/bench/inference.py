@@ -13,14 +13,15 @@ from typing import NamedTuple
 import numpy as np
 
 from signbit.api import Model
+from signbit.backends.cpu.executor import piece_size
 from signbit.bench import networks, timing
 from signbit.bench.peers import PEERS, Peers
-from signbit.codegen import llvm, targets
-from signbit.graph import Graph, ops
-from signbit.kernels.memory import aligned_bytes
-from signbit.runtime.executor import piece_size
-from signbit.runtime.plan import Plan
-from signbit.runtime.program import generate
+from signbit.compiler.codegen import llvm, targets
+from signbit.compiler.kernels.memory import aligned_bytes
+from signbit.compiler.plan.launches import Plan
+from signbit.compiler.plan.program import generate
+from signbit.graph import Graph
+from signbit.graph.inputs import random_batch
 
 
 class KernelTime(NamedTuple):
@@ -54,7 +55,7 @@ def measure(
     """For each batch size and number of threads, every engine's time for a whole call."""
     peers = Peers(graph, peer_names)
     for batch in batches:
-        x, floats = (networks.random_batch(each.input, batch) for each in (graph, peers.twin))
+        x, floats = (random_batch(each.input, batch) for each in (graph, peers.twin))
         for count in threads:
             model = Model(graph, count)
             networks.check(graph, model, batch)
@@ -74,7 +75,7 @@ def profile(model: str, graph: Graph, batch: int, seconds: float) -> list[Kernel
     functions = [replace(kernel.function, exported=True) for kernel in program.kernels]
     library = llvm.load(functions, target)
     calls = [library.function(function.name) for function in functions]
-    x, scores = networks.random_batch(graph.input, samples), np.empty(samples * graph.output.size)
+    x, scores = random_batch(graph.input, samples), np.empty(samples * graph.output.size)
     arrays = x, scores, aligned_bytes(program.workspace.size), program.constants
     arguments = (*(array.ctypes.data for array in arrays), samples, 0, 1)
     times: list[list[float]] = [[] for _ in calls]
@@ -85,8 +86,8 @@ def profile(model: str, graph: Graph, batch: int, seconds: float) -> list[Kernel
             call(*arguments)
             taken.append((time.perf_counter() - start) / samples)
     rows = []
-    for task, taken in zip(plan.tasks, times, strict=True):
-        name, op, median = task.step.source, task.step.op, statistics.median(taken)
-        products = graph.tensors[name].size * op.fan_in if isinstance(op, ops.Conv) else 0
-        rows.append(KernelTime(model, batch, name, task.kernel, median, products / median))
+    for launch, taken in zip(plan.launches, times, strict=True):
+        name, median = launch.step.source, statistics.median(taken)
+        products = plan.graph.multiply_adds(launch.step.nodes[0]) if launch.method else 0
+        rows.append(KernelTime(model, batch, name, launch.kernel, median, products / median))
     return rows

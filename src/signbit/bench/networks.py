@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from signbit.api import freeze
-from signbit.errors import require
-from signbit.extras import needs_extra
-from signbit.graph import Graph, Kind, Tensor, reference
+from signbit.errors import needs_extra, require
+from signbit.graph import BIT, Graph, reference
 from signbit.graph.fold import exact_nodes
+from signbit.graph.inputs import random_batch
 
 # Each network's constructor in `signbit.models`, and the shape of one input.
 NETWORKS = {
@@ -29,13 +29,6 @@ def named(name: str) -> Graph:
     return freeze(getattr(models, constructor)(), np.zeros((1, *shape), np.uint8)).graph
 
 
-def random_batch(input: Tensor, batch: int) -> np.ndarray:
-    rng, shape = np.random.default_rng(0), (batch, *input.shape)
-    if input.kind is Kind.BYTE:
-        return rng.integers(256, size=shape, dtype=np.uint8)
-    return rng.standard_normal(shape, np.float32)
-
-
 def check(graph: Graph, run: Callable[[np.ndarray], Any], batch: int) -> None:
     """Refuse to time an engine whose scores, in batches of this size, are not the reference's."""
     x = random_batch(graph.input, max(batch, _CHECKED_SAMPLES) // batch * batch)
@@ -46,7 +39,7 @@ def check(graph: Graph, run: Callable[[np.ndarray], Any], batch: int) -> None:
     agrees = errors <= 1e-4 * np.abs(expected).max()
     # After a real sum, a bit within rounding of its threshold may flip in the odd sample.
     exact = exact_nodes(graph)
-    may_flip = any(graph.tensors[name].kind is Kind.BIT and not exact[name] for name in exact)
+    may_flip = any(graph.tensors[name].grid == BIT and not exact[name] for name in exact)
     require(
         agrees.any() if may_flip else agrees.all(),
         "the scores differ from the reference's, so nothing was timed. Please report this.",

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from signbit.bench.networks import random_batch
 from signbit.bench.twin import float_twin
 from signbit.graph import INPUT, Graph
+from signbit.graph.inputs import random_batch
 
 Engine = Callable[[np.ndarray], object]
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from signbit.graph import INPUT, Draft, Graph, Kind, Tensor, ops
+from signbit.graph import INPUT, Draft, Graph, Tensor, ops
 
 
 def float_twin(graph: Graph) -> Graph:
@@ -13,13 +13,12 @@ def float_twin(graph: Graph) -> Graph:
     Scales and offsets are taken as folded into the weights. A sign becomes a ReLU, placed straight
     after its convolution where it costs nothing, or is dropped if it branches off a residual sum.
     """
-    rng, readers = np.random.default_rng(0), graph.consumers()
-    draft, names = Draft(Tensor(graph.input.shape, Kind.FLOAT)), {INPUT: INPUT}
+    rng, readers = np.random.default_rng(0), graph.only_reader()
+    draft, names = Draft(Tensor(graph.input.shape)), {graph.inputs[0].name: INPUT}
 
     def leads_to_sign(name: str) -> bool:
-        if len(readers[name]) != 1:
+        if (reader := readers.get(name)) is None:
             return False
-        (reader,) = readers[name]
         passes_on = isinstance(reader.op, ops.MaxPool | ops.Affine)
         return isinstance(reader.op, ops.Threshold) or (passes_on and leads_to_sign(reader.name))
 
@@ -30,10 +29,10 @@ def float_twin(graph: Graph) -> Graph:
             weights *= math.sqrt(2 / op.fan_in)
             op = ops.Conv(weights, op.window, op.groups)
         is_free = isinstance(op, ops.Threshold | ops.Affine | ops.Quantize)
-        if is_free and (draft.nodes or node is not graph.nodes[-1]):
+        if is_free:
             names[node.name] = inputs[0]
             continue
         names[node.name] = draft.add(node.name, op, *inputs)
         if isinstance(op, ops.Conv) and leads_to_sign(node.name):
             names[node.name] = draft.add("relu", ops.Clamp(0.0), names[node.name])
-    return draft.finish(names[graph.nodes[-1].name])
+    return draft.finish(names[graph.outputs[0].node])

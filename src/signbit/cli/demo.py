@@ -7,8 +7,7 @@ import typer
 
 from signbit.cli import display
 from signbit.cli.train import describe_epoch
-from signbit.errors import require
-from signbit.extras import needs_extra
+from signbit.errors import needs_extra, require
 
 
 def demo(

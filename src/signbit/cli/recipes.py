@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from signbit import recipes as known
 from signbit.cli import display
+from signbit.training import recipes as known
 
 
 def recipes(

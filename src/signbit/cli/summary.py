@@ -11,7 +11,7 @@ from signbit.cli import display
 from signbit.cli.options import ModelPath
 
 if TYPE_CHECKING:
-    from signbit.report.summary import Layer, Summary, Total
+    from signbit.report.summary import LayerSummary, Summary, Total
 
 _LEGEND = (
     "Figures are for one sample. Exact: no rounding up to here, so the result equals the trained "
@@ -63,15 +63,15 @@ def _shape(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
 
 
-def _result(row: "Layer | Total") -> tuple[str, str]:
+def _result(row: "LayerSummary | Total") -> tuple[str, str]:
     return "yes" if row.exact else "no", f"{row.activation_bytes:,}" if row.activation_bytes else ""
 
 
-def _work(row: "Layer | Total") -> tuple[str, str, str]:
+def _work(row: "LayerSummary | Total") -> tuple[str, str, str]:
     distinct = "" if row.distinct_filters is None else f"{row.distinct_filters:.0%}"
     return f"{row.weight_bits:,}", f"{row.multiply_adds:,}", distinct
 
 
-def _energy(row: "Layer | Total") -> list[str]:
+def _energy(row: "LayerSummary | Total") -> list[str]:
     assert row.energy_pj is not None
     return [f"{picojoules / 1e3:,.1f} nJ" for picojoules in dataclasses.astuple(row.energy_pj)]

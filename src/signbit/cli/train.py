@@ -8,8 +8,8 @@ import typer
 
 from signbit.cli import display
 from signbit.cli.options import Bits, Case, Decimal, Ignore, Keep, Layout
-from signbit.extras import needs_extra
-from signbit.recipes import Recipe, parse_changes
+from signbit.errors import needs_extra
+from signbit.training.recipes import Recipe, parse_changes
 
 if TYPE_CHECKING:
     from signbit.training import Epoch

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from signbit.data import cifar, idx, svhn
-from signbit.errors import SignbitError
-from signbit.extras import needs_extra
+from signbit.errors import SignbitError, needs_extra
 
 
 @dataclass(frozen=True)

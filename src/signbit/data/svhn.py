@@ -9,8 +9,7 @@ import numpy as np
 
 from signbit.data.dataset import DIGITS, Labelled, Loaders, Wanted
 from signbit.data.storage import check_inflation, chunks, gathered
-from signbit.errors import require
-from signbit.extras import needs_extra
+from signbit.errors import needs_extra, require
 from signbit.files import reading
 
 TRAIN, EXTRA, TEST = "train_32x32.mat", "extra_32x32.mat", "test_32x32.mat"

@@ -13,9 +13,9 @@ import torch
 from signbit import data, nn
 from signbit.api import Model, load
 from signbit.errors import require
-from signbit.recipes import Recipe
 from signbit.training.cluster import Cluster
 from signbit.training.history import Epoch
+from signbit.training.recipes import Recipe
 from signbit.training.run import Run, repeatable
 
 SAMPLE = Path(__file__).with_name("mnist_sample.npz")

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from signbit.codegen import Target, targets
-from signbit.errors import require
+from signbit.compiler.codegen import Target, targets
+from signbit.compiler.plan.launches import Plan
+from signbit.compiler.plan.program import generate
+from signbit.errors import needs_extra, require
 from signbit.export import footprint, machine_code, sources
 from signbit.export.destination import write_files
 from signbit.export.footprint import Footprint
-from signbit.extras import needs_extra
 from signbit.graph import Graph, file
-from signbit.runtime.plan import Plan
-from signbit.runtime.program import generate
 
 FORMATS = {"onnx": ".onnx", "qonnx": ".onnx", "safetensors": ".safetensors"}  # with their suffixes
 TARGETS = (*targets.DEVICES, *FORMATS)
@@ -111,5 +110,5 @@ def _format_file(graph: Graph, target: str) -> bytes:
     if target == "safetensors":
         return file.to_bytes(graph)
     with needs_extra("onnx", "writing ONNX"):
-        from signbit import onnx
+        from signbit.export import onnx
     return onnx.to_proto(graph, "qonnx" if target == "qonnx" else "onnx").SerializeToString()

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from signbit.compiler.plan.launches import Launch
+from signbit.compiler.plan.program import Program
 from signbit.errors import SignbitError
 from signbit.export.machine_code import MachineCode
 from signbit.graph import Graph, inputs
-from signbit.runtime.plan import Task
-from signbit.runtime.program import Program
 from signbit.sizes import round_up
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
@@ -94,7 +94,7 @@ class Footprint:
 def measure(graph: Graph, program: Program, code: MachineCode, is_estimate: bool) -> Footprint:
     """The needs of a program, given its machine code."""
     layers = [
-        Layer(layer_name(kernel.task), kernel.task.kernel, kernel.constant_bytes, in_use)
+        Layer(layer_name(kernel.launch), kernel.launch.kernel, kernel.constant_bytes, in_use)
         for kernel, in_use in zip(program.kernels, program.workspace.in_use, strict=True)
     ]
     return Footprint(
@@ -112,9 +112,9 @@ def workspace_bytes(program: Program) -> int:
     return round_up(program.workspace.size, 8)
 
 
-def layer_name(task: Task) -> str:
-    """The name of the layer that a task computes, or whose result it moves."""
-    return task.step.nodes[0].name if task.step.nodes else task.step.source
+def layer_name(launch: Launch) -> str:
+    """The name of the layer that a launch computes, or whose result it moves."""
+    return launch.step.nodes[0].name if launch.step.nodes else launch.step.source
 
 
 def parse_size(size: int | str | None, what: str) -> int | None:

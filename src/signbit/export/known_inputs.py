@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from signbit.graph import INPUT, Graph, Kind, Tensor, inputs, ops
+from signbit.graph import Graph, Node, Tensor, inputs, ops
 
 _USUAL_WIDTH = 8.0  # of standardised values, round 0
 _MOST_STEPS = 2**23  # from 0, so that `first + number` is exact in float32
@@ -28,7 +28,7 @@ class KnownInputs:
     @classmethod
     def spanning(cls, graph: Graph, widening: float) -> Self:
         """Inputs over `widening` times the ranges to which the network responds."""
-        if graph.input.kind is Kind.BYTE:
+        if graph.input.is_whole:
             return cls(graph.input, np.zeros(1, int), np.ones(1, np.float32), graph.input.size)
         middles, widths = (array.ravel() for array in _responsive_range(graph))
         steps = np.maximum(widths * widening / 256, np.abs(middles) / _MOST_STEPS)
@@ -47,11 +47,11 @@ class KnownInputs:
 
 def _responsive_range(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
     """Each input's middle and width, traced back from the first quantiser, sign or layer."""
-    readers, name, leading = graph.consumers(), INPUT, []
+    readers, name, leading = graph.consumers(), graph.inputs[0].name, []
     middle: np.ndarray | float = 0.0
     width: np.ndarray | float = _USUAL_WIDTH
-    while readers[name]:
-        node, tensor = readers[name][0], graph.tensors[name]
+    while isinstance(node := readers[name][0], Node):
+        tensor = graph.tensors[name]
         match node.op:
             case ops.Affine() | ops.Clamp() | ops.Reshape() | ops.Permute():
                 leading.append((node.op, tensor))
@@ -60,7 +60,7 @@ def _responsive_range(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
             case ops.Quantize(zero_point):
                 middle, width = 128.0 - zero_point, 256.0
             case ops.Threshold(thresholds):
-                middle = _per_channel(np.nan_to_num(thresholds, posinf=0, neginf=0), tensor)
+                middle = _per_channel(np.nan_to_num(thresholds, posinf=0, neginf=0).mean(1), tensor)
         break
     shape = graph.tensors[name].shape
     middles, widths = np.full(shape, middle), np.full(shape, width)
@@ -70,8 +70,8 @@ def _responsive_range(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
                 divisors = _per_channel(np.where(scales == 0, 1, scales), tensor)
                 middles = (middles - _per_channel(offsets, tensor)) / divisors
                 widths = widths / np.abs(divisors)
-            case ops.Clamp(low, high):
-                middles = middles.clip(low, np.inf if high is None else high)
+            case ops.Clamp():
+                middles = middles.clip(*op.ends)
             case ops.Reshape():
                 middles, widths = middles.reshape(tensor.shape), widths.reshape(tensor.shape)
             case ops.Permute(axes):

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from signbit.codegen import Builder, Function, Target, llvm, targets
-from signbit.codegen.ir import pointer
-from signbit.codegen.llvm_text import data_text, module_text
-from signbit.kernels.memory import alignment
-from signbit.runtime.program import Program
+from signbit.compiler.codegen import Builder, Function, Target, llvm, targets
+from signbit.compiler.codegen.ir import pointer
+from signbit.compiler.codegen.llvm_text import data_text, module_text
+from signbit.compiler.kernels.memory import alignment
+from signbit.compiler.plan.program import Program
 
 _CONSTANTS = "constants"
 _IN_FLASH = (".text", ".rodata", ".srodata", ".ARM.exidx", ".eh_frame")

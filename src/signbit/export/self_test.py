@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from signbit.export.known_inputs import KnownInputs
-from signbit.graph import Graph, Kind, ops, reference
+from signbit.graph import Graph, ops, reference
 from signbit.sizes import ceil_div
 
 _CANDIDATES = 8
@@ -34,7 +34,7 @@ class SelfTest:
 
 def self_test(graph: Graph) -> SelfTest:
     """Two cases from the reference, whose scores differ if any of the candidates' do."""
-    widenings = _WIDENINGS if graph.input.kind is Kind.FLOAT else (1,)
+    widenings = (1,) if graph.input.is_whole else _WIDENINGS
     tests = (test for by in widenings for test in _tests(graph, KnownInputs.spanning(graph, by)))
     first = next(tests)
     return first if first.needs_its_input else next((x for x in tests if x.needs_its_input), first)
@@ -42,9 +42,8 @@ def self_test(graph: Graph) -> SelfTest:
 
 def _tests(graph: Graph, inputs: KnownInputs) -> Iterator[SelfTest]:
     """The best candidate with each other one. Only sums of real numbers need a tolerance."""
-    is_exact = not any(
-        isinstance(node.op, ops.Conv | ops.AvgPool | ops.Softmax)
-        and graph.tensors[node.name].kind is Kind.FLOAT
+    is_exact = all(
+        graph.tensors[node.name].is_whole or node.op.is_pointwise or node.op.only_moves
         for node in graph.nodes
     )
     stride = ceil_div(graph.output.size, _MOST_SCORES)
@@ -53,7 +52,7 @@ def _tests(graph: Graph, inputs: KnownInputs) -> Iterator[SelfTest]:
         return reference.trace(graph, inputs.sample(start)[None])
 
     def scores(start: int) -> np.ndarray:
-        return np.nan_to_num(trace(start)[graph.nodes[-1].name].ravel()[::stride])
+        return np.nan_to_num(trace(start)[graph.outputs[0].node].ravel()[::stride])
 
     starts = [number * graph.input.size for number in range(_CANDIDATES)]
     if not is_exact:
@@ -70,8 +69,8 @@ def _margin(graph: Graph, values: dict[str, np.ndarray]) -> float:
     """How near a real value comes to a threshold without meeting it, relative to its layer."""
     margin = np.inf
     for node in graph.nodes:
-        if isinstance(node.op, ops.Threshold) and graph.tensors[node.inputs[0]].kind is Kind.FLOAT:
-            x = values[node.inputs[0]].reshape(len(node.op.thresholds), -1)
+        if isinstance(node.op, ops.Threshold) and not graph.tensors[node.inputs[0]].is_whole:
+            x = values[node.inputs[0]].reshape(len(node.op.thresholds), -1, 1)
             gaps = np.abs(x - node.op.thresholds[:, None])
             margin = min(margin, gaps[gaps > 0].min(initial=np.inf) / (np.abs(x).mean() or 1))
     return margin

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from importlib import resources
 from string import Template
 
-from signbit.codegen import Target, c_text
+from signbit.compiler.codegen import Target, c_text
+from signbit.compiler.plan.program import Kernel, Program
 from signbit.export.footprint import layer_name, workspace_bytes
 from signbit.export.self_test import SelfTest, self_test
-from signbit.graph import Graph, Kind
-from signbit.runtime.program import Kernel, Program
+from signbit.graph import Graph
 from signbit.sizes import ceil_div, round_up
 
 _PARAMETERS = (
@@ -97,7 +97,7 @@ class Sources:
 
     @property
     def _takes_bytes(self) -> bool:
-        return self.graph.input.kind is Kind.BYTE
+        return self.graph.input.is_whole
 
     def _filled(self, template: str, **fields: object) -> str:
         input, output = self.graph.input, self.graph.output
@@ -119,8 +119,8 @@ class Sources:
 
 
 def _kernel_text(kernel: Kernel) -> str:
-    name = re.sub(r"[^\w.#-]", "_", layer_name(kernel.task), flags=re.ASCII)
-    comment = f"/* {name}: {kernel.task.kernel} */"
+    name = re.sub(r"[^\w.#-]", "_", layer_name(kernel.launch), flags=re.ASCII)
+    comment = f"/* {name}: {kernel.launch.kernel} */"
     return f"{comment}\n{c_text.function_text(kernel.function, _PARAMETERS)}"
 
 

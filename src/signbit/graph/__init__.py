@@ -1,6 +1,20 @@
-"""The frozen network: its ops, their meaning, folding, and the model file."""
+"""The frozen network: its grids, ports and ops, their meaning, folding, and the model file."""
 
-from signbit.graph.network import INPUT, Draft, Graph, Node
-from signbit.graph.tensor import Kind, Tensor, Window
+from signbit.graph.grid import BIT, BYTE, Grid
+from signbit.graph.network import Draft, Graph, Node
+from signbit.graph.ports import INPUT, Input, Output
+from signbit.graph.tensor import Tensor, Window
 
-__all__ = ["INPUT", "Draft", "Graph", "Kind", "Node", "Tensor", "Window"]
+__all__ = [
+    "BIT",
+    "BYTE",
+    "INPUT",
+    "Draft",
+    "Graph",
+    "Grid",
+    "Input",
+    "Node",
+    "Output",
+    "Tensor",
+    "Window",
+]

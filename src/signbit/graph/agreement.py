@@ -11,31 +11,35 @@ import numpy as np
 
 from signbit.graph import ops, reference
 from signbit.graph.fold import exact_nodes
-from signbit.graph.network import INPUT, Graph
+from signbit.graph.network import Graph
 from signbit.graph.ops import Floats
-from signbit.graph.tensor import Kind
+from signbit.graph.tensor import Tensor
 
 # As a share of an op's largest term. Float32 keeps 24 bits, and a long sum loses some.
 ROUNDING = 2.0**-16
 
 
 def first_disagreement(graph: Graph, found: Mapping[str, Floats]) -> str | None:
-    """The first node whose `found` values cannot be its result, if any. `found` has the input too.
+    """The first node whose `found` values cannot be its result, if any. `found` has the inputs too.
 
     The nodes after one that was found start from those values, so rounding does not build up.
     """
-    values, slacks = {INPUT: found[INPUT]}, {INPUT: np.zeros(len(found[INPUT]))}
-    exact, readers = exact_nodes(graph) | {INPUT: True}, graph.consumers()
+    values = {port.name: found[port.name] for port in graph.inputs}
+    slacks = {name: np.zeros(len(x)) for name, x in values.items()}
+    exact, readers = exact_nodes(graph), graph.consumers()
     for node in graph.nodes:
         inputs, result = [values[name] for name in node.inputs], graph.tensors[node.name]
         value = reference.apply(node.op, inputs, result)
         with np.errstate(all="ignore"):
             slack = np.sum([slacks[name] for name in node.inputs], axis=0)
             if isinstance(node.op, ops.Threshold | ops.Quantize):
-                slack = _slack_of_step(node.op, inputs[0], slack * (not exact[node.name]))
+                source, doubt = graph.tensors[node.inputs[0]], slack * (not exact[node.name])
+                slack = _slack_of_step(node.op, source, inputs[0], doubt)
             else:
-                slack = _gain(node.op) * slack
-                if result.kind is Kind.FLOAT or getattr(node.op, "rounded", False):
+                slack = node.op.gain * slack
+                # A whole scale may stand for a division that rounds, as 10 does for x / 0.1.
+                is_scaled = isinstance(node.op, ops.Affine) or getattr(node.op, "rounded", False)
+                if is_scaled or not result.is_whole:
                     slack = slack + ROUNDING * _largest_term(node.op, inputs, value)
             if node.name in found:
                 if (_largest(value - found[node.name]) > slack).any():
@@ -48,34 +52,25 @@ def first_disagreement(graph: Graph, found: Mapping[str, Floats]) -> str | None:
     return None
 
 
-def _slack_of_step(op: ops.Threshold | ops.Quantize, x: Floats, slack: np.ndarray) -> np.ndarray:
-    if isinstance(op, ops.Threshold):
-        step, gaps = 2, x.reshape(len(x), len(op.thresholds), -1) - op.thresholds[:, None]
-    else:
-        step, gaps = 1 + slack, x % 1 - 0.5
-    is_clear = (slack == 0) | (np.abs(gaps).reshape(len(x), -1).min(1) > slack)
-    return np.where(is_clear, 0, step)
-
-
-def _gain(op: ops.Op) -> float:
-    """The most that the op multiplies a change of its input by."""
-    match op:
-        case ops.Conv() if op.is_binary:
-            return op.fan_in * abs(op.byte_scale)
-        case ops.Conv():
-            return float(np.abs(op.weights).sum((1, 2, 3)).max()) * abs(op.byte_scale)
-        case ops.Affine(scales):
-            return float(np.abs(scales).max())
-        case ops.PRelu(slopes):
-            return max(1, float(np.abs(slopes).max()))
-        case ops.Softmax():
-            return 2
-    return 1
+def _slack_of_step(
+    op: ops.Threshold | ops.Quantize, source: Tensor, x: Floats, slack: np.ndarray
+) -> np.ndarray:
+    if isinstance(op, ops.Quantize):
+        is_clear = np.abs(x % 1 - 0.5).reshape(len(x), -1).min(1) > slack
+        return np.where(is_clear | (slack == 0), 0, 1 + slack)
+    # A threshold on a grid stands for one anywhere above the level before it.
+    below = slack + (source.grid.step if source.grid else 0)
+    rows = x.reshape(len(x), source.channels, -1)
+    near = np.zeros(rows.shape, np.uint8)
+    for thresholds in op.thresholds.T:
+        gaps = rows - thresholds[:, None]
+        near += ~((gaps > slack[:, None, None]) | (gaps < -below[:, None, None]))
+    return (slack != 0) * op.grid.step * near.max((1, 2))
 
 
 def _largest_term(op: ops.Op, inputs: list[Floats], result: Floats) -> np.ndarray:
     """A bound for each sample, of at least 1, since folding hides terms that cancel."""
-    terms = [_gain(op) * _largest(x) for x in inputs]
+    terms = [op.gain * _largest(x) for x in inputs]
     offset = np.abs(op.offsets).max() if isinstance(op, ops.Affine) else 0
     return np.max([*terms, _largest(result)], axis=0) + offset + 1
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from signbit.errors import SignbitError, require
-from signbit.graph.tensor import Kind, Tensor
+from signbit.graph.tensor import Tensor
 
 NOT_FINITE = "input holds NaN or infinity, or a value too large for float32. Replace or drop it."
 NOT_BYTES = (
@@ -16,7 +16,15 @@ NOT_BYTES = (
 
 
 def dtype_of(input: Tensor) -> np.dtype:
-    return np.dtype(np.uint8 if input.kind is Kind.BYTE else np.float32)
+    return np.dtype(np.uint8 if input.is_whole else np.float32)
+
+
+def random_batch(input: Tensor, samples: int, seed: int = 0) -> np.ndarray:
+    """Uniform bytes, or normal floats."""
+    random, shape = np.random.default_rng(seed), (samples, *input.shape)
+    if input.is_whole:
+        return random.integers(256, size=shape, dtype=np.uint8)
+    return random.standard_normal(shape, np.float32)
 
 
 def as_batch(x: ArrayLike, input: Tensor) -> np.ndarray:
@@ -51,7 +59,7 @@ def converted(batch: np.ndarray, input: Tensor) -> np.ndarray:
     """A batch as contiguous uint8 or float32, refused if that would change what it means."""
     with np.errstate(over="ignore", invalid="ignore"):
         result = np.require(batch, dtype_of(input), ["C", "A"])
-    if input.kind is Kind.FLOAT:
+    if not input.is_whole:
         require(np.isfinite(result).all(), NOT_FINITE)
     elif batch.dtype != np.uint8 and (changed := result != batch).any():
         raise SignbitError(NOT_BYTES.format(batch[changed][0]))

@@ -1,68 +1,134 @@
 """A frozen network: named ops in running order, checked when it is made."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import numpy as np
 
 from signbit.errors import SignbitError, require
 from signbit.graph import limits
-from signbit.graph.ops import AvgPool, Conv, MaxPool, Op
-from signbit.graph.tensor import Kind, Tensor
+from signbit.graph.ops import Conv, Op, Reshape
+from signbit.graph.ports import INPUT, SCORES, Input, Output, Port
+from signbit.graph.tensor import Tensor
 
-INPUT = "input"
+AnyPort = TypeVar("AnyPort", bound=Port)
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One op, and the names of the nodes that feed it. `INPUT` names the network's input."""
+    """One op, and the names of the nodes or the network's inputs that feed it."""
 
     name: str
     op: Op
     inputs: tuple[str, ...]
 
+    def structure(self) -> tuple[object, ...]:
+        """All but the values of its parameters."""
+        return self.name, self.inputs, self.op.structure()
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A valid network, whose output is its last node. Making an invalid one raises."""
+    """A valid network. Making an invalid one raises.
 
-    input: Tensor
+    `input`, `output`, `columns` and `classes` refuse a network that has several such ports.
+    """
+
+    inputs: tuple[Input, ...]
     nodes: tuple[Node, ...]
-    classes: tuple[str, ...] = ()  # a name for each score, if known
-    columns: tuple[str, ...] = ()  # a name for each input feature, if the input is a table's row
+    outputs: tuple[Output, ...]
     tensors: dict[str, Tensor] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         require(self.nodes, "the network has no layers")
-        draft = Draft(self.input)
+        for ports in (self.inputs, self.outputs):
+            names = {port.name for port in ports}
+            require(0 < len(names) == len(ports), "its inputs and outputs need distinct names")
+        draft, computed = Draft(*self.inputs), {node.name for node in self.nodes}
         for node in self.nodes:
             draft.append(node)
         object.__setattr__(self, "tensors", draft.tensors)
-        for names, what, tensor in (
-            (self.classes, "class", self.output),
-            (self.columns, "column", self.input),
-        ):
-            require(
-                len(names) in (0, tensor.size) and len(set(names)) == len(names),
-                f"expected {tensor.size} distinct {what} names, but got {len(set(names))}",
-            )
+        for port in self.outputs:
+            require(port.node in computed, f"no layer gives its output {port.name!r}")
+            port.check_labels(self.tensors[port.node], "class")
+
+    @property
+    def input(self) -> Tensor:
+        """The type of the input."""
+        return only(self.inputs).tensor
 
     @property
     def output(self) -> Tensor:
         """The type of the scores."""
-        return self.tensors[self.nodes[-1].name]
+        return self.tensors[only(self.outputs).node]
 
-    def consumers(self) -> dict[str, list[Node]]:
-        """The nodes that read each node's result, and the input."""
-        readers: dict[str, list[Node]] = {name: [] for name in self.tensors}
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """A name for each input feature, if the input is a table's row."""
+        return only(self.inputs).labels
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """A name for each score, if known."""
+        return only(self.outputs).labels
+
+    def labelled(self, classes: Iterable[object] = (), columns: Iterable[object] = ()) -> "Graph":
+        """The graph with these names for its scores and its input's features."""
+        return replace(
+            self,
+            inputs=(replace(only(self.inputs), labels=tuple(map(str, columns))),),
+            outputs=(replace(only(self.outputs), labels=tuple(map(str, classes))),),
+        )
+
+    def consumers(self) -> dict[str, list[Node | Output]]:
+        """The nodes and outputs that read each node's result, and each input."""
+        readers: dict[str, list[Node | Output]] = {name: [] for name in self.tensors}
         for node in self.nodes:
             for name in dict.fromkeys(node.inputs):
                 readers[name].append(node)
+        for port in self.outputs:
+            readers[port.node].append(port)
         return readers
 
+    def only_reader(self) -> dict[str, Node]:
+        """For each result that goes to one node and nowhere else, that node."""
+        return {
+            name: readers[0]
+            for name, readers in self.consumers().items()
+            if len(readers) == 1 and isinstance(readers[0], Node)
+        }
 
-def needed_for(output: str, nodes: Sequence[Node]) -> list[Node]:
-    """The nodes, in their order, that `output` depends on."""
-    needed = {output}
+    def structure(self) -> list[tuple[object, ...]]:
+        """Equal for graphs that differ only in their parameters' values, and so share code."""
+        return [node.structure() for node in self.nodes]
+
+    def first_difference(self, other: "Graph") -> Node | None:
+        """The first node whose name, inputs, op or values are not those of the other graph's."""
+        # If one graph is longer, the other's last node is compared with its last.
+        pairs = [*zip(self.nodes, other.nodes, strict=False), (self.nodes[-1], other.nodes[-1])]
+        for one, twin in pairs:
+            values = one.op.parameters().values(), twin.op.parameters().values()
+            if one.structure() != twin.structure() or not all(map(np.array_equal, *values)):
+                return one
+        return None
+
+    def multiply_adds(self, node: Node) -> int:
+        """A node's work for one sample."""
+        return node.op.multiply_adds(self.tensors[node.name])
+
+
+def only(ports: Sequence[AnyPort]) -> AnyPort:
+    """The one input or output, for work that cannot take several."""
+    if len(ports) > 1:
+        kind = type(ports[0]).__name__.lower()
+        raise SignbitError(f"the model has {len(ports)} {kind}s, and this needs a model with one.")
+    return ports[0]
+
+
+def needed_for(results: Iterable[str], nodes: Sequence[Node]) -> list[Node]:
+    """The nodes, in their order, that these results depend on."""
+    needed = set(results)
     for node in reversed(nodes):
         if node.name in needed:
             needed.update(node.inputs)
@@ -72,15 +138,15 @@ def needed_for(output: str, nodes: Sequence[Node]) -> list[Node]:
 class Draft:
     """A graph under construction. Each op is checked as it is added.
 
-    >>> draft = Draft(Tensor((784,), Kind.BYTE))
+    >>> draft = Draft(Tensor((784,), BYTE))
     >>> sums = draft.add("dense", Conv(weights), INPUT)
     >>> graph = draft.finish(sums)
     """
 
-    def __init__(self, input: Tensor) -> None:
-        require(input.kind in (Kind.BYTE, Kind.FLOAT), "the input must be uint8 or float32")
+    def __init__(self, *inputs: Input | Tensor) -> None:
+        self.inputs = tuple(x if isinstance(x, Input) else Input(INPUT, x) for x in inputs)
         self.nodes: list[Node] = []
-        self.tensors = {INPUT: input}
+        self.tensors = {port.name: port.tensor for port in self.inputs}
         self._weights = self._operations = 0
 
     def add(self, name: str, op: Op, *inputs: str) -> str:
@@ -100,12 +166,15 @@ class Draft:
             raise type(error)(f"layer {node.name!r} ({type(node.op).__name__}): {error}.") from None
         self.nodes.append(node)
 
-    def finish(
-        self, output: str, classes: Sequence[str] = (), columns: Sequence[str] = ()
-    ) -> Graph:
-        """The graph that computes `output`, without the nodes that it does not need."""
-        nodes = tuple(needed_for(output, self.nodes))
-        return Graph(self.tensors[INPUT], nodes, tuple(classes), tuple(columns))
+    def finish(self, *outputs: Output | str) -> Graph:
+        """The graph that computes these outputs, or one node's scores, and no more."""
+        ports = [x if isinstance(x, Output) else Output(SCORES, x) for x in outputs]
+        for index, port in enumerate(ports):
+            if any(port.node == input.name for input in self.inputs):  # an output needs a node
+                copy = self.add("output", Reshape(self.tensors[port.node].shape), port.node)
+                ports[index] = replace(port, node=copy)
+        nodes = needed_for((port.node for port in ports), self.nodes)
+        return Graph(self.inputs, tuple(nodes), tuple(ports))
 
     def _checked_result(self, node: Node) -> Tensor:
         limits.require_within(len(self.nodes) + 1, limits.MAX_NODES, "ops")
@@ -117,11 +186,8 @@ class Draft:
         for name in node.inputs:
             require(name in self.tensors, f"its input {name!r} is not computed before it")
         result = node.op.infer(*(self.tensors[name] for name in node.inputs))
-        if isinstance(node.op, Conv):
-            self._weights += math.prod(node.op.weights.shape)
-            self._operations += result.size * node.op.fan_in
-        elif isinstance(node.op, MaxPool | AvgPool):
-            self._operations += result.size * node.op.window.taps
+        self._weights += node.op.weights.size if isinstance(node.op, Conv) else 0
+        self._operations += node.op.multiply_adds(result)
         limits.require_within(self._weights, limits.MAX_WEIGHTS, "weights")
         limits.require_within(self._operations, limits.MAX_OPERATIONS, "operations a sample")
         return result

@@ -1,26 +1,30 @@
 """What a graph computes, in plain NumPy. Every back end is tested against this.
 
-Activations of every kind are float32 arrays with a leading batch axis.
+Activations on any grid are float32 arrays with a leading batch axis.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from signbit.graph import ops
-from signbit.graph.network import INPUT, Graph
+from signbit.graph.network import Graph
 from signbit.graph.ops import Floats
 from signbit.graph.tensor import Tensor, Window
 
 
-def run(graph: Graph, x: np.ndarray) -> Floats:
-    """The scores of a batch."""
-    return trace(graph, x)[graph.nodes[-1].name]
+def run(graph: Graph, *batches: np.ndarray) -> Any:
+    """The scores of a batch for each input, or a tuple if there are several outputs."""
+    values = trace(graph, *batches)
+    outputs = tuple(values[port.node] for port in graph.outputs)
+    return outputs if len(outputs) > 1 else outputs[0]
 
 
-def trace(graph: Graph, x: np.ndarray) -> dict[str, Floats]:
-    """Every activation of a batch, by name."""
-    values = {INPUT: np.asarray(x, np.float32)}
+def trace(graph: Graph, *batches: np.ndarray) -> dict[str, Floats]:
+    """Every activation, by name."""
+    pairs = zip(graph.inputs, batches, strict=True)
+    values = {port.name: np.asarray(x, np.float32) for port, x in pairs}
     for node in graph.nodes:
         inputs = [values[name] for name in node.inputs]
         values[node.name] = apply(node.op, inputs, graph.tensors[node.name])
@@ -41,13 +45,14 @@ def _compute(op: ops.Op, x: Floats, *others: Floats) -> np.ndarray:
         case ops.Conv():
             return _convolve(op, x)
         case ops.Threshold(thresholds, flips):
-            return np.where((x >= per_channel(thresholds)) != per_channel(flips), 1, -1)
+            codes = sum((x >= per_channel(row)) != per_channel(flips) for row in thresholds.T)
+            return np.asarray(op.grid.low + op.grid.step * codes)
         case ops.Affine(scales, offsets):
             return x * per_channel(scales) + per_channel(offsets)
         case ops.PRelu(slopes):
             return np.where(x > 0, x, x * per_channel(slopes))
-        case ops.Clamp(low, high):
-            return np.clip(x, -np.inf if low is None else low, np.inf if high is None else high)
+        case ops.Clamp():
+            return np.clip(x, *op.ends)
         case ops.Quantize(zero_point):
             return np.clip(np.rint(x) + zero_point, 0, 255)
         case ops.MaxPool(window):

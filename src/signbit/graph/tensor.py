@@ -2,20 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, replace
 
 from signbit.errors import require
+from signbit.graph.grid import Grid
 from signbit.graph.limits import MAX_ELEMENTS, MAX_EXACT, MAX_RANK, MAX_WINDOW, require_within
-
-
-class Kind(StrEnum):
-    """The values that a tensor can hold. Float32 holds any of them exactly."""
-
-    BIT = "bit"  # +1 or -1
-    BYTE = "byte"  # whole numbers from 0 to 255
-    INT = "int"  # whole numbers within the tensor's bound
-    FLOAT = "float"
 
 
 @dataclass(frozen=True)
@@ -23,8 +14,7 @@ class Tensor:
     """The type of one sample's activation: channels first, with no batch axis."""
 
     shape: tuple[int, ...]
-    kind: Kind
-    int_bound: int = 0
+    grid: Grid | None = None  # None for real values. Float32 holds every level exactly.
 
     def __post_init__(self) -> None:
         require(
@@ -34,16 +24,18 @@ class Tensor:
         require_within(self.size, MAX_ELEMENTS, "elements a sample", f"shape {self.shape}")
 
     @staticmethod
-    def of_sums(shape: tuple[int, ...], bound: float) -> "Tensor":
-        """Sums of magnitude up to `bound`, which stay whole while float32 can hold them."""
-        if bound <= MAX_EXACT:
-            return Tensor(shape, Kind.INT, int(bound))
-        return Tensor(shape, Kind.FLOAT)
+    def of_sums(shape: tuple[int, ...], grid: Grid | None) -> "Tensor":
+        """Results that stay on their grid only if float32 can hold them."""
+        return Tensor(shape, grid if grid and grid.bound <= MAX_EXACT else None)
 
     @property
-    def bound(self) -> float:
-        """The largest magnitude of an element; infinite for floats."""
-        return {Kind.BIT: 1, Kind.BYTE: 255, Kind.INT: self.int_bound}.get(self.kind, math.inf)
+    def is_whole(self) -> bool:
+        """Whether it has a grid."""
+        return self.grid is not None
+
+    def is_within(self, grid: Grid) -> bool:
+        """Whether every value that it can hold is a level of `grid`."""
+        return self.grid is not None and self.grid.is_within(grid)
 
     @property
     def size(self) -> int:
@@ -105,6 +97,14 @@ class Window:
     def edges(self) -> tuple[int, int, int, int]:
         """The padding at the left, right, top and bottom, which is torch's order."""
         return self.before[1], self.after[1], self.before[0], self.after[0]
+
+    def with_border(self, before: tuple[int, int], after: tuple[int, int]) -> "Window":
+        """The window with this much more padding."""
+        return replace(
+            self,
+            before=(self.before[0] + before[0], self.before[1] + before[1]),
+            after=(self.after[0] + after[0], self.after[1] + after[1]),
+        )
 
     def span(self, axis: int) -> int:
         """The length of input that the window covers along an axis."""

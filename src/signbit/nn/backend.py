@@ -23,8 +23,8 @@ from signbit.graph.tensor import Window
 
 # For each device type: the module whose `BACKEND` serves it, and the package that this needs.
 BACKENDS: dict[str, tuple[str, str]] = {
-    "cpu": ("signbit.nn.cpu", "llvmlite"),
-    "cuda": ("signbit.nn.cuda", "triton"),
+    "cpu": ("signbit.backends.cpu.training", "llvmlite"),
+    "cuda": ("signbit.backends.cuda.training", "triton"),
 }
 
 Rounding = Literal["sign", "stochastic"]
@@ -81,7 +81,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepRule:
     """What the updates of one parameter group share. `signbit.optim.rules` has the formulas."""
 
     rule: Literal["adam", "shift_adamax", "bop"]
@@ -98,7 +98,7 @@ class Backend:
 
     serves_evaluation = False  # whether `product` is offered in evaluation mode too
 
-    def could_gain(self, x: Tensor, weight: Tensor, is_binary: bool, is_block: bool) -> bool:
+    def could_gain(self, x: Tensor, weight: Tensor, takes_signs: bool, is_block: bool) -> bool:
         """A quick look at a layer's own tensors, so that small ones are not even described."""
         return True
 
@@ -114,7 +114,7 @@ class Backend:
         """`gradient * max(0, 2 - 2 abs(x))`, or None to decline."""
         return None
 
-    def step(self, step: Step, updates: list[Update]) -> bool:
+    def step(self, step: StepRule, updates: list[Update]) -> bool:
         """Change the parameters and their moments in place, or return False to decline."""
         return False
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from signbit.errors import require
-from signbit.nn.backend import Step, Update, backend_for
+from signbit.nn.backend import StepRule, Update, backend_for
 from signbit.nn.layers import is_latent
 from signbit.nn.shift import ap2
 from signbit.optim import rules
@@ -72,13 +72,13 @@ class _LatentOptimizer(torch.optim.Optimizer):
                 _apply(step, updates)
         return loss
 
-    def _describe(self, group: Group) -> Step:
+    def _describe(self, group: Group) -> StepRule:
         raise NotImplementedError
 
     def _latent_lr(self, group: Group) -> float | Tensor:
         return group["lr"]
 
-    def _update(self, parameter: Tensor, group: Group, step: Step) -> Update:
+    def _update(self, parameter: Tensor, group: Group, step: StepRule) -> Update:
         gradient, state = parameter.grad, self.state[parameter]
         assert gradient is not None
         require(not gradient.is_sparse, "sparse gradients need an optimiser of torch's.")
@@ -118,8 +118,8 @@ class Adam(_LatentOptimizer):
             {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "scale": scale},
         )
 
-    def _describe(self, group: Group) -> Step:
-        return Step(
+    def _describe(self, group: Group) -> StepRule:
+        return StepRule(
             "adam",
             group["lr"],
             group["latent"],
@@ -147,8 +147,8 @@ class ShiftAdaMax(_LatentOptimizer):
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "scale": scale})
 
-    def _describe(self, group: Group) -> Step:
-        return Step("shift_adamax", group["lr"], group["latent"], group["betas"], group["eps"])
+    def _describe(self, group: Group) -> StepRule:
+        return StepRule("shift_adamax", group["lr"], group["latent"], group["betas"], group["eps"])
 
 
 class Bop(_LatentOptimizer):
@@ -178,14 +178,14 @@ class Bop(_LatentOptimizer):
         lr, adaptivity = group["lr"], group["adaptivity"]
         return torch.full_like(lr, adaptivity) if isinstance(lr, Tensor) else adaptivity
 
-    def _describe(self, group: Group) -> Step:
+    def _describe(self, group: Group) -> StepRule:
         rule: Any = "bop" if group["latent"] else "adam"
-        return Step(
+        return StepRule(
             rule, group["lr"], False, group["betas"], group["eps"], threshold=group["threshold"]
         )
 
 
-def _apply(step: Step, updates: list[Update]) -> None:
+def _apply(step: StepRule, updates: list[Update]) -> None:
     fused: dict[torch.device, list[Update]] = {}
     plain = []
     for update in updates:

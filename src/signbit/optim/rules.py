@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from signbit.nn.backend import Step, Update
+from signbit.nn.backend import StepRule, Update
 from signbit.nn.shift import ap2
 from signbit.nn.signs import sign
 
 
-def adam(step: Step, update: Update) -> None:
+def adam(step: StepRule, update: Update) -> None:
     """Kingma and Ba's rule, with the step scaled, and with decoupled weight decay."""
     (m, v), (beta1, beta2) = update.moments, step.betas
     m.lerp_(update.gradient, 1 - beta1)
@@ -19,7 +19,7 @@ def adam(step: Step, update: Update) -> None:
     update.parameter.sub_(m.div(spread).mul_(step.lr * update.scale / _bias(beta1, update)))
 
 
-def shift_adamax(step: Step, update: Update) -> None:
+def shift_adamax(step: StepRule, update: Update) -> None:
     """AdaMax with the rate and the divisor rounded to powers of two."""
     (m, u), (beta1, beta2) = update.moments, step.betas
     m.lerp_(update.gradient, 1 - beta1)
@@ -28,7 +28,7 @@ def shift_adamax(step: Step, update: Update) -> None:
     update.parameter.sub_(m.div(ap2(u + step.eps)).mul_(rate * update.scale))
 
 
-def bop(step: Step, update: Update) -> None:
+def bop(step: StepRule, update: Update) -> None:
     """Flip each weight whose average gradient has its sign and is above the threshold."""
     (m,), weight = update.moments, sign(update.parameter)
     m.add_((update.gradient - m).mul_(step.lr))

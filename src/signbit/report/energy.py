@@ -2,7 +2,7 @@
 
 from dataclasses import astuple, dataclass
 
-from signbit.graph import Kind
+from signbit.graph import BIT, Grid
 
 # All in picojoules.
 _INT8_ADD, _INT8_MULTIPLY = 0.03, 0.2
@@ -47,8 +47,8 @@ class Amount:
 
 def estimate(
     multiply_adds: int,
-    is_binary: bool,
-    input_kind: Kind,
+    input_grid: Grid | None,
+    weight_grid: Grid | None,
     input: Amount,
     weights: Amount,
     all_weights: Amount,
@@ -63,9 +63,9 @@ def estimate(
         return multiply_adds * per_product + 2 * _moving(inputs, inputs) + _moving(own, memory)
 
     real = _FLOAT_MULTIPLY + _FLOAT_ADD
-    add = _INT8_ADD if input_kind in (Kind.BIT, Kind.BYTE) else _FLOAT_ADD
+    add = _INT8_ADD if input_grid and input_grid.bits <= 8 else _FLOAT_ADD
     return Energy(
-        frozen=total(add if is_binary else real, None),
+        frozen=total(add if weight_grid == BIT else real, None),
         float32=total(real, 32),
         int8=total(_INT8_MULTIPLY + _INT8_ADD, 8),
     )

@@ -4,7 +4,6 @@
 >>> summary.total.multiply_adds
 """
 
-import math
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -14,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from signbit import api
-from signbit.graph import Graph, Kind, Node, Tensor, inputs, ops
+from signbit.compiler.kernels.layout import Storage
+from signbit.graph import BIT, BYTE, Graph, Grid, Node, Tensor, inputs, ops
 from signbit.graph.fold import exact_nodes
 from signbit.report import energy
 from signbit.report.energy import Amount, Energy
@@ -22,7 +22,7 @@ from signbit.sizes import ceil_div
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerSummary:
     """One op. The fields from `operands` on are for convolutions and dense layers."""
 
     name: str
@@ -31,7 +31,7 @@ class Layer:
     exact: bool
     shape: tuple[int, ...]
     activation_bytes: int  # of its packed result if that passes between layers, else 0
-    operands: str | None = None  # the input's kind and the weights', as in "byte x bit"
+    operands: str | None = None  # the input's values and the weights', as in "byte x bit"
     weight_bits: int = 0
     multiply_adds: int = 0
     slices: int = 0  # binary windows of more than one weight, one for each filter and channel
@@ -61,7 +61,7 @@ class Summary:
     input_dtype: str
     classes: tuple[str, ...]
     file_bytes: int | None
-    layers: list[Layer]
+    layers: list[LayerSummary]
     total: Total
     energy_assumptions: str = energy.ASSUMPTIONS
 
@@ -77,18 +77,18 @@ def summarize(graph: Graph, kernels: Mapping[str, str], file_bytes: int | None =
     exact = exact_nodes(graph)
     weights = [_weights(node.op) for node in graph.nodes if isinstance(node.op, ops.Conv)]
     all_weights = Amount(sum(each.count for each in weights), sum(each.bits for each in weights))
-    readers = graph.consumers()
+    readers = graph.only_reader()
     layers = []
     for node in graph.nodes:
         result = graph.tensors[node.name]
         is_dense = isinstance(node.op, ops.Conv) and len(result.shape) == 1
-        layer = Layer(
+        layer = LayerSummary(
             node.name,
             "Dense" if is_dense else type(node.op).__name__,
             kernels[node.name],
             exact[node.name],
             result.shape,
-            ceil_div(_bits(result), 8) if _passes_between_layers(readers[node.name]) else 0,
+            ceil_div(_bits(result), 8) if _passes_between_layers(readers.get(node.name)) else 0,
         )
         if isinstance(node.op, ops.Conv):
             layer = _with_work(layer, node.op, graph.tensors[node.inputs[0]], all_weights)
@@ -97,28 +97,28 @@ def summarize(graph: Graph, kernels: Mapping[str, str], file_bytes: int | None =
     return Summary(graph.input.shape, dtype, graph.classes, file_bytes, layers, _total(layers))
 
 
-def _passes_between_layers(readers: list[Node]) -> bool:
+def _passes_between_layers(only_reader: Node | None) -> bool:
     # Anything else goes straight into one more op, which kernels do as they go.
-    return len(readers) != 1 or isinstance(readers[0].op, ops.Conv)
+    return only_reader is None or isinstance(only_reader.op, ops.Conv)
 
 
-def _with_work(layer: Layer, conv: ops.Conv, x: Tensor, all_weights: Amount) -> Layer:
-    weights, multiply_adds = _weights(conv), math.prod(layer.shape) * conv.fan_in
-    slices = weights.count // conv.window.taps if conv.is_binary and conv.window.taps > 1 else 0
+def _with_work(layer: LayerSummary, conv: ops.Conv, x: Tensor, all_weights: Amount) -> LayerSummary:
+    weights, multiply_adds = _weights(conv), conv.multiply_adds(Tensor(layer.shape))
+    slices = weights.count // conv.window.taps if conv.grid == BIT and conv.window.taps > 1 else 0
     return replace(
         layer,
-        operands=f"{x.kind} x {Kind.BIT if conv.is_binary else Kind.FLOAT}",
+        operands=f"{_name(x.grid)} x {_name(conv.grid)}",
         weight_bits=weights.bits,
         multiply_adds=multiply_adds,
         slices=slices,
         distinct_filters=_distinct_slices(conv) / slices if slices else None,
         energy_pj=energy.estimate(
-            multiply_adds, conv.is_binary, x.kind, Amount(x.size, _bits(x)), weights, all_weights
+            multiply_adds, x.grid, conv.grid, Amount(x.size, _bits(x)), weights, all_weights
         ),
     )
 
 
-def _total(layers: list[Layer]) -> Total:
+def _total(layers: list[LayerSummary]) -> Total:
     by_operands: Counter[str] = Counter()
     for layer in layers:
         if layer.operands:
@@ -138,11 +138,18 @@ def _total(layers: list[Layer]) -> Total:
 
 
 def _weights(conv: ops.Conv) -> Amount:
-    return Amount(conv.weights.size, conv.weights.size * (1 if conv.is_binary else 32))
+    return Amount(conv.weights.size, conv.weights.size * (conv.grid.bits if conv.grid else 32))
 
 
 def _bits(tensor: Tensor) -> int:
-    return tensor.size * {Kind.BIT: 1, Kind.BYTE: 8}.get(tensor.kind, 32)
+    storage = Storage.of(tensor)
+    return tensor.size * storage.element.bits // storage.channels_per_element
+
+
+def _name(grid: Grid | None) -> str:
+    if grid is None:
+        return "float"
+    return "bit" if grid == BIT else "byte" if grid.is_within(BYTE) else "int"
 
 
 def _distinct_slices(conv: ops.Conv) -> int:

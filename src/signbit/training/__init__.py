@@ -3,11 +3,32 @@
 >>> result = signbit.training.train(Recipe.load("mnist-mlp", epochs=2), "mnist", "run")
 """
 
-from signbit.recipes import Recipe
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from signbit.errors import needs_extra
 from signbit.training.history import Epoch
-from signbit.training.loop import Result, train
-from signbit.training.objective import distillation_loss
-from signbit.training.online import Learner
+from signbit.training.recipes import Recipe
 from signbit.training.signals import Interrupted
 
+if TYPE_CHECKING:
+    from signbit.training.loop import Result, train
+    from signbit.training.objective import distillation_loss
+    from signbit.training.online import Learner
+
 __all__ = ["Epoch", "Interrupted", "Learner", "Recipe", "Result", "distillation_loss", "train"]
+
+# These import torch, which reading a recipe must not pay for.
+_MODULES = {
+    "Learner": "online",
+    "Result": "loop",
+    "distillation_loss": "objective",
+    "train": "loop",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'signbit.training' has no attribute {name!r}")
+    with needs_extra("train", "training"):
+        return getattr(importlib.import_module(f"signbit.training.{_MODULES[name]}"), name)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from signbit.errors import require
-from signbit.recipes import Recipe
+from signbit.training.recipes import Recipe
 
 
 def check_augmentation(recipe: Recipe, shape: tuple[int, ...]) -> None:

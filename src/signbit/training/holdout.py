@@ -3,7 +3,7 @@
 import numpy as np
 
 from signbit.data import Dataset, Split
-from signbit.recipes import Recipe
+from signbit.training.recipes import Recipe
 
 
 def hold_out(dataset: Dataset, recipe: Recipe) -> tuple[np.ndarray, Split | None]:

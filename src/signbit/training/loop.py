@@ -15,11 +15,11 @@ from signbit.data import Dataset
 from signbit.data.options import DEFAULTS, ReadOptions
 from signbit.data.storage import chunks
 from signbit.errors import needs_memory, require
-from signbit.recipes import Recipe
 from signbit.training import checkpoint, history
 from signbit.training.cluster import Cluster, joined
 from signbit.training.folder import Pacer, RunFolder
 from signbit.training.history import Epoch
+from signbit.training.recipes import Recipe
 from signbit.training.run import Run, repeatable
 from signbit.training.signals import Interrupted, deferred_signals
 from signbit.training.teacher import teacher_for

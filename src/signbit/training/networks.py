@@ -11,7 +11,7 @@ from torch import Tensor
 from signbit import models, nn
 from signbit.errors import require
 from signbit.graph import limits
-from signbit.recipes import Recipe
+from signbit.training.recipes import Recipe
 
 # Real values are quantised over the range of all but this share at either end, so that a few
 # spikes do not squeeze the rest into a few of the 256 levels.

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from signbit.nn import SquaredHingeLoss
-from signbit.recipes import Recipe
+from signbit.training.recipes import Recipe
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 

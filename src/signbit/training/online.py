@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from signbit import nn, optim
 from signbit.errors import SignbitError, require
-from signbit.freezing.sandbox import unwrapped
 from signbit.graph import inputs
-from signbit.graph.tensor import Kind, Tensor
+from signbit.graph.tensor import Tensor
+from signbit.importers.torch.sandbox import unwrapped
 from signbit.training.objective import Loss
 from signbit.training.validation import evaluating
 
@@ -107,7 +107,7 @@ class Learner:
                 f"x is not a batch of a shape that the network takes: {error}. "
                 "For a single sample, pass x[None]."
             ) from error
-        return Tensor(shape[1:], Kind.FLOAT), scores.shape[-1]
+        return Tensor(shape[1:]), scores.shape[-1]
 
 
 class _LazyCalibration:

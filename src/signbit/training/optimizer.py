@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from signbit import optim
-from signbit.recipes import Recipe
+from signbit.training.recipes import Recipe
 
 
 def optimizer_for(recipe: Recipe, net: torch.nn.Module) -> torch.optim.Optimizer:

@@ -14,7 +14,6 @@ from signbit.api import Model, freeze
 from signbit.data import Dataset
 from signbit.errors import require
 from signbit.nn import calibrate_batch_norm
-from signbit.recipes import Recipe
 from signbit.training.augment import check_augmentation
 from signbit.training.cluster import Cluster
 from signbit.training.fingerprint import fingerprint
@@ -22,8 +21,9 @@ from signbit.training.history import Epoch
 from signbit.training.holdout import hold_out
 from signbit.training.networks import binary_weights, network_for
 from signbit.training.objective import label_loss
+from signbit.training.recipes import Recipe
 from signbit.training.selection import best_epoch
-from signbit.training.step import Step
+from signbit.training.step import TrainingStep
 from signbit.training.validation import Validation
 
 # Batch norm is calibrated on this share of an epoch's samples, which takes 2 or 3% of its time.
@@ -80,7 +80,7 @@ class Run:
         self.best_net.to(device)
         teacher = None if teacher is None else copy.deepcopy(teacher).to(device).eval()
         share = self._batch // cluster.size
-        self._step = Step(self.net, teacher, dataset.train, share, recipe, cluster)
+        self._step = TrainingStep(self.net, teacher, dataset.train, share, recipe, cluster)
         self._validate = held_out and Validation(held_out, label_loss(recipe), model, device)
         self._earlier_signs = self._signs()
         self._epoch_started = time.monotonic()

@@ -1,6 +1,6 @@
 """One training step, from the rows of a batch to new weights.
 
-`Step.learn` reads and writes only tensors that stay in place on the device, and never asks for a
+`learn` reads and writes only tensors that stay in place on the device, and never asks for a
 value. So a GPU can record it once as a CUDA graph, and then replay it with a single launch.
 """
 
@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from signbit.data import Split
-from signbit.recipes import Recipe
 from signbit.training.augment import augment
 from signbit.training.cluster import Cluster
 from signbit.training.objective import distillation_loss, label_loss
 from signbit.training.optimizer import Rates, optimizer_for
+from signbit.training.recipes import Recipe
 
 # These come before the recording, so that kernels are compiled and optimiser state exists.
 UNRECORDED_STEPS = 3
@@ -30,7 +30,7 @@ def on_device(array: np.ndarray, device: torch.device) -> Tensor:
         return torch.as_tensor(np.ascontiguousarray(array), device=device)
 
 
-class Step:
+class TrainingStep:
     """Learns from `batch` rows of `data` at each call."""
 
     def __init__(

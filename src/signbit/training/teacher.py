@@ -7,10 +7,10 @@ import torch
 
 from signbit.data import Dataset
 from signbit.errors import require
-from signbit.recipes import Recipe
 from signbit.training import checkpoint
 from signbit.training.fingerprint import describe, shapes
 from signbit.training.networks import network_for
+from signbit.training.recipes import Recipe
 
 
 def teacher_for(recipe: Recipe, dataset: Dataset, out: Path) -> torch.nn.Module | None:

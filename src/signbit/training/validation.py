@@ -8,7 +8,6 @@ from torch import Tensor
 
 from signbit.api import Model
 from signbit.data import Split
-from signbit.graph import Graph, ops
 from signbit.training.objective import Loss
 from signbit.training.step import on_device
 
@@ -24,7 +23,7 @@ class Validation:
     def __init__(self, data: Split, loss: Loss, model: Model, device: torch.device) -> None:
         self._x, self._y = on_device(data.x, device), on_device(data.y, device)
         self._loss = loss
-        work = len(data) * _multiply_adds(model.graph)
+        work = len(data) * sum(map(model.graph.multiply_adds, model.graph.nodes))
         self._model = model if device.type == "cpu" and work > WORTH_FREEZING else None
         largest = max(tensor.size for tensor in model.graph.tensors.values())
         self._piece = max(1, PIECE_ELEMENTS[device.type] // largest)
@@ -51,11 +50,3 @@ def evaluating(net: torch.nn.Module) -> Iterator[None]:
             yield
     finally:
         net.train()
-
-
-def _multiply_adds(graph: Graph) -> int:
-    return sum(
-        graph.tensors[node.name].size * node.op.fan_in
-        for node in graph.nodes
-        if isinstance(node.op, ops.Conv)
-    )

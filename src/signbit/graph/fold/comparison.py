@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from signbit.graph.ops import Bools, Floats, Threshold
-from signbit.graph.tensor import Kind, Tensor
+from signbit.graph.tensor import Tensor
 
 Oracle = Callable[[Floats], Floats]
 """A pointwise function as its source computes it, on one float32 value for each channel."""
@@ -80,13 +80,9 @@ class Comparison:
         )
 
     def as_op(self, x: Tensor) -> Threshold:
-        """The op on `x`. Thresholds on whole numbers are whole, or infinite for a constant."""
-        thresholds = self.thresholds.ravel()
-        if x.kind is not Kind.FLOAT:
-            thresholds = np.ceil(thresholds) + np.float32(0)  # never -0.0
-            thresholds[thresholds <= (0 if x.kind is Kind.BYTE else -x.bound)] = -np.inf
-            thresholds[thresholds > x.bound] = np.inf
-        return Threshold(thresholds, self.flips.ravel())
+        """The op on `x`. Thresholds on a grid are its levels, or infinite for a constant."""
+        thresholds = x.grid.rounded_up(self.thresholds) if x.grid else self.thresholds
+        return Threshold(thresholds.ravel(), self.flips.ravel())
 
 
 def _float_of_rank(ranks: NDArray[np.int64]) -> Floats:

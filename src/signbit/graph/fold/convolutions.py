@@ -8,32 +8,14 @@ import numpy as np
 
 from signbit.graph import ops
 from signbit.graph.fold.rewrite import Rewrite, rearranged
+from signbit.graph.grid import BIT, BYTE
 from signbit.graph.network import Node
-from signbit.graph.tensor import Kind
 
 # A byte x enters a sum as `scale * x + offset`. Small numbers keep the sums narrow.
 _MAX_BYTE_SCALE = 4
 _MAX_BYTE_OFFSET = 1024
 # What a few float32 constants, such as 1/255, can be off by.
 _CONSTANT_ERROR = 2.0**-21
-
-
-class FindBinaryWeights(Rewrite):
-    """Real filters that are +a or -a, as when batch norm was folded into binary ones."""
-
-    def visit(self, node: Node) -> str | None:
-        if not isinstance(conv := node.op, ops.Conv) or conv.is_binary:
-            return None
-        magnitudes = np.abs(conv.weights).reshape(conv.filters, -1)
-        scales = magnitudes[:, 0].astype(np.float32)
-        x = self.graph.tensors[node.inputs[0]]
-        # Any filter of one weight is +a or -a, which says nothing about the layer.
-        is_telling = conv.fan_in > 1 or x.kind is Kind.BIT or (scales == 1).all()
-        if not is_telling or (magnitudes != scales[:, None]).any():
-            return None
-        binary = replace(conv, weights=conv.weights >= 0)
-        sums = self.replace(node, binary, self.renamed[node.inputs[0]])
-        return self.add(f"{node.name}.scale", ops.Affine(scales, np.zeros_like(scales)), sums)
 
 
 class AbsorbPadding(Rewrite):
@@ -46,7 +28,7 @@ class AbsorbPadding(Rewrite):
         name, found = node.inputs[0], None
         while above := self.nodes.get(name):
             name = above.inputs[0]
-            if isinstance(above.op, ops.Threshold) and self.is_fixed(above.op):
+            if isinstance(above.op, ops.Threshold) and not above.op.learned:
                 signs.insert(0, above)
             elif isinstance(above.op, ops.Pad) and (padded := self.padded(conv, above.op, signs)):
                 conv, found = padded, (name, list(signs))
@@ -62,36 +44,31 @@ class AbsorbPadding(Rewrite):
     def padded(self, conv: ops.Conv, pad: ops.Pad, signs: list[Node]) -> ops.Conv | None:
         values = np.full(conv.weights.shape[1] * conv.groups, pad.value, np.float32)
         for sign in signs:
-            values = self.origins.oracle(sign.op)(values)
-        value, window = values[0], conv.window
-        if value not in (-1, 0, 1) or (values != value).any():
+            values = self.oracle(sign.op)(values)
+        value, window = values[0] * conv.byte_scale + conv.byte_offset, conv.window
+        if pad.learned or value not in (-1, 0, 1) or (values != value).any():
             return None
         if window.is_padded and value != conv.pad_value:
             return None
-        before = (window.before[0] + pad.before[0], window.before[1] + pad.before[1])
-        after = (window.after[0] + pad.after[0], window.after[1] + pad.after[1])
-        window = replace(window, before=before, after=after)
-        return replace(conv, window=window, pad_value=int(value))
+        return replace(conv, window=window.with_border(pad.before, pad.after), pad_value=int(value))
 
 
 class AbsorbScaling(Rewrite):
-    """Scaled bytes or bits before a binary convolution: it sums them raw, and is scaled after."""
+    """Scaled bytes or bits before whole weights: the layer sums them raw, and is scaled after."""
 
     def visit(self, node: Node) -> str | None:
-        if not isinstance(conv := node.op, ops.Conv) or not conv.is_binary:
+        if not isinstance(conv := node.op, ops.Conv) or not conv.grid:
             return None
         path: list[Node] = []
         name = node.inputs[0]
-        while self.graph.tensors[name].kind is Kind.FLOAT and name in self.nodes:
-            path.insert(0, self.nodes[name])
-            name = path[0].inputs[0]
-            if not isinstance(path[0].op, ops.Affine | ops.Reshape | ops.Permute | ops.MaxPool):
-                return None
-        raw = self.graph.tensors[name]
-        if not path or raw.kind is Kind.FLOAT or (scaling := self.scaling(path)) is None:
+        while (above := self.nodes.get(name)) and self.is_scaling(above):
+            path.insert(0, above)
+            name = above.inputs[0]
+        raw, is_scaled = self.graph.tensors[name], (conv.byte_scale, conv.byte_offset) != (1, 0)
+        if is_scaled or not path or not raw.is_whole or (scaling := self.scaling(path)) is None:
             return None
         factor, shifts = scaling  # the operand is factor * (x + shifts)
-        if raw.kind is Kind.BYTE and (ratio := _small_ratio(shifts)) is not None:
+        if raw.is_within(BYTE) and (ratio := _small_ratio(shifts)) is not None:
             conv = replace(conv, byte_scale=ratio.denominator, byte_offset=ratio.numerator)
             factor, shifts = factor / ratio.denominator, np.zeros_like(shifts)
         if conv.window.is_padded and (shifts.any() or (conv.pad_value and factor != 1)):
@@ -101,18 +78,26 @@ class AbsorbScaling(Rewrite):
             if not isinstance(step.op, ops.Affine):
                 x = self.add(step.name, step.op, x)
         is_power_of_two = abs(math.frexp(factor)[0]) == 0.5
-        conv = replace(conv, rounded=not is_power_of_two or bool((shifts % 1).any()))
+        is_rounded = conv.rounded or not is_power_of_two or bool((shifts % 1).any())
+        conv = replace(conv, rounded=is_rounded)
         sums = self.replace(node, conv, x)
         if factor == 1 and not shifts.any():
             return sums
         totals = conv.values().sum((2, 3)).reshape(conv.groups, -1, conv.weights.shape[1])
         offsets = factor * np.einsum("gfc,gc->gf", totals, shifts.reshape(conv.groups, -1))
         scale = ops.Affine(
-            np.full(conv.filters, factor, np.float32), offsets.ravel().astype(np.float32)
+            np.full(conv.filters, factor, np.float32),
+            offsets.ravel().astype(np.float32),
+            learned=bool(shifts.any()),  # the offsets then depend on the weights
         )
-        if shifts.any():  # the offsets depend on the weights
-            self.origins.learned.add(scale)
         return self.add(f"{node.name}.scale", scale, sums)
+
+    def is_scaling(self, node: Node) -> bool:
+        """Whether a node scales values, or moves some that are not yet bits or bytes."""
+        x, moves = self.graph.tensors[node.name], node.op.only_moves and node.op.arity == 1
+        return isinstance(node.op, ops.Affine) or (
+            moves and x.grid != BIT and not x.is_within(BYTE)
+        )
 
     def scaling(self, path: list[Node]) -> tuple[float, np.ndarray] | None:
         """What `path` does to values, as one factor and a shift for each channel."""
@@ -120,7 +105,7 @@ class AbsorbScaling(Rewrite):
         scales, offsets = np.ones(channels), np.zeros(channels)
         for step in path:
             match op := step.op:
-                case ops.Affine() if self.is_fixed(op):
+                case ops.Affine() if not op.learned:
                     scales, offsets = scales * op.scales, offsets * op.scales + op.offsets
                 case ops.MaxPool() if (scales > 0).all():
                     pass

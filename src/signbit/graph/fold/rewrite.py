@@ -1,38 +1,26 @@
 """What every folding pass shares: copying a graph node by node, with changes."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from signbit.graph import ops, reference
 from signbit.graph.fold.comparison import Oracle
-from signbit.graph.network import INPUT, Draft, Graph, Node
-from signbit.graph.tensor import Kind, Tensor
-
-
-@dataclass(frozen=True)
-class Origins:
-    """What the front end knows of each op."""
-
-    oracles: dict[ops.Op, Oracle]
-    learned: set[ops.Op]
-
-    def oracle(self, op: ops.Op) -> Oracle:
-        def by_reference(x: ops.Floats) -> ops.Floats:
-            return reference.apply(op, [x[None]], Tensor(x.shape, Kind.FLOAT))[0]
-
-        return self.oracles.get(op, by_reference)
+from signbit.graph.network import Draft, Graph, Node
+from signbit.graph.tensor import Tensor
 
 
 class Rewrite:
     """One pass. `visit` reads the old graph and adds to the new one."""
 
-    def __init__(self, graph: Graph, origins: Origins) -> None:
-        self.graph, self.origins = graph, origins
+    def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
+        self.graph, self._oracles = graph, oracles
         self.nodes = {node.name: node for node in graph.nodes}
-        self.draft = Draft(graph.input)
-        self.renamed = {INPUT: INPUT}  # where each old node's value is in the new graph
+        self.draft = Draft(*graph.inputs)
+        # Where each old node's value is in the new graph.
+        self.renamed = {port.name: port.name for port in graph.inputs}
 
     def visit(self, node: Node) -> str | None:
         """Add what replaces `node` and return its name, or None to keep the node."""
@@ -43,10 +31,9 @@ class Rewrite:
             self.renamed[node.name] = self.visit(node) or self.replace(
                 node, node.op, *(self.renamed[name] for name in node.inputs)
             )
-        output = self.renamed[self.graph.nodes[-1].name]
-        if output == INPUT:
-            output = self.add("output", ops.Reshape(self.graph.input.shape), INPUT)
-        return self.draft.finish(output, self.graph.classes, self.graph.columns)
+        return self.draft.finish(
+            *(replace(port, node=self.renamed[port.node]) for port in self.graph.outputs)
+        )
 
     def replace(self, node: Node, op: ops.Op, *inputs: str) -> str:
         """Add an op under the name of an old node."""
@@ -67,9 +54,13 @@ class Rewrite:
         name = self.renamed[node.inputs[0]]
         return next((new for new in reversed(self.draft.nodes) if new.name == name), None)
 
-    def is_fixed(self, op: ops.Op) -> bool:
-        """Whether the op's values may decide the graph's structure."""
-        return op not in self.origins.learned
+    def oracle(self, op: ops.Op) -> Oracle:
+        """A pointwise op's arithmetic, as its source does it."""
+
+        def by_reference(x: ops.Floats) -> ops.Floats:
+            return reference.apply(op, [x[None]], Tensor(x.shape))[0]
+
+        return self._oracles.get(op, by_reference)
 
 
 def rearranged(

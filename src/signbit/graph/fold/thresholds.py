@@ -1,48 +1,46 @@
 """Lifting each sign up the graph, until it compares the sums themselves."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from signbit.graph import ops
 from signbit.graph.fold.comparison import Comparison, Oracle
-from signbit.graph.fold.rewrite import Origins, Rewrite, rearranged
+from signbit.graph.fold.rewrite import Rewrite, rearranged
+from signbit.graph.grid import BIT
 from signbit.graph.network import Graph, Node
-from signbit.graph.tensor import Kind
-
-_POINTWISE = ops.Affine | ops.Clamp | ops.PRelu | ops.Quantize | ops.Threshold
-_MOVING = ops.Reshape | ops.Permute | ops.MaxPool | ops.Concat
 
 
 class LiftThresholds(Rewrite):
     """Ops that a sign has passed stay in the graph only if something else reads them."""
 
-    def __init__(self, graph: Graph, origins: Origins) -> None:
-        super().__init__(graph, origins)
+    def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
+        super().__init__(graph, oracles)
         # Floats made from whole numbers with no sum between: lifting past these gains exactness.
         self.rounded: set[str] = set()
         for node in graph.nodes:
-            is_real = graph.tensors[node.name].kind is Kind.FLOAT
-            if is_real and isinstance(node.op, _POINTWISE | _MOVING):
-                kinds = {graph.tensors[name].kind for name in node.inputs}
-                if kinds != {Kind.FLOAT} or self.rounded.intersection(node.inputs):
-                    self.rounded.add(node.name)
+            sums_nothing = node.op.only_moves or (node.op.is_pointwise and node.op.arity == 1)
+            if (
+                sums_nothing
+                and not graph.tensors[node.name].is_whole
+                and any(graph.tensors[x].is_whole or x in self.rounded for x in node.inputs)
+            ):
+                self.rounded.add(node.name)
 
     def visit(self, node: Node) -> str | None:
-        if not isinstance(node.op, ops.Threshold):
+        if not isinstance(node.op, ops.Threshold) or node.op.grid != BIT:
             return None
         self.sign = node
-        test = Comparison(
-            node.op.thresholds[:, None], node.op.flips[:, None], self.is_fixed(node.op)
-        )
+        test = Comparison(node.op.thresholds, node.op.flips[:, None], not node.op.learned)
         return self.bits(node.inputs[0], test)
 
     def bits(self, name: str, test: Comparison) -> str:
         """Add the nodes that apply `test` to an old node's value."""
         node = self.nodes.get(name)
-        while node and not self.changes_nothing(name, test) and self.is_monotone(node.op):
-            test = test.before(self.origins.oracle(node.op), self.is_fixed(node.op))
+        while node and not self.changes_nothing(name, test) and node.op.is_monotone:
+            test = test.before(self.oracle(node.op), not node.op.learned)
             name, node = node.inputs[0], self.source(node)
         if self.changes_nothing(name, test):
             return self.renamed[name]
@@ -53,13 +51,13 @@ class LiftThresholds(Rewrite):
             case ops.Reshape() | ops.Permute():
                 return self.past_layout(node, node.op, test)
             case ops.MaxPool() if node.name in self.rounded:
-                lift = self.past_turned_pool if test.varies_by_position else self.past_pool
+                lift = self.after_pool if test.varies_by_position else self.past_pool
                 return lift(node, test)
             case ops.PRelu() if node.inputs[0] in self.rounded:
-                return self.past_valley(node, node.op, test)
-            case ops.Concat() if (
-                node.name in self.rounded or self.graph.tensors[node.name].kind is Kind.INT
-            ):
+                return self.past_prelu(node, node.op, test)
+            case ops.Concat() if node.name in self.rounded or self.graph.tensors[
+                node.name
+            ].grid not in (None, BIT):
                 return self.past_concat(node, test)
         return None
 
@@ -79,9 +77,9 @@ class LiftThresholds(Rewrite):
             start = end
         return self.copy(node, *parts)
 
-    def past_valley(self, node: Node, op: ops.PRelu, test: Comparison) -> str:
+    def past_prelu(self, node: Node, op: ops.PRelu, test: Comparison) -> str:
         """A PReLU with a negative slope reaches a threshold on either of its two sides."""
-        oracle, falls = self.origins.oracle(op), op.slopes < 0
+        oracle, falls = self.oracle(op), op.slopes < 0
 
         def right(x: ops.Floats) -> ops.Floats:
             return oracle(np.where(falls, np.maximum(x, 0), x))
@@ -90,7 +88,7 @@ class LiftThresholds(Rewrite):
             return oracle(np.where(falls, np.minimum(x, 0), x))
 
         sides = [
-            self.bits(node.inputs[0], test.unflipped().before(side, self.is_fixed(op)))
+            self.bits(node.inputs[0], test.unflipped().before(side, not op.learned))
             for side in (left, right)
         ]
         votes = self.add(node.name, ops.Add(), *sides)
@@ -116,7 +114,7 @@ class LiftThresholds(Rewrite):
             return None
         return self.copy(node, self.bits(node.inputs[0], test.at(places)))
 
-    def past_turned_pool(self, node: Node, test: Comparison) -> str | None:
+    def after_pool(self, node: Node, test: Comparison) -> str | None:
         """Windows may overlap, so a test that varies by position has to stay after the pool.
 
         The ops before the pool join it there. Where they fall, their largest value comes from the
@@ -124,29 +122,24 @@ class LiftThresholds(Rewrite):
         """
         oracles: list[Oracle] = []
         name = node.inputs[0]
-        while (above := self.nodes.get(name)) and self.is_monotone(above.op):
-            oracles.insert(0, self.origins.oracle(above.op))
+        while (above := self.nodes.get(name)) and above.op.is_monotone:
+            oracles.insert(0, self.oracle(above.op))
             name = above.inputs[0]
-        if (sums := self.graph.tensors[name]).kind is Kind.FLOAT:
+        sums = self.graph.tensors[name]
+        if sums.grid is None:
             return None
 
         def chain(x: ops.Floats) -> ops.Floats:
             return functools.reduce(lambda y, oracle: oracle(y), oracles, x)
 
-        ends = np.full(sums.channels, sums.bound, np.float32)
-        turns = np.where(chain(ends) >= chain(-ends), np.float32(1), np.float32(-1))
-        turn = ops.Affine(turns, np.zeros_like(turns))
-        self.origins.learned.add(turn)
-        pooled = self.copy(node, self.add(f"{node.name}.turn", turn, self.renamed[name]))
-        return self.compare(pooled, test.before(lambda x: chain(x * turns), False))
-
-    def is_monotone(self, op: ops.Op) -> bool:
-        if isinstance(op, ops.PRelu):
-            return self.is_fixed(op) and bool((op.slopes >= 0).all())
-        return isinstance(op, _POINTWISE)
+        ends = np.full(sums.channels, sums.grid.bound, np.float32)
+        signs = np.where(chain(ends) >= chain(-ends), np.float32(1), np.float32(-1))
+        negate = ops.Affine(signs, np.zeros_like(signs), learned=True)
+        pooled = self.copy(node, self.add(f"{node.name}.negate", negate, self.renamed[name]))
+        return self.compare(pooled, test.before(lambda x: chain(x * signs), False))
 
     def changes_nothing(self, name: str, test: Comparison) -> bool:
-        is_bits = self.graph.tensors[name].kind is Kind.BIT
+        is_bits = self.graph.tensors[name].grid == BIT
         return is_bits and test.is_fixed and bool((test(1.0) & ~test(-1.0)).all())
 
     def copy(self, node: Node, *inputs: str) -> str:

@@ -1,24 +1,26 @@
 """Removing ops that do nothing, and joining neighbours of one kind."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
 from signbit.graph import ops
-from signbit.graph.fold.rewrite import Origins, Rewrite
+from signbit.graph.fold.comparison import Oracle
+from signbit.graph.fold.rewrite import Rewrite
+from signbit.graph.grid import BIT
 from signbit.graph.network import Graph, Node
-from signbit.graph.tensor import Kind
 
 _LONGEST_DETOUR = 8  # keeps a long chain from taking quadratic time
 
 
 class DropIdentities(Rewrite):
-    """A scale of one would make whole numbers look like floats to the passes that follow."""
+    """Ops that change nothing would stand in the way of the passes that follow."""
 
     def visit(self, node: Node) -> str | None:
         match op := node.op:
             case ops.Affine():
-                is_idle = self.is_fixed(op) and (op.scales == 1).all() and not op.offsets.any()
+                is_idle = not op.learned and (op.scales == 1).all() and not op.offsets.any()
             case ops.Reshape():
                 is_idle = op.shape == self.graph.tensors[node.inputs[0]].shape
             case ops.Permute():
@@ -36,16 +38,16 @@ class RecoverBits(Rewrite):
     def visit(self, node: Node) -> str | None:
         chain: list[ops.Op] = []
         above: Node | None = node
-        while above and isinstance(above.op, ops.Affine | ops.Clamp) and self.is_fixed(above.op):
+        while above and isinstance(above.op, ops.Affine | ops.Clamp) and not above.op.learned:
             chain.insert(0, above.op)
             above = self.source(above)
             if len(chain) > _LONGEST_DETOUR:
                 return None
-        if not chain or not above or self.graph.tensors[above.name].kind is not Kind.BIT:
+        if not chain or not above or self.graph.tensors[above.name].grid != BIT:
             return None
         high = np.ones(self.graph.tensors[node.name].channels, np.float32)
         low = -high
-        for oracle in map(self.origins.oracle, chain):
+        for oracle in map(self.oracle, chain):
             low, high = oracle(low), oracle(high)
         if (np.abs(high) != 1).any() or (low != -high).any():
             return None
@@ -71,9 +73,9 @@ class MergeLayouts(Rewrite):
 class MergeAffines(Rewrite):
     """Two affines in a row become one. That changes their rounding, so it comes last."""
 
-    def __init__(self, graph: Graph, origins: Origins) -> None:
-        super().__init__(graph, origins)
-        self.readers = graph.consumers()
+    def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
+        super().__init__(graph, oracles)
+        self.readers = graph.only_reader()
         # Quantising magnifies any change in rounding, so what leads to it stays as it is.
         self.quantized: set[str] = set()
         for node in reversed(graph.nodes):
@@ -84,12 +86,16 @@ class MergeAffines(Rewrite):
         above, outer = self.new_source(node), node.op
         if not (above and isinstance(above.op, ops.Affine) and isinstance(outer, ops.Affine)):
             return None
-        if node.name in self.quantized or len(self.readers[node.inputs[0]]) > 1:
+        if node.name in self.quantized or node.inputs[0] not in self.readers:
             return None
         scales = above.op.scales * outer.scales.astype(np.float64)
         offsets = above.op.offsets * outer.scales.astype(np.float64) + outer.offsets
         with np.errstate(over="ignore"):
-            merged = ops.Affine(scales.astype(np.float32), offsets.astype(np.float32))
+            merged = ops.Affine(
+                scales.astype(np.float32),
+                offsets.astype(np.float32),
+                learned=above.op.learned or outer.learned,
+            )
         return self.replace(node, merged, *above.inputs)
 
 

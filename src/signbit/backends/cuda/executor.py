@@ -1,0 +1,185 @@
+"""Running a frozen graph on a GPU: checking input, cutting it into pieces, replaying launches."""
+
+import threading
+from typing import Any
+
+import numpy as np
+import torch
+from triton.runtime import driver
+
+from signbit.backends.cuda.layout import Encoding
+from signbit.backends.cuda.program import Program
+from signbit.errors import SignbitError, require
+from signbit.graph import Graph, Tensor, inputs
+
+PIECE_BYTES = 2**30  # of activations at once, however large the batch
+REPLAY_BYTES = 2**25  # past this, kernels take longer to run than to launch
+OLDEST_GPU = (8, 0)
+NEWEST_ONE_BIT_GPU = (9, 0)  # later ones are reported to have no 1-bit instruction
+
+_capturing = threading.Lock()  # torch records one CUDA graph at a time in a process
+
+
+class GpuExecutor:
+    """Runs a graph on one CUDA device. A CUDA tensor gives a tensor, and anything else an array.
+
+    >>> scores = GpuExecutor(graph, "cuda:0")(x)
+
+    `encoding` overrides the choice between 1-bit and int8 tensor cores for binary layers.
+    """
+
+    def __init__(
+        self, graph: Graph, device: str = "cuda", encoding: Encoding | None = None
+    ) -> None:
+        self.device = cuda_device(device)
+        self._encoding = encoding or encodings(device)[0]
+        self._input, self._output = graph.input, graph.output
+        self._lock = threading.Lock()
+        self._stream = torch.cuda.current_stream(self.device)
+        # The default stream cannot record. Users' streams seldom come from the urgent pool.
+        self._recorder = torch.cuda.Stream(self.device, priority=-1)
+        self.update(graph)
+
+    def __call__(self, x: Any) -> Any:
+        """Check a batch and return its float32 scores."""
+        if not (isinstance(x, torch.Tensor) and x.is_cuda):
+            return self._run_array(inputs.as_batch(x, self._input))
+        if x.device != self.device:
+            raise SignbitError(
+                f"input is on {x.device} but the model is on {self.device}. "
+                f"Pass x.to('{self.device}')."
+            )
+        check_tensor(x, self._input)
+        with self._lock, torch.cuda.device(self.device.index):
+            self._follow_last_call()
+            if 0 < x.shape[0] <= self._piece:
+                return self._run(converted(x, self._input))
+            scores = x.new_empty((x.shape[0], *self._output.shape), dtype=torch.float32)
+            for start in range(0, x.shape[0], self._piece):
+                piece = slice(start, start + self._piece)
+                scores[piece] = self._run(converted(x[piece], self._input))
+            return scores
+
+    def update(self, graph: Graph) -> None:
+        """Take the parameters of a graph with the same structure, atomically."""
+        with torch.inference_mode(False):
+            program = Program(graph, self._encoding, self.device)
+        torch.cuda.current_stream(self.device).synchronize()
+        with self._lock:
+            self._stream.synchronize()  # the old weights are about to be freed
+            self._program = program
+            self._replays: dict[int, _Replay] = {}
+            # Converting input takes up to 16 bytes an element.
+            self._piece = max(1, PIECE_BYTES // (program.sample_bytes + 16 * graph.input.size))
+
+    def kernels(self) -> dict[str, str]:
+        """The name of the kernel that runs each node."""
+        return dict(self._program.kernels)
+
+    def _run_array(self, batch: np.ndarray) -> np.ndarray:
+        scores = np.empty((len(batch), *self._output.shape), np.float32)
+        with self._lock, torch.cuda.device(self.device.index):
+            self._follow_last_call()
+            for start in range(0, len(batch), self._piece):
+                piece = slice(start, start + self._piece)
+                # Flat, because torch refuses a negative stride even on an axis of one element.
+                flat = inputs.converted(batch[piece], self._input).ravel()
+                x = torch.tensor(flat, device=self.device).view(-1, *self._input.shape)
+                torch.from_numpy(scores[piece]).copy_(self._run(x))
+        return scores
+
+    def _follow_last_call(self) -> None:
+        """Calls share buffers, so one on another stream waits on the GPU for the one before."""
+        if driver.active.get_current_stream(self.device.index) != self._stream.cuda_stream:
+            last, self._stream = self._stream, torch.cuda.current_stream()
+            self._stream.wait_stream(last)
+
+    def _run(self, x: torch.Tensor) -> torch.Tensor:
+        room = 1 << (x.shape[0] - 1).bit_length()  # a power of two, so that recordings are few
+        if room * self._program.sample_bytes > REPLAY_BYTES:
+            return self._program(x)
+        if room not in self._replays:
+            self._replays[room] = _Replay(self._program, x, room, self._recorder)
+        return self._replays[room](x)
+
+
+class _Replay:
+    """A program's launches for up to `room` samples, recorded as a CUDA graph."""
+
+    def __init__(
+        self, program: Program, example: torch.Tensor, room: int, recorder: torch.cuda.Stream
+    ) -> None:
+        self._program, self._graph = program, torch.cuda.CUDAGraph()
+        with torch.inference_mode(False), _capturing:
+            # Real samples fill the room, since new kernels are checked on what they first read.
+            rows = torch.arange(room, device=example.device) % len(example)
+            self._started = program.start(example[rows].contiguous())
+            program.finish(self._started)  # compiles and checks, which a recording forbids
+            with torch.cuda.stream(recorder):
+                self._graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    self._scores = program.finish(self._started)
+                finally:
+                    self._graph.capture_end()
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        self._program.start(x, self._started)
+        self._graph.replay()
+        return self._scores.narrow_copy(0, 0, x.shape[0])
+
+
+def cuda_device(name: str) -> torch.device:
+    """The GPU that "cuda" or "cuda:N" names, or a refusal that says what is missing."""
+    kind, colon, index = name.partition(":")
+    require(
+        kind == "cuda" and (not colon or (index.isascii() and index.isdigit())),
+        f"device must be 'cuda' or like 'cuda:0', not {name!r}.",
+    )
+    require(
+        torch.version.cuda,
+        f"running on a GPU needs PyTorch built for CUDA, but torch {torch.__version__} is not. "
+        "Install a CUDA build, or use device='cpu'.",
+    )
+    require(
+        torch.cuda.is_available(),
+        "no CUDA GPU was found. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use device='cpu'.",
+    )
+    number, count = int(index or torch.cuda.current_device()), torch.cuda.device_count()
+    require(number < count, f"there is no GPU {name}: the last one is cuda:{count - 1}.")
+    capability = torch.cuda.get_device_capability(number)
+    require(
+        capability >= OLDEST_GPU,
+        f"{torch.cuda.get_device_name(number)} has compute capability {capability[0]}."
+        f"{capability[1]}, but signbit needs 8.0 or later. Use device='cpu'.",
+    )
+    return torch.device("cuda", number)
+
+
+def encodings(device: str) -> list[Encoding]:
+    """The encodings that suit a GPU, fastest first."""
+    if torch.cuda.get_device_capability(cuda_device(device)) <= NEWEST_ONE_BIT_GPU:
+        return [Encoding.PAIRS, Encoding.INT8]
+    return [Encoding.INT8]
+
+
+def check_tensor(x: torch.Tensor, input: Tensor) -> None:
+    """`inputs.as_batch`'s checks, for a tensor."""
+    if x.is_complex() or x.layout != torch.strided:
+        what = x.dtype if x.is_complex() else x.layout
+        raise SignbitError(f"input must hold real numbers in a dense tensor, not {what}.")
+    inputs.check_shape(tuple(x.shape), input)
+
+
+def converted(x: torch.Tensor, input: Tensor) -> torch.Tensor:
+    """`inputs.converted`, for a tensor. Checking anything but uint8 waits for the GPU."""
+    if not input.is_whole:
+        result = x.detach().float()
+        require(result.isfinite().all(), inputs.NOT_FINITE)
+    elif x.dtype == torch.uint8:
+        result = x
+    else:
+        exact = x.detach().double()
+        result = exact.to(torch.uint8)
+        if (changed := result != exact).any():
+            raise SignbitError(inputs.NOT_BYTES.format(x[tuple(changed.nonzero()[0])].item()))
+    return result.contiguous()

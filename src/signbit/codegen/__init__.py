@@ -1,7 +1,0 @@
-"""A small typed builder for loops and vectors, and what turns its functions into code."""
-
-from signbit.codegen.builder import Buffer, Builder, Operand, Value, Variable
-from signbit.codegen.ir import Function, Type
-from signbit.codegen.targets import Target
-
-__all__ = ["Buffer", "Builder", "Function", "Operand", "Target", "Type", "Value", "Variable"]

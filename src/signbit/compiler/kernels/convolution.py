@@ -1,0 +1,212 @@
+"""Convolutions and dense layers: the part that every method of multiplying shares.
+
+For each block of filters, and each tile of output positions, a method sums over the window. This
+file finds the windows, turns the method's raw totals into true sums, pools them and runs the tail.
+
+The input's border holds zeros, which a method reads as -1 (bits) or as the pixel 0 (bytes). What
+that wrongly adds depends only on the filter and on which taps fall outside, so a small table holds
+one correction for each kind of edge.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from signbit.compiler.codegen import Buffer
+from signbit.compiler.codegen.ir import f32, i32, u32
+from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.geometry import Geometry
+from signbit.compiler.kernels.layout import Position, Storage, StoredTensor
+from signbit.compiler.kernels.methods import Method
+from signbit.compiler.kernels.strips import WORD, Numbers, RunningMaximum, Strip
+from signbit.compiler.kernels.tail import Tail, TailWriter
+from signbit.graph import ops
+from signbit.sizes import ceil_div
+
+
+@dataclass(frozen=True)
+class Filters:
+    """A layer's packed weights. Its true sums are `scale * total + offsets[edge, filter]`."""
+
+    weights: Buffer
+    scale: int
+    offsets: Buffer | None
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """Max-pooling over windows that do not overlap, with the tail that runs ahead of it."""
+
+    size: tuple[int, int]
+    tail: Tail
+    input: str
+
+
+def pack_filters(context: Context, op: ops.Conv, method: Method) -> Filters:
+    """Put a frozen layer's weights and corrections among the constants."""
+    geometry, weights = method.geometry, context.constant(method.pack(op))
+    border = -1 if geometry.source.storage is Storage.BITS else op.byte_offset
+    scale, start = (-2, op.fan_in) if method.counts_mismatches else (op.byte_scale, 0)
+    if not (start or border or op.pad_value):
+        return Filters(weights, scale, None)
+    offsets = np.full((1, op.filters), start)
+    if op.byte_offset or op.window.is_padded:
+        tap_sums = op.values().sum(axis=1, dtype=np.int32 if op.grid else np.float64)
+        offsets = offsets + edge_corrections(geometry, tap_sums, op.pad_value - border)
+        offsets += op.byte_offset * tap_sums.sum(axis=(1, 2))
+    offsets = offsets.astype(np.int32 if method.shape.is_whole else np.float32)
+    return Filters(weights, scale, context.per_channel(offsets, geometry.width))
+
+
+def convolve(
+    context: Context,
+    method: Method,
+    source: StoredTensor,
+    filters: Filters,
+    tail: Tail,
+    pooling: Pooling | None = None,
+) -> None:
+    """Generate one layer. With `pooling`, `tail` starts from the pooled strips."""
+    k, geometry = context.k, method.geometry
+    size = pooling.size if pooling else (1, 1)
+    sums = _Sums(context, method, source, filters)
+    finish = TailWriter(context, tail, geometry.width)
+    plane = (geometry.plane[0] // size[0], geometry.plane[1] // size[1])
+    count = context.samples * plane[0] * plane[1]
+    rows = method.tile_rows(context.usual_samples * plane[0] * plane[1])
+    for block, tile in (
+        _staged_tiles(context, sums, count, plane, size)
+        if method.is_staged
+        else _tiles(context, geometry, ceil_div(count, rows), plane)
+    ):
+        # The last tile repeats its last position, which is simpler than a shorter copy of the code.
+        indices = [
+            k.min(tile * rows + row, count - 1) if row else tile * rows for row in range(rows)
+        ]
+        positions = [Position.at(index, plane) for index in indices]
+        if pooling:
+            strips = _pooled(context, sums, pooling, positions, block)
+        else:
+            strips = sums(positions, block)
+        for strip, position in zip(strips, positions, strict=True):
+            finish(strip, position, block * geometry.width)
+
+
+class _Sums:
+    """The true sums of one block of filters at some positions."""
+
+    def __init__(
+        self,
+        context: Context,
+        method: Method,
+        source: StoredTensor,
+        filters: Filters,
+    ) -> None:
+        self.context, self.method, self.source, self.filters = context, method, source, filters
+        self.geometry = geometry = method.geometry
+        self.element = i32 if method.shape.is_whole else f32
+        if method.is_staged:
+            self.scratch = context.reserve(u32, method.scratch_words)
+        self.edge_tables: list[Buffer | None] = []
+        pitch = geometry.blocks * geometry.width
+        for axis in (1, 0):
+            kinds, of_output = edges(geometry, axis)
+            matters = filters.offsets is not None and len(kinds) > 1
+            table = context.constant((of_output * pitch).astype(np.uint32)) if matters else None
+            self.edge_tables.append(table)
+            pitch *= len(kinds)
+
+    def corner(self, at: Position) -> Buffer:
+        (down, across), (top, left) = self.geometry.window.stride, self.geometry.window.before
+        return self.source.at(Position(at.sample, at.y * down - top, at.x * across - left))
+
+    def __call__(self, positions: list[Position], block: Any, tap: Any = 0) -> Iterator[Strip]:
+        if self.method.is_staged:
+            corners = [self.method.staged(self.scratch, tap)]
+        else:
+            corners = [self.corner(at) for at in positions]
+        tile = self.method.totals(self.context, corners, self.filters.weights, block)
+        for at, totals in zip(positions, tile, strict=True):
+            sums = [total.to(self.element) * self.filters.scale for total in totals]
+            if self.filters.offsets is not None:
+                offsets = Numbers.load(
+                    self.filters.offsets, self._edge(at, block), self.geometry.width
+                )
+                sums = [b + a for a, b in zip(sums, offsets.vectors, strict=True)]
+            yield Numbers(sums)
+
+    def _edge(self, at: Position, block: Any) -> Any:
+        start = block * self.geometry.width
+        for table, coordinate in zip(self.edge_tables, (at.x, at.y), strict=True):
+            if table is not None:
+                start = start + table[coordinate].to(self.context.k.index)
+        return start
+
+
+def _pooled(
+    context: Context, sums: _Sums, pooling: Pooling, positions: list[Position], block: Any
+) -> Iterator[Strip]:
+    k, width = context.k, sums.geometry.width
+    ahead = TailWriter(context, pooling.tail, width)
+    maxima = [RunningMaximum(k, width, pooling.tail.tensors[pooling.input].grid) for _ in positions]
+    for tap, taps in _pooled_taps(context, pooling.size, positions):
+        for maximum, strip, at in zip(maxima, sums(taps, block, tap), taps, strict=True):
+            maximum.include(ahead(strip, at, block * width)[pooling.input])
+    return (maximum.strip for maximum in maxima)
+
+
+def _pooled_taps(
+    context: Context, size: tuple[int, int], positions: list[Position]
+) -> Iterator[tuple[Any, list[Position]]]:
+    """Loop over a pool's window, with the position that each pooled one takes from there."""
+    height, breadth = size
+    for tap in context.k.range(height * breadth):
+        y, x = tap // breadth, tap % breadth
+        yield tap, [Position(at.sample, at.y * height + y, at.x * breadth + x) for at in positions]
+
+
+def _staged_tiles(
+    context: Context, sums: _Sums, tiles: Any, plane: tuple[int, int], size: tuple[int, int]
+) -> Iterator[tuple[Any, Any]]:
+    """Loop over this call's positions, staging each before a loop over its blocks."""
+    for tile in context.share(tiles):
+        for tap, (at,) in _pooled_taps(context, size, [Position.at(tile, plane)]):
+            sums.method.stage(sums.scratch, sums.corner(at), sums.filters.weights, tap)
+        for block in context.k.range(sums.geometry.blocks):
+            yield block, tile
+
+
+def _tiles(
+    context: Context, geometry: Geometry, tiles: Any, plane: tuple[int, int]
+) -> Iterator[tuple[Any, Any]]:
+    """Loop over this call's blocks and tiles, with a block's weights staying in cache."""
+    k = context.k
+    # Threads that share out positions write apart from each other; those that share out filters
+    # read only their own weights, which is what counts when there are few positions.
+    if plane[0] * plane[1] < 16 and geometry.width >= WORD and geometry.blocks > 1:
+        return (
+            (block, tile) for block in context.share(geometry.blocks) for tile in k.range(tiles)
+        )
+    return ((block, tile) for block in k.range(geometry.blocks) for tile in context.share(tiles))
+
+
+@functools.lru_cache(maxsize=256)
+def edges(geometry: Geometry, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """The kinds of edge along an axis, as which taps fall inside, and each output's kind."""
+    window, length = geometry.window, geometry.source.plane[axis]
+    size, dilation = window.size[axis], window.dilation[axis]
+    corners = np.arange(geometry.plane[axis]) * window.stride[axis] - window.before[axis]
+    first, stop = (ceil_div(edge - corners, dilation).clip(0, size) for edge in (0, length))
+    kinds, of_output = np.unique(first * (size + 1) + stop, return_inverse=True)
+    taps = np.arange(size)
+    return (kinds[:, None] // (size + 1) <= taps) & (taps < kinds[:, None] % (size + 1)), of_output
+
+
+def edge_corrections(geometry: Geometry, tap_sums: np.ndarray, error: int) -> np.ndarray:
+    """For each kind of edge and each filter, `error` times the sum of the weights outside."""
+    rows, columns = (edges(geometry, axis)[0].astype(np.float64) for axis in (0, 1))
+    inside = (rows @ tap_sums @ columns.T).reshape(len(tap_sums), -1).T
+    return error * (tap_sums.sum(axis=(1, 2)) - inside)

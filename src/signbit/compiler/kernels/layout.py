@@ -1,0 +1,216 @@
+"""How activations lie in memory between kernels, and how strips are read from and written to them.
+
+An activation is stored position by position, with a position's channels together. Bits fill whole
+32-bit words, and the unused ones are zero. A border of zeros surrounds the plane where a
+convolution needs one, so that no inner loop tests for an edge.
+
+Writes are exact. A read of the last strip may run up to `overrun` bytes past the end.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
+
+from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
+from signbit.compiler.codegen.ir import f32, i16, i32, u8, u32
+from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip
+from signbit.graph import BIT, BYTE, Tensor, Window
+from signbit.sizes import ceil_div
+
+MAX_VECTORS = 8  # in one strip
+
+
+def overrun(target: Target) -> int:
+    return 4 * target.lanes * MAX_VECTORS
+
+
+class Storage(Enum):
+    BITS = u32
+    BYTES = u8
+    SHORTS = i16  # sums in training
+    FLOATS = f32
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Storage":
+        """The smallest that holds its values."""
+        if tensor.grid == BIT:
+            return Storage.BITS
+        return Storage.BYTES if tensor.is_within(BYTE) else Storage.FLOATS
+
+    @property
+    def element(self) -> Type:
+        return self.value
+
+    @property
+    def channels_per_element(self) -> int:
+        return WORD if self is Storage.BITS else 1
+
+
+@dataclass(frozen=True)
+class Position:
+    sample: Any
+    y: Any
+    x: Any
+
+    @staticmethod
+    def at(index: Any, plane: tuple[int, int]) -> "Position":
+        """The position that comes `index`-th, counting through all samples."""
+        height, width = plane
+        row = index // width
+        return Position(
+            row // height, row % height if height > 1 else 0, index % width if width > 1 else 0
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Pitches count elements: words, bytes or floats."""
+
+    storage: Storage
+    channels: int
+    plane: tuple[int, int]
+    before: tuple[int, int] = (0, 0)
+    after: tuple[int, int] = (0, 0)
+
+    @property
+    def positions(self) -> int:
+        return self.plane[0] * self.plane[1]
+
+    @property
+    def pitch(self) -> int:
+        return ceil_div(self.channels, self.storage.channels_per_element)
+
+    @property
+    def row_pitch(self) -> int:
+        return (self.before[1] + self.plane[1] + self.after[1]) * self.pitch
+
+    @property
+    def sample_pitch(self) -> int:
+        return (self.before[0] + self.plane[0] + self.after[0]) * self.row_pitch
+
+    @property
+    def bordered_positions(self) -> int:
+        return self.sample_pitch // self.pitch
+
+    @property
+    def sample_bytes(self) -> int:
+        return self.sample_pitch * self.storage.element.bytes
+
+    def bordered(self, window: Window) -> "Layout":
+        """The layout with a border wide enough for `window` too."""
+        (top, left), (bottom, right) = window.before, window.after
+        before = (max(self.before[0], top), max(self.before[1], left))
+        return replace(
+            self, before=before, after=(max(self.after[0], bottom), max(self.after[1], right))
+        )
+
+    def offset(self, at: Position) -> Any:
+        corner = self.before[0] * self.row_pitch + self.before[1] * self.pitch
+        return at.sample * self.sample_pitch + at.y * self.row_pitch + at.x * self.pitch + corner
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """Memory with a layout."""
+
+    layout: Layout
+    buffer: Buffer
+
+    def at(self, position: Position) -> Buffer:
+        return self.buffer.at(self.layout.offset(position))
+
+    def load(self, position: Position, channel: Any, width: int) -> Strip:
+        return load_strip(self.at(position), channel, width)
+
+    def store(self, position: Position, channel: Any, strip: Strip) -> None:
+        k, destination = self.buffer.address.k, self.at(position)
+        for count in strip_cases(k, channel, strip.width, self.layout.channels):
+            if self.layout.storage is Storage.BITS:
+                _store_bits(destination, channel, strip.bits(), count)
+            else:
+                wide = f32 if self.layout.storage is Storage.FLOATS else i32
+                store_vectors(destination.at(channel), strip.numbers(wide), count)
+
+    def clear_border(self, samples: Any) -> None:
+        k, layout = self.buffer.address.k, self.layout
+        if not any(layout.before + layout.after):
+            return
+        height, width = layout.plane
+        gap = layout.row_pitch - width * layout.pitch
+        last = layout.offset(Position(0, height - 1, width))
+        for sample in k.range(samples):
+            start = self.buffer.at(sample * layout.sample_pitch)
+            fill_zeros(start, layout.offset(Position(0, 0, 0)))
+            for y in k.range(height - 1):
+                fill_zeros(self.at(Position(sample, y, width)), gap)
+            fill_zeros(start.at(last), layout.sample_pitch - last)
+
+
+def load_strip(buffer: Buffer, channel: Any, width: int) -> Strip:
+    """A strip of a buffer of words, bytes or floats."""
+    return (Bits if buffer.element == u32 else Numbers).load(buffer, channel, width)
+
+
+def strip_width(target: Target, channels: int, most_vectors: int) -> int:
+    """The widest strip that wastes no more channels than whole words would."""
+    width = target.lanes * most_vectors
+    while width > target.lanes and (width >= 2 * channels or -channels % width >= WORD):
+        width //= 2
+    return width
+
+
+def strip_cases(k: Builder, channel: Any, width: int, channels: int) -> Iterator[int]:
+    """Generate the loop's body for a whole strip and for the last, given the channels in each."""
+    rest = channels % width
+    if not isinstance(channel, Value):
+        yield min(width, channels - channel)
+    elif rest == 0:
+        yield width
+    else:
+        with k.when(channel < channels - rest):
+            yield width
+        with k.when(channel >= channels - rest):
+            yield rest
+
+
+def store_vectors(destination: Buffer, vectors: list[Value], count: int) -> None:
+    """Store the first `count` lanes of some vectors."""
+    lanes = vectors[0].type.lanes
+    for start, vector in zip(range(0, count, lanes), vectors, strict=False):
+        narrow = vector.to(destination.element)
+        whole = count - start >= lanes
+        destination[start] = narrow if whole else narrow.shuffle(range(count - start))
+
+
+def fill_zeros(destination: Buffer, count: int) -> None:
+    k = destination.address.k
+    for start, lanes in exact_vectors(k, count):
+        destination[start] = k.constant(0, destination.element.vector(lanes))
+
+
+def copy_elements(source: Buffer, destination: Buffer, count: int) -> None:
+    for start, lanes in exact_vectors(source.address.k, count):
+        destination[start] = source.load(start, lanes)
+
+
+def exact_vectors(k: Builder, count: int, lanes: int = 0) -> Iterator[tuple[Any, int]]:
+    """Loop over `count` elements and no more: the start and the lanes of each vector."""
+    lanes = lanes or k.lanes
+    rest = count % lanes
+    for start in k.range(0, count - rest, lanes):
+        yield start, lanes
+    if rest:
+        yield count - rest, rest
+
+
+def _store_bits(destination: Buffer, channel: Any, bits: Bits, count: int) -> None:
+    k, words = destination.address.k, destination.at(channel // WORD)
+    for index, word in enumerate(bits.words[: ceil_div(count, WORD)]):
+        if count - index * WORD < WORD:
+            word &= (1 << count % WORD) - 1
+        if bits.width < WORD and isinstance(channel, Value):
+            # Strips narrower than a word arrive in order, and the first one starts the word afresh.
+            shift = (channel % WORD).to(u32)
+            word = k.select(shift.equals(0), 0, words[0]) | (word << shift)
+        words[index] = word

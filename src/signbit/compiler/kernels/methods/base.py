@@ -1,0 +1,134 @@
+"""What every method of multiplying provides."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from signbit.compiler.codegen import Buffer, Target, Value
+from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.geometry import Geometry
+from signbit.compiler.kernels.layout import Layout, Storage, strip_width
+from signbit.graph import Grid, Tensor, Window, ops
+from signbit.sizes import ceil_div
+
+
+@dataclass(frozen=True)
+class ConvShape:
+    """All that the choice of a layer's method depends on. It holds no weight's value."""
+
+    source: Tensor
+    window: Window
+    filters: int
+    groups: int = 1
+    weights: Grid | None = None
+    is_whole: bool = False  # its sums
+    samples: int = 1
+    pooled: int = 1  # the positions in a max-pool's window, if one is fused into it
+
+    @property
+    def fan_in(self) -> int:
+        return self.source.channels // self.groups * self.window.taps
+
+    @property
+    def positions(self) -> int:
+        """Of the sums, in all the samples."""
+        return self.samples * math.prod(self.window.output_plane(self.source.plane))
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.filters == self.source.channels > 1
+
+    def multiplies(self, inputs: Grid, weights: Grid) -> bool:
+        """Whether its operands lie within these grids, and its sums are whole."""
+        has_weights = self.weights is not None and self.weights.is_within(weights)
+        return self.is_whole and has_weights and self.source.is_within(inputs)
+
+
+class Method(ABC):
+    """An inner loop, together with the order in which it wants its weights."""
+
+    name: ClassVar[str]
+    counts_mismatches: ClassVar[bool] = False  # else its totals are sums of products
+    step: ClassVar[int] = 1
+    # A staged method does all the filters of a position at once, into `scratch_words` of memory.
+    # Its `totals` is then given that memory in place of a corner.
+    is_staged: ClassVar[bool] = False
+
+    def __init__(self, target: Target, shape: ConvShape, source: Layout | None = None) -> None:
+        """`source` is the input's layout, once all its readers have settled its border."""
+        self.target, self.shape = target, shape
+        self.most_rows, vectors = self.tile()
+        source = source or Layout(self.storage(), shape.source.channels, shape.source.plane)
+        width = self.block_width(vectors)
+        self.geometry = Geometry(
+            source, shape.window, shape.filters, shape.groups, width, self.step
+        )
+
+    @classmethod
+    @abstractmethod
+    def accepts(cls, target: Target, shape: ConvShape) -> bool:
+        """Whether it can run a layer with these grids and this geometry."""
+
+    @abstractmethod
+    def instructions(self) -> float:
+        """About how many one step of the walk takes, for one vector of filters at one position."""
+
+    def cost(self) -> float:
+        """About how many instructions the layer takes, for all its samples."""
+        steps = self.shape.positions * self.geometry.steps
+        return steps * self.geometry.blocks * self.vectors * self.instructions()
+
+    def storage(self) -> Storage:
+        """How it wants its input stored."""
+        return Storage.of(self.shape.source)
+
+    def tile(self) -> tuple[int, int]:
+        """The most positions, and vectors of filters, whose totals fit in the registers."""
+        if self.target.lanes == 1:
+            return 2, 4
+        return (6, 4) if self.target.registers >= 32 else (6, 2)
+
+    def block_width(self, most_vectors: int) -> int:
+        # A block that reaches into several groups must read the inputs of them all.
+        return strip_width(self.target, self.shape.filters // self.shape.groups, most_vectors)
+
+    def tile_rows(self, positions: int) -> int:
+        """The tile height that covers `positions` soonest, if loading weights costs half a row."""
+        heights = range(1, self.most_rows + 1)
+        return min(heights, key=lambda rows: ceil_div(positions, rows) * (2 * rows + 1))
+
+    @property
+    def vectors(self) -> int:
+        return self.geometry.width // self.target.lanes
+
+    @abstractmethod
+    def pack(self, op: ops.Conv) -> np.ndarray:
+        """The weights in the order and the type that `totals` reads."""
+
+    @abstractmethod
+    def totals(
+        self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
+    ) -> list[list[Value]]:
+        """For the window at each corner, a strip of totals over the filters of one block."""
+
+    @property
+    def scratch_words(self) -> int:
+        return 0
+
+    def stage(self, scratch: Buffer, corner: Buffer, weights: Buffer, slot: Any) -> None:
+        """Compute the window at a corner into its slot, of one for each pooled position."""
+        raise NotImplementedError
+
+    def staged(self, scratch: Buffer, slot: Any) -> Buffer:
+        """Where a slot lies."""
+        raise NotImplementedError
+
+    def in_group(self, context: Context, corners: list[Buffer], block: Any) -> list[Buffer]:
+        """The corners, moved on to the first channel that the block reads."""
+        if not self.geometry.starts.any():
+            return corners
+        start = context.constant(self.geometry.starts)[block].to(context.k.index)
+        return [corner.at(start) for corner in corners]

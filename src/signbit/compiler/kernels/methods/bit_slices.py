@@ -1,0 +1,202 @@
+"""Bits times bits with no popcount, for one-lane chips: 32 filters are counted at once.
+
+A *row* of weights is a word with one input's weight in each of 32 filters. For one position:
+
+1. List the inputs that are +1, or those that are -1 if they are fewer. That is half at most.
+2. For each word of filters, add up the listed rows carry-save. `planes[i]` holds bit i of all 32
+   sums, so no bits are counted across a word.
+3. Transpose the planes into 16-bit counts, two to a word, and stage those in scratch memory.
+
+If a filter has W weights of +1, c of them in listed rows, and the input has `ones` of +1, then
+the mismatches are `ones - (2c - W)` for a list of +1 inputs and `ones + (2c - W)` for the other.
+The planes start at `bias - W`, with the bias a power of two above the fan-in, and rows enter at
+plane 1. So they end at `bias + 2c - W`, which is positive and fits one plane more than the fan-in.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from signbit.compiler.codegen import Buffer, Builder, Target, Value, Variable
+from signbit.compiler.codegen.ir import i32, u8, u32
+from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.counters import add_three
+from signbit.compiler.kernels.methods.base import ConvShape, Method
+from signbit.compiler.kernels.strips import WORD, pack_bits
+from signbit.graph import BIT, ops
+from signbit.sizes import ceil_div, round_up
+
+_DEPTH = 4  # planes that the inner loop keeps in registers
+_ROWS = 2**_DEPTH  # that it adds in a turn, to give one carry
+_HALF = WORD // 2
+_BOTH_HALVES = 1 + 2**_HALF
+_MOST_SCRATCH_WORDS = 3072  # which also keeps the planes within a half word
+
+
+class BitSlices(Method):
+    name = "bit slices"
+    counts_mismatches = True
+    is_staged = True
+
+    @classmethod
+    def accepts(cls, target: Target, shape: ConvShape) -> bool:
+        # Rows pad the filters to whole words, where `Popcount` pads the channels. That takes flash.
+        sizes = shape.filters, shape.source.channels
+        by_filter, by_channel = (round_up(size, WORD) / size for size in sizes)
+        return (
+            shape.multiplies(BIT, BIT)
+            and target.lanes == shape.groups == 1
+            and by_filter <= max(by_channel, 1.125)
+            and _scratch_words(shape) <= _MOST_SCRATCH_WORDS
+        )
+
+    def instructions(self) -> float:
+        # 0.18 a multiply-add on a Cortex-M4, for the channels that a word really has.
+        return 0.18 * self.shape.fan_in / self.geometry.steps
+
+    @property
+    def scratch_words(self) -> int:
+        return _scratch_words(self.shape)
+
+    def tile(self) -> tuple[int, int]:
+        return 1, 4
+
+    @property
+    def fan_in(self) -> int:
+        return self.geometry.fan_in
+
+    @property
+    def planes(self) -> int:
+        return max(self.fan_in.bit_length(), _DEPTH) + 1
+
+    @property
+    def bias(self) -> int:
+        return 2 ** (self.planes - 1)
+
+    def pack(self, op: ops.Conv) -> np.ndarray:
+        """For each word of filters: its rows, a row of zeros, and the planes to start from."""
+        weights = op.weights.view(np.bool_)
+        by_input = weights.transpose(0, 2, 3, 1).reshape(len(weights), -1)
+        starts = self.bias - by_input.sum(axis=1, keepdims=True)
+        planes = (starts >> np.arange(self.planes) & 1).astype(bool)
+        columns = np.hstack([by_input, np.zeros_like(starts, bool), planes])
+        columns = np.pad(columns, [(0, -len(weights) % WORD), (0, 0)])
+        # Even filters take a word's low half, so that neighbours end up in one word of counts.
+        halves = columns.reshape(-1, _HALF, 2, columns.shape[1]).transpose(0, 3, 2, 1)
+        return pack_bits(halves.reshape(-1, WORD))
+
+    def stage(self, scratch: Buffer, corner: Buffer, weights: Buffer, slot: Any) -> None:
+        k, (most_listed, _) = scratch.address.k, _list_sizes(self.fan_in)
+        listed, carries = scratch, scratch.at(most_listed)
+        ones = self._count_ones(k, corner)
+        lists_ones = ones * 2 < self.fan_in
+        turns = self._list_inputs(k, corner, k.select(lists_ones, 0, -1, u32), listed)
+        # Flipping every plane gives bias - 1 - (2c - W).
+        flips = k.select(lists_ones, (2 * self.bias - 1) * _BOTH_HALVES, 0, u32)
+        rest = (ones + lists_ones.to(u32) - self.bias) * _BOTH_HALVES
+        for word in k.range(ceil_div(self.geometry.filters, WORD)):
+            rows = weights.at(word * (self.fan_in + 1 + self.planes))
+            starts = rows.at(self.fan_in + 1)
+            low = [k.variable(starts[plane]) for plane in range(1, 1 + _DEPTH)]
+            for turn in k.range(turns):
+                inputs = listed.at(turn * _ROWS)
+                carries[turn] = _add_rows(low, rows, inputs, _ROWS)
+            high = [k.variable(starts[plane]) for plane in range(1 + _DEPTH, self.planes)]
+            for turn in k.range(turns):
+                carry = carries[turn]
+                for plane in high:
+                    old = plane.get()
+                    plane.set(old ^ carry)
+                    carry &= old
+            counts = self.staged(scratch, slot).at(word * _HALF)
+            planes: list[Any] = [starts[0], *low, *high, *[0] * (_HALF - self.planes)]
+            for index, value in enumerate(planes):
+                counts[index] = value
+            _transpose(k, counts, lambda pair: (pair ^ flips) + rest)
+
+    def staged(self, scratch: Buffer, slot: Any) -> Buffer:
+        pitch = round_up(self.geometry.filters, WORD) // 2
+        return scratch.at(sum(_list_sizes(self.fan_in)) + slot * pitch)
+
+    def block_width(self, most_vectors: int) -> int:
+        return most_vectors
+
+    def totals(
+        self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
+    ) -> list[list[Value]]:
+        counts = corners[0].at(block * (self.vectors // 2))
+        pairs = [counts[index] for index in range(self.vectors // 2)]
+        return [[half.view(i32) for pair in pairs for half in (pair & 0xFFFF, pair >> _HALF)]]
+
+    def _count_ones(self, k: Builder, corner: Buffer) -> Value:
+        ones = k.variable(0, u32)
+        for (step,) in self.geometry.walk(k, unroll=1):
+            ones += k.popcount(corner[step.offset])
+        return ones.get()
+
+    def _list_inputs(self, k: Builder, corner: Buffer, invert: Value, listed: Buffer) -> Value:
+        """List the inputs whose bits are set once inverted, and return the turns they fill."""
+        channels, length = self.geometry.source.channels, k.variable(0, k.index)
+        for (tap,) in self.geometry.walk_taps(k, unroll=1):
+            octets = corner.at(tap.offset).view(u8)
+            for start, count in _octets(k, channels):
+                bits = octets[start].to(u32) ^ invert
+                first = k.typed(tap.number * channels + start * 8, k.index).to(u32)
+                for bit in range(count):
+                    # Every input is written, and the next overwrites one that does not count.
+                    listed[length] = first + bit
+                    length += (bits >> bit & 1).to(k.index)
+        turns = ceil_div(length, _ROWS)
+        for index in k.range(length, turns * _ROWS):
+            listed[index] = self.fan_in  # the row of zeros
+        return turns
+
+
+def _scratch_words(shape: ConvShape) -> int:
+    return sum(_list_sizes(shape.fan_in)) + shape.pooled * round_up(shape.filters, WORD) // 2
+
+
+def _list_sizes(fan_in: int) -> tuple[int, int]:
+    """The most words of listed inputs, and of carries."""
+    turns = ceil_div(fan_in // 2 + 1, _ROWS)
+    return turns * _ROWS, turns
+
+
+def _octets(k: Builder, channels: int) -> Iterator[tuple[Any, int]]:
+    """Loop over a position's bytes, with how many channels each holds."""
+    for start in k.range(channels // 8):
+        yield start, 8
+    if channels % 8:
+        yield channels // 8, channels % 8
+
+
+def _add_rows(planes: list[Variable], rows: Buffer, inputs: Buffer, count: int) -> Value:
+    """Add `count` listed rows to the planes, and return the carry, which is worth `count`."""
+    if count == 1:
+        return rows[inputs[0].to(rows.address.k.index)]
+    half = count // 2
+    first, second = (_add_rows(planes, rows, inputs.at(start), half) for start in (0, half))
+    plane = planes[half.bit_length() - 1]
+    total, carry = add_three(plane.get(), first, second)
+    plane.set(total)
+    return carry
+
+
+def _transpose(k: Builder, words: Buffer, finish: Callable[[Value], Value]) -> None:
+    """Turn 16 planes into words whose halves are the numbers in columns i and 16 + i, in place.
+
+    Four rounds swap the corners of ever larger squares of bits. Doing two rounds on four words at
+    a time, in a loop, takes a third of the code that holding all sixteen would.
+    """
+    for apart, groups in ((1, (0, _HALF, 4)), (4, (4,))):
+        for first in k.range(*groups):
+            group = words.at(first)
+            four = [group[index * apart] for index in range(4)]
+            for low, high in ((0, 1), (2, 3), (0, 2), (1, 3)):
+                shift = (high - low) * apart
+                differ = ((four[low] >> shift) ^ four[high]) & (2**WORD - 1) // (2**shift + 1)
+                four[low] ^= differ << shift
+                four[high] ^= differ
+            for index, word in enumerate(four):
+                group[index * apart] = word if apart == 1 else finish(word)

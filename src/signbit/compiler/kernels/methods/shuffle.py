@@ -1,0 +1,136 @@
+"""Bits times bits by byte shuffle, for x86 chips that have no vector popcount.
+
+Each byte of a weight vector holds four weights of one filter. Four input bits from each of two
+positions pick a 16-byte table, and one shuffle looks every filter up in it. An entry holds the
+mismatches of the first position in its low nibble and those of the second in its high nibble.
+
+Three entries add without a nibble passing 15. That sum goes into two byte accumulators, once as it
+is and once shifted right by four in 16-bit lanes. Both wrap, but while no count passes 255 the four
+counts of each 16-bit lane can be recovered from them, so they are emptied every seven words.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from signbit.compiler.codegen import Buffer, Builder, Target, Value
+from signbit.compiler.codegen.ir import i32, u8, u16
+from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.methods.base import ConvShape, Method
+from signbit.compiler.kernels.strips import WORD, pack_bits
+from signbit.graph import BIT, ops
+from signbit.sizes import ceil_div, round_up
+
+_NIBBLES = 8  # in a word
+_WORDS_BETWEEN_WIDENINGS = 255 // WORD
+_LOW_NIBBLES = 0x0F0F0F0F
+
+
+class Shuffle(Method):
+    name = "shuffle"
+    counts_mismatches = True
+
+    @classmethod
+    def accepts(cls, target: Target, shape: ConvShape) -> bool:
+        fits_counters = shape.groups == 1 and shape.fan_in < 2**16
+        return shape.multiplies(BIT, BIT) and "lookup" in target.special and fits_counters
+
+    def instructions(self) -> float:
+        # A word is eight lookups and sixteen adds, for four vectors of filters at two positions.
+        return 3.6 * round_up(self.shape.positions, 2) / self.shape.positions
+
+    def tile(self) -> tuple[int, int]:
+        return 4, 8
+
+    def block_width(self, most_vectors: int) -> int:
+        return max(4 * self.target.lanes, super().block_width(most_vectors))
+
+    def tile_rows(self, positions: int) -> int:
+        return round_up(super().tile_rows(positions), 2)
+
+    def pack(self, op: ops.Conv) -> np.ndarray:
+        return self.arrange(pack_bits(self.geometry.spread(op.weights)))
+
+    def arrange(self, runs: np.ndarray) -> np.ndarray:
+        """Filters that are packed into words already, as `totals` reads them."""
+        words = self.geometry.in_blocks(runs)
+        # A vector's even bytes hold its first half of the filters, and its odd bytes the second.
+        halves = (*words.shape[:2], -1, 2, 2 * self.target.lanes, 4)
+        octets = np.ascontiguousarray(words).view(np.uint8).reshape(halves)
+        octets = octets.transpose(0, 1, 5, 2, 4, 3)
+        return np.stack([octets & 15, octets >> 4], axis=2)
+
+    def totals(
+        self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
+    ) -> list[list[Value]]:
+        k, geometry, size = context.k, self.geometry, 4 * context.k.lanes
+        tables = context.constant(_tables())
+        weights = weights.at(block * geometry.steps * _NIBBLES * geometry.width)
+        pairs = list(zip(corners[::2], corners[1::2], strict=True))
+        tile = [[_PairCounter(k) for _ in range(0, geometry.width, size)] for _ in pairs]
+        last = geometry.steps - 1
+        widen_at = k.variable(min(_WORDS_BETWEEN_WIDENINGS - 1, last), k.index)
+        for (step,) in geometry.walk(k, unroll=1):
+            nibbles = weights.at(step.number * _NIBBLES * geometry.width)
+            choices = [_choices(first[step.offset], second[step.offset]) for first, second in pairs]
+            for nibble in range(_NIBBLES):
+                start = nibble * geometry.width
+                indices = [nibbles.load(start + at, size) for at in range(0, geometry.width, size)]
+                for both, counters in zip(choices, tile, strict=True):
+                    choice = (both[nibble // 4] >> (nibble % 4 * 8) & 255).to(k.index)
+                    table = tables.load(choice * 16, 16).shuffle([*range(16)] * ceil_div(size, 16))
+                    for counter, index in zip(counters, indices, strict=True):
+                        counter.add(k.special("lookup", table.type, table, index), nibble)
+            with k.when(widen_at.equals(step.number)):
+                widen_at.set(k.min(widen_at + _WORDS_BETWEEN_WIDENINGS, last))
+                for counters in tile:
+                    for counter in counters:
+                        counter.widen()
+        return [
+            [vector for counter in counters for vector in counter.totals(row)]
+            for counters in tile
+            for row in (0, 1)
+        ]
+
+
+class _PairCounter:
+    """The counts of one vector of filters at two positions."""
+
+    def __init__(self, k: Builder) -> None:
+        self.lanes = k.lanes
+        self.plain, self.shifted = (k.variable(0, u8.vector(4 * k.lanes)) for _ in range(2))
+        self.wide = [k.variable(0, u16.vector(2 * k.lanes)) for _ in range(4)]
+        self.entries: Any = 0
+
+    def add(self, entry: Value, nibble: int) -> None:
+        self.entries += entry
+        if nibble % 3 == 2 or nibble == _NIBBLES - 1:
+            self.plain += self.entries
+            self.shifted += (self.entries.view(u16) >> 4).view(u8)
+            self.entries = 0
+
+    def widen(self) -> None:
+        plain, shifted = self.plain.view(u16), self.shifted.view(u16)
+        count = shifted >> 8
+        self.wide[3] += count
+        for nibble, mixed in ((2, plain >> 8), (1, shifted), (0, plain)):
+            count = (mixed - (count << 4)) & 255
+            self.wide[nibble] += count
+        self.plain.set(0)
+        self.shifted.set(0)
+
+    def totals(self, row: int) -> list[Value]:
+        halves = [range(self.lanes), range(self.lanes, 2 * self.lanes)]
+        return [counts.shuffle(half).to(i32) for counts in self.wide[row::2] for half in halves]
+
+
+def _choices(first: Value, second: Value) -> tuple[Value, Value]:
+    """Table numbers, one a byte, for two words' low nibbles and for their high nibbles."""
+    swapped = ((first >> 4) ^ second) & _LOW_NIBBLES
+    return first ^ (swapped << 4), second ^ swapped
+
+
+def _tables() -> np.ndarray:
+    nibbles = np.arange(16, dtype=np.uint8)
+    mismatches = np.bitwise_count(nibbles[:, None] ^ nibbles)
+    return mismatches[:, None] * np.uint8(16) + mismatches[None]

@@ -1,0 +1,114 @@
+"""A kernel's tail: the ops that follow it, applied while its results are still in registers.
+
+A convolution, a pool and a change of layout each produce strips and hand them to a `Tail`. It
+applies thresholds, scales, residual adds and activations, and stores the results that other
+kernels need, each in its reader's layout.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from signbit.compiler.codegen import Buffer, Type, Value
+from signbit.compiler.codegen.ir import f32, i32
+from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.layout import Position, StoredTensor, load_strip
+from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip, pack_bits
+from signbit.graph import Node, Tensor, ops
+
+_ROUNDING = 1.5 * 2**23  # adding this to a small float leaves no bits for a fraction
+
+
+@dataclass(frozen=True)
+class Tail:
+    """`nodes` start from the strip named `source`, and from the activations in `loads`."""
+
+    source: str
+    nodes: Sequence[Node] = ()
+    tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    loads: Mapping[str, StoredTensor] = field(default_factory=dict)
+    stores: Sequence[tuple[str, StoredTensor]] = ()
+
+
+class TailWriter:
+    """Generates a tail for strips of one width.
+
+    Its ops are the pointwise ones, and a Reshape that changes neither the channels nor the plane.
+    """
+
+    def __init__(self, context: Context, tail: Tail, width: int) -> None:
+        self.k, self.tail, self.width = context.k, tail, width
+        self.parameters = {node.name: self._constants(context, node) for node in tail.nodes}
+
+    def __call__(self, strip: Strip, at: Position, channel: Any) -> dict[str, Strip]:
+        """Finish one strip, and return all that was computed from it."""
+        strips = {self.tail.source: strip}
+        for node in self.tail.nodes:
+            inputs = [
+                strips.get(name) or self.tail.loads[name].load(at, channel, self.width)
+                for name in node.inputs
+            ]
+            strips[node.name] = self._apply(node, inputs, channel)
+        for name, activation in self.tail.stores:
+            activation.store(at, channel, strips[name])
+        return strips
+
+    def _element(self, node: Node) -> Type:
+        """What a node computes in."""
+        is_whole = all(self.tail.tensors[name].is_whole for name in (node.name, *node.inputs))
+        return i32 if is_whole and not isinstance(node.op, ops.Quantize) else f32
+
+    def _constants(self, context: Context, node: Node) -> list[Buffer]:
+        is_whole = self._element(node) == i32
+        if isinstance(op := node.op, ops.Threshold):
+            rows = (op.whole_thresholds() if is_whole else op.thresholds).T
+            flips = context.per_channel(pack_bits(op.flips), max(1, self.width // WORD))
+            return [flips, *(context.per_channel(row, self.width) for row in rows)]
+        channels, dtype = (
+            self.tail.tensors[node.name].channels,
+            np.int32 if is_whole else np.float32,
+        )
+        vectors = (np.broadcast_to(array, channels) for array in op.parameters().values())
+        return [context.per_channel(vector.astype(dtype), self.width) for vector in vectors]
+
+    def _apply(self, node: Node, inputs: list[Strip], channel: Any) -> Strip:
+        element = self._element(node)
+        parameters = [load_strip(each, channel, self.width) for each in self.parameters[node.name]]
+        if isinstance(node.op, ops.Reshape):
+            return inputs[0]
+        if isinstance(node.op, ops.Threshold):
+            return _compare(inputs[0].numbers(element), *parameters)
+        operands = [strip.numbers(element) for strip in inputs + parameters]
+        return Numbers([self._arithmetic(node.op, *group) for group in zip(*operands, strict=True)])
+
+    def _arithmetic(self, op: ops.Op, x: Value, *others: Value) -> Value:
+        """An op on one vector. `others` are its other inputs, and then its parameters."""
+        k = self.k
+        match op:
+            case ops.Add():
+                return x + others[0]
+            case ops.Affine():
+                return x * others[0] + others[1]
+            case ops.PRelu():
+                return k.select(x > 0, x, x * others[0])
+            case ops.Clamp():
+                low, high = others or (op.low, op.high)
+                x = x if low is None else k.max(low, x)
+                return x if high is None else k.min(high, x)
+            case ops.Quantize(zero_point):
+                x = k.min(k.max(x, -zero_point), 255 - zero_point)
+                return (x + _ROUNDING - _ROUNDING).to(i32) + zero_point
+        raise AssertionError(op)
+
+
+def _compare(x: list[Value], flips: Strip, *rows: Strip) -> Strip:
+    """Bits for one row of thresholds, and for more, how many of them are passed."""
+    reached = [[a >= b for a, b in zip(x, row.numbers(), strict=True)] for row in rows]
+    if len(rows) == 1:
+        words = zip(Bits.where(reached[0]).words, flips.bits().words, strict=True)
+        return Bits([word ^ flip for word, flip in words], flips.width)
+    counts = (sum(mask.to(i32) for mask in masks) for masks in zip(*reached, strict=True))
+    pairs = zip(counts, flips.bits().masks(), strict=True)
+    return Numbers([flip.k.select(flip, len(rows) - count, count) for count, flip in pairs])

@@ -1,0 +1,1 @@
+"""Which kernel runs each op, where its results lie, and the program that results."""

@@ -1,0 +1,94 @@
+"""Element by element: arithmetic with constants, activation functions and signs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from signbit.errors import require
+from signbit.graph import ops
+from signbit.graph.fold import Oracle
+from signbit.importers.builder.activation import Activation, PendingSign
+
+Constant = np.ndarray | float
+# The source's own arithmetic for a call, given how its operand came to be arranged.
+Arithmetic = Callable[[Activation], Oracle]
+
+
+def affine(
+    x: Activation,
+    scale: Constant,
+    offset: Constant = 0,
+    source: Arithmetic | None = None,
+    name: str = "",
+) -> Activation:
+    """`x * scale + offset`."""
+    x, (scales, offsets) = x.per_channel(scale, offset)
+    op = ops.Affine(scales, offsets, learned=x.builder.learned)
+    return x.pointwise(op, name, source and source(x))
+
+
+def shifted(x: Activation, offset: Constant) -> Activation:
+    """`x + offset`, for a fixed offset. It joins a product before it, which rounds the same."""
+    x, (offsets,) = x.per_channel(offset)
+    if not offsets.any():
+        return x
+    product = x.producer
+    if isinstance(product, ops.Affine) and not (
+        product.learned or product in x.builder.oracles or product.offsets.any()
+    ):
+        return x.amended(replace(product, offsets=offsets))
+    return x.pointwise(ops.Affine(np.ones_like(offsets), offsets))
+
+
+def add(a: Activation, b: Activation) -> Activation:
+    require(a.shape == b.shape, f"shapes {a.shape} and {b.shape} must be equal")
+    if a.view == b.view:
+        return replace(a, tensor=a.builder.add(ops.Add(), a.tensor, b.tensor))
+    return a.apply(ops.Add(), b)
+
+
+def clamp(x: Activation, low: float = -math.inf, high: float = math.inf) -> Activation:
+    ends = None if low == -math.inf else float(low), None if high == math.inf else float(high)
+    return x.pointwise(ops.Clamp(*ends, learned=x.builder.learned))
+
+
+def prelu(x: Activation, slope: Constant) -> Activation:
+    x, (slopes,) = x.per_channel(slope)
+    return x.pointwise(ops.PRelu(slopes, learned=x.builder.learned))
+
+
+def compare(x: Activation, pivot: Constant, *levels: Constant) -> Activation:
+    """One of three `levels`, for `x` below, at and above `pivot`. It may be left pending."""
+    for constant in (pivot, *levels):
+        x.require_fit(np.shape(constant))
+    arrays = np.broadcast_arrays(*levels, np.empty((1,) * x.rank))[:3]
+    x.builder.reserve(arrays[0].shape)
+    return with_sign(x, PendingSign(x.builder.name, np.asarray(pivot), np.concatenate(arrays)))
+
+
+def with_sign(x: Activation, sign: PendingSign) -> Activation:
+    """Bits are made as soon as they are known, so that later ops keep their own rounding."""
+    levels, x = sign.levels, replace(x, sign=sign)
+    is_bits = levels.dtype == np.float32 and (np.abs(levels) == 1).all()
+    return realized(x) if is_bits and (levels[0] != levels[2]).all() else x
+
+
+def realized(x: Activation) -> Activation:
+    """`x` with any pending sign in the graph: a threshold, and a scale unless it gives bits."""
+    if x.sign is None:
+        return x
+    name, levels = x.sign.name, np.split(x.sign.levels.astype(np.float32), 3)
+    x, (pivots, below, at, above) = replace(x, sign=None).per_channel(x.sign.pivot, *levels)
+    low, high = np.minimum(below, above), np.maximum(below, above)
+    require(((low <= at) & (at <= high)).all(), f"its input from {name!r} is not a sign")
+    past, flips = np.nextafter(pivots, np.float32(np.inf)), above < below
+    op = ops.Threshold(np.where((at == below) & (at != above), past, pivots), flips)
+    if ((at != below) & (at != above)).any():
+        x.builder.other_ties[op] = ops.Threshold(np.where(at == above, pivots, past), flips)
+    bits = x.pointwise(op, name)
+    if (low == -1).all() and (high == 1).all():
+        return bits
+    scale = ops.Affine((high - low) / 2, (high + low) / 2)
+    return bits.pointwise(scale, f"{name}.scale", lambda bit: np.where(bit > 0, high, low))

@@ -1,0 +1,79 @@
+"""The literal graph, which follows its source op by op until it is folded."""
+
+from collections.abc import Callable, Sequence
+
+from signbit.graph import INPUT, Draft, Graph, Node, Tensor, limits, ops
+from signbit.graph.fold import Oracle, fold
+
+# Folding searches for each sign's thresholds through every op back to the last layer. One search
+# costs its channels, plus a fixed part that is worth this many.
+_SEARCH_OVERHEAD = 2048
+_MAX_SEARCH_COST = 2**26
+
+
+class Builder:
+    """`reserve` is told each large array's shape before it is made, and may refuse it.
+
+    A front end sets `name`, `scope` and `learned` for each call that it converts. An op takes that
+    name, or if it only has a part in the call, the scope and its role.
+    """
+
+    def __init__(
+        self, input: Tensor, reserve: Callable[[Sequence[int]], None] = lambda shape: None
+    ) -> None:
+        self.reserve = reserve
+        self.name, self.scope, self.learned = INPUT, "", False
+        self.oracles: dict[ops.Op, Oracle] = {}
+        # For a sign that gives a tie a third value: the same op, with ties sent the other way.
+        self.other_ties: dict[ops.Op, ops.Op] = {}
+        # Nodes are numbered until the end, so that those which go unused take nobody's name.
+        self.nodes: dict[str, Node] = {}
+        self.names: dict[str, str] = {}
+        self._draft = Draft(input)
+        self.tensors = self._draft.tensors
+        self._depths = {INPUT: 0}  # the ops between a tensor and the layers before it
+        self._search_cost = 0
+        self._layouts: dict[tuple[object, ...], str] = {}
+
+    def add(self, op: ops.Op, *inputs: str, name: str = "", oracle: Oracle | None = None) -> str:
+        """Add an op. `oracle` is its arithmetic in the source, where the op only comes close."""
+        op.infer(*(self.tensors[x] for x in inputs))  # a refusal then names only the source's layer
+        tensor = self._draft.add(str(len(self.nodes)), op, *inputs)
+        self.nodes[tensor], self.names[tensor] = self._draft.nodes[-1], name or self.name
+        if oracle:
+            self.oracles[op] = oracle
+        self._limit_searches(self.nodes[tensor])
+        return tensor
+
+    def role(self, role: str) -> str:
+        """The name of an op that has this part in the present call."""
+        return f"{self.scope}.{role}".lstrip(".")
+
+    def rearrange(self, op: ops.Reshape | ops.Permute, tensor: str, name: str) -> str:
+        """Add the op once, however many nodes read its result."""
+        key = (tensor, op.structure())
+        if key not in self._layouts:
+            self._layouts[key] = self.add(op, tensor, name=name)
+        return self._layouts[key]
+
+    def literal(self, output: str, other_ties: bool = False) -> tuple[Graph, dict[str, str]]:
+        """The graph that computes `output`, and the name that each tensor has in it."""
+        draft, renamed = Draft(self.tensors[INPUT]), {INPUT: INPUT}
+        for node in self._draft.finish(output).nodes:
+            op = self.other_ties.get(node.op, node.op) if other_ties else node.op
+            name = self.names.get(node.name, node.name)
+            renamed[node.name] = draft.add(name, op, *(renamed[x] for x in node.inputs))
+        return draft.finish(renamed[output]), renamed
+
+    def folded(self, output: str, other_ties: bool = False) -> Graph:
+        """The same, fit for the kernels."""
+        return fold(self.literal(output, other_ties)[0], self.oracles)
+
+    def _limit_searches(self, node: Node) -> None:
+        depth = 1 + sum(self._depths[tensor] for tensor in node.inputs)
+        if isinstance(node.op, ops.Threshold):
+            self._search_cost += depth * (self.tensors[node.name].channels + _SEARCH_OVERHEAD)
+            subject = "the work between the layers and their signs"
+            limits.require_within(self._search_cost, _MAX_SEARCH_COST, "steps of folding", subject)
+        is_layer = isinstance(node.op, ops.Conv | ops.Add | ops.Threshold)
+        self._depths[node.name] = 0 if is_layer else depth

@@ -1,0 +1,124 @@
+"""Across elements: convolutions, dense layers, pools, reductions, padding and joins."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from signbit.errors import require
+from signbit.graph import BIT, Window, ops
+from signbit.graph.tensor import as_pair
+from signbit.importers.builder.activation import Activation
+
+
+def convolve(
+    x: Activation,
+    weights: np.ndarray,
+    window: Window,
+    groups: int = 1,
+    pad_value: int = 0,
+    stays_real: bool = False,
+) -> Activation:
+    """A convolution, whose filters become bits and a scale if each is all +a or -a."""
+    x.builder.reserve(weights.shape)
+    weights = weights.reshape(*weights.shape[:2], *window.size)
+    scales = np.abs(weights[:, 0, 0, 0])
+    # Any filter of one weight is +a or -a, which says nothing about the layer.
+    is_telling = weights[0].size > 1 or x.type.grid == BIT or (scales == 1).all()
+    if stays_real or not is_telling or (np.abs(weights) != scales[:, None, None, None]).any():
+        return x.apply(ops.Conv(np.ascontiguousarray(weights), window, groups, pad_value))
+    bits, rounds = np.ascontiguousarray(weights >= 0), bool((np.frexp(scales)[0] > 0.5).any())
+    sums = x.apply(ops.Conv(bits, window, groups, pad_value, rounded=rounds))
+    if (scales == 1).all():
+        return sums
+    scale = ops.Affine(scales, np.zeros_like(scales), learned=x.builder.learned)
+    return sums.pointwise(scale, x.builder.role("scale"))
+
+
+def dense(x: Activation, weights: np.ndarray, stays_real: bool = False) -> Activation:
+    """The product of the last axis and `weights`, which have a row for each output."""
+    require(
+        weights.ndim == 2 and weights.size and weights.shape[1] == x.shape[-1],
+        f"weights for {weights.shape[::-1]} inputs and outputs do not fit input shape {x.shape}",
+    )
+    if len(x.shape) == 1:  # the weights move, so that the activations need not
+        x = x.flat()
+        x, weights = Activation.of(x.builder, x.tensor), x.to_tensor(weights)
+    return x.along(
+        len(x.shape) - 1, lambda x: convolve(x, weights, Window(), stays_real=stays_real)
+    )
+
+
+def pool(
+    x: Activation,
+    kind: Literal["max", "mean"],
+    window: Window,
+    ceil_mode: bool,
+    count_padding: bool,
+) -> Activation:
+    """With `ceil_mode`, a last window may overhang the padding. What overhangs never counts."""
+    plane = as_pair(x.shape[1:], 1)
+    extra = [_overhang(window, axis, plane[axis]) if ceil_mode else 0 for axis in (0, 1)]
+    if any(extra) and kind == "mean" and count_padding and window.is_padded:
+        x = x.apply(ops.Pad(window.before, window.after), name=x.builder.role("pad"))
+        window = replace(window, before=(0, 0), after=(0, 0))
+    window = window.with_border((0, 0), (extra[0], extra[1]))
+    if kind == "max":
+        return x.apply(ops.MaxPool(window))
+    return x.apply(ops.AvgPool(window, count_padding and not any(extra)))
+
+
+def reduce(
+    x: Activation, kind: Literal["max", "mean", "sum"], axes: Sequence[int], keeps_axes: bool
+) -> Activation:
+    """A reduction over some axes of each sample."""
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    shape = [
+        n if axis in kept else 1 for axis, n in enumerate(x.shape) if keeps_axes or axis in kept
+    ]
+    channels = math.prod(x.shape[axis] for axis in kept)
+    x = x.transposed([*kept, *sorted(set(axes))])
+    if len(kept) != 1 or len(x.shape) > 3:
+        x = x.reshaped((channels, math.prod(x.shape) // channels))
+    plane = as_pair(x.shape[1:], 1)
+    if kind == "sum":  # as a filter of ones for each channel, it stays whole
+        ones = ops.Conv(np.ones((channels, 1, *plane), np.bool_), Window(plane, plane), channels)
+        return x.apply(ones, name=x.builder.role("sum")).reshaped(shape)
+    return pool(x, kind, Window(plane, plane), False, True).reshaped(shape)
+
+
+def pad(x: Activation, before: Sequence[int], after: Sequence[int], value: float) -> Activation:
+    """A constant border, with a width on either side of each axis of a sample."""
+    require(min(*before, *after) >= 0, "negative padding is not supported")
+    padded = [axis for axis, widths in enumerate(zip(before, after, strict=True)) if any(widths)]
+    last, learned = len(x.shape) - 1, x.builder.learned
+    is_channels_last = not x.is_in_order or x.type.channels != x.shape[0]
+    for channels in (last, 0) if is_channels_last else (0, last):
+        if padded and channels not in padded and len(x.shape) <= 3:
+            sides = [as_pair(np.delete(side, channels).tolist(), 0) for side in (before, after)]
+            op = ops.Pad(sides[0], sides[1], value, learned=learned)
+            return x.along(channels, lambda x, op=op: x.apply(op))
+    for axis in padded:  # each in turn becomes the rows of a plane
+        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
+        x = x.reshaped((math.prod(outer), x.shape[axis], math.prod(inner)))
+        x = x.apply(ops.Pad((before[axis], 0), (after[axis], 0), value, learned=learned))
+        x = x.reshaped((*outer, x.shape[1], *inner))
+    return x
+
+
+def concat(parts: Sequence[Activation], axis: int) -> Activation:
+    require(len({x.rank for x in parts}) == 1, "its inputs differ in their number of axes")
+    return parts[0].along(axis, lambda x, *others: x.apply(ops.Concat(), *others), *parts[1:])
+
+
+def softmax(x: Activation, axis: int, log: bool) -> Activation:
+    return x.along(axis, lambda x: x.apply(ops.Softmax(log)))
+
+
+def _overhang(window: Window, axis: int, length: int) -> int:
+    """How far past the padding one more window would reach, if it starts within the input."""
+    start = window.count(axis, length) * window.stride[axis] - window.before[axis]
+    excess = start + window.span(axis) - length - window.after[axis]
+    return excess if start < length and excess < window.stride[axis] else 0

@@ -1,0 +1,63 @@
+"""Rules for the layers of `signbit.nn`, each of which stands for one method of the layer."""
+
+from functools import partial
+
+import torch
+
+from signbit import nn
+from signbit.errors import require
+from signbit.graph import ops
+from signbit.importers import builder
+from signbit.importers.builder import Activation
+from signbit.importers.torch.rules.pointwise import BATCH_STATISTICS, normalized
+from signbit.importers.torch.rules.table import Rule, TorchCall, along_channels
+from signbit.importers.torch.rules.windows import weighted_sums
+
+
+def of_layer(module: torch.nn.Module) -> tuple[str, Rule] | None:
+    """The method of `module` to record as one call, and its rule."""
+    if isinstance(module, nn.BinaryLayer):
+        # Its signs, scale and bias are recorded on their own, with any hooks on them.
+        return "_multiply", partial(_sums, module)
+    forward = getattr(module.forward, "__func__", None)
+    rule = _FORWARDS.get(forward)
+    return rule and ("forward", partial(rule, module))
+
+
+def _sums(
+    layer: nn.BinaryLayer, call: TorchCall, x: Activation, weight: torch.Tensor
+) -> Activation:
+    require(layer.weight.isfinite().all(), "the weights hold NaN or infinity")
+    mode = getattr(layer, "padding_mode", "zeros")
+    require(mode == "zeros", f"{mode!r} padding has no frozen form. Pad with a constant")
+    if layer.weight.dim() == 2:
+        return weighted_sums(x, weight, layer.weight_sign is None)
+    require(x.rank == layer.weight.dim(), "its input has no batch axis")
+    window = layer.window, layer.groups, layer.padding_value
+    return weighted_sums(x, weight, layer.weight_sign is None, *window)
+
+
+def _sign(layer: nn.Sign, call: TorchCall, x: Activation) -> Activation:
+    require(not (layer.stochastic and layer.training), "it stays stochastic in evaluation")
+    if layer.offset is not None:
+        x.builder.learned = True
+        x = builder.affine(x, 1, along_channels(layer.offset, x), name=x.builder.role("offset"))
+    return x.pointwise(ops.Threshold.sign(x.type.channels))
+
+
+def _shift_norm(layer: nn.ShiftBatchNorm, call: TorchCall, input: Activation) -> Activation:
+    require(not layer.training and layer.running_mean is not None, BATCH_STATISTICS)
+    return normalized(call, input, layer.running_mean, layer.evaluation_scale(), layer.bias)
+
+
+def _quantize(layer: nn.Quantize, call: TorchCall, x: Activation) -> Activation:
+    x.builder.learned = True
+    scaling = along_channels(layer.scale, x), along_channels(layer.offset, x)
+    return builder.affine(x, *scaling, name=x.builder.role("scale")).pointwise(ops.Quantize())
+
+
+_FORWARDS: dict[object, Rule] = {
+    nn.Sign.forward: _sign,
+    nn.ShiftBatchNorm.forward: _shift_norm,
+    nn.Quantize.forward: _quantize,
+}

@@ -1,0 +1,150 @@
+"""Rules for convolutions, dense layers, pools and reductions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from signbit.errors import require
+from signbit.graph import Window
+from signbit.importers import builder
+from signbit.importers.builder import Activation
+from signbit.importers.torch.rules.table import TorchCall, constant, rule
+from signbit.sizes import ceil_div
+
+Sizes = int | Sequence[int]
+
+
+def window_of(
+    x: Activation, axes: int, size: Sizes, stride: Sizes, padding: Sizes | str, dilation: Sizes = 1
+) -> Window:
+    """The window for torch's arguments over one or two axes."""
+    require(len(x.shape) == axes + 1, f"it needs an input with a batch, channels and {axes} more")
+    if isinstance(padding, str):
+        total = (np.array(size) - 1) * dilation * (padding == "same")
+        before, after = total // 2, total - total // 2
+    else:
+        before = after = np.array(padding)
+    settings = (size, stride, dilation, before, after)
+    return Window.of(*(np.broadcast_to(sizes, axes).tolist() for sizes in settings))
+
+
+def weighted_sums(x: Activation, weight: Any, stays_real: bool, *window: Any) -> Activation:
+    """A convolution with a window, groups and a padding value, or else a dense layer."""
+    x.builder.name = x.builder.scope or x.builder.name  # the module's name goes to its sums
+    product: Callable[..., Activation] = builder.convolve if window else builder.dense
+    # In order, so that the frozen weights are the module's own.
+    x = x.in_order() if len(x.shape) == 1 else x
+    return product(x, constant(weight), *window, stays_real=stays_real)
+
+
+def _torch_layer(x: Activation, weight: Any, bias: Any, *window: Any) -> Activation:
+    # Weights of +1 and -1 that were computed are a user's own binary layer. Torch adds a bias in
+    # the midst of summing, so with one the sums are real all the same.
+    x = weighted_sums(
+        x, weight, bias is not None or isinstance(weight, torch.nn.Parameter), *window
+    )
+    if bias is None:
+        return x
+    x.builder.learned, positions = True, [1] * (weight.dim() - 2)
+    return builder.affine(x, 1, constant(bias).reshape(-1, *positions), name=x.builder.role("bias"))
+
+
+@rule("linear")
+def linear(call: TorchCall, input: Activation, weight: Any, bias: Any = None) -> Activation:
+    return _torch_layer(input, weight, bias)
+
+
+@rule("matmul", "mm")
+def matmul(call: TorchCall, input: Activation, other: Any) -> Activation:
+    return _torch_layer(input, constant(other).T, None)
+
+
+@rule("conv1d", "conv2d")
+def convolution(
+    call: TorchCall,
+    input: Activation,
+    weight: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Activation:
+    size = constant(weight).shape[2:]
+    window = window_of(input, len(size), size, stride, padding, dilation)
+    return _torch_layer(input, weight, bias, window, groups)
+
+
+def max_pool(
+    axes: int,
+    call: TorchCall,
+    input: Activation,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Activation:
+    window = window_of(input, axes, kernel_size, stride or kernel_size, padding, dilation)
+    return builder.pool(input, "max", window, ceil_mode, False)
+
+
+def avg_pool(
+    axes: int,
+    call: TorchCall,
+    input: Activation,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Activation:
+    require(divisor_override is None, "divisor_override has no frozen form. Scale the average")
+    window = window_of(input, axes, kernel_size, stride or kernel_size, padding)
+    return builder.pool(input, "mean", window, ceil_mode, count_include_pad)
+
+
+def adaptive_pool(
+    kind: Any, axes: int, call: TorchCall, input: Activation, *args: Any, **kwargs: Any
+) -> Activation:
+    sizes, strides = [], []
+    for length, count in zip(input.shape[-axes:], call.result_shape[-axes:], strict=True):
+        starts = np.arange(count) * length // count
+        spans = ceil_div(np.arange(1, count + 1) * length, count) - starts
+        stride = starts[1] if count > 1 else length
+        require(
+            stride and (spans == spans[0]).all() and (np.diff(starts) == stride).all(),
+            f"pooling {length} positions into {count} needs uneven windows. Pick a divisor",
+        )
+        sizes.append(spans[0])
+        strides.append(stride)
+    return builder.pool(input, kind, window_of(input, axes, sizes, strides, 0), False, True)
+
+
+def reduction(
+    kind: Any,
+    call: TorchCall,
+    input: Activation,
+    dim: Any = None,
+    keepdim: bool = False,
+    *,
+    axis: Any = None,
+) -> Activation:
+    dims = dim if axis is None else axis
+    require(isinstance(dims, int | tuple | list), "it must name the axes to reduce")
+    return builder.reduce(input, kind, [*map(input.sample_axis, np.ravel(dims).tolist())], keepdim)
+
+
+for _axes in (1, 2):
+    rule(f"max_pool{_axes}d")(partial(max_pool, _axes))
+    rule(f"avg_pool{_axes}d")(partial(avg_pool, _axes))
+    rule(f"adaptive_max_pool{_axes}d")(partial(adaptive_pool, "max", _axes))
+    rule(f"adaptive_avg_pool{_axes}d")(partial(adaptive_pool, "mean", _axes))
+rule("mean")(partial(reduction, "mean"))
+rule("amax", "max")(partial(reduction, "max"))
+rule("sum")(partial(reduction, "sum"))

@@ -1,0 +1,263 @@
+"""Training on the CPU's kernels, with plain PyTorch as the oracle."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn as tnn
+from torch.utils.checkpoint import checkpoint
+
+from signbit import models, nn, optim
+from signbit.backends.cpu import training as cpu
+from signbit.backends.cpu.training import launcher, memory
+from signbit.compiler.codegen import targets
+
+
+@pytest.fixture(autouse=True)
+def kernels_for_every_size(monkeypatch):
+    monkeypatch.setattr(cpu, "OVERHEAD_MICROSECONDS", 0)
+    monkeypatch.setattr(launcher, "_CYCLES_WORTH_A_THREAD", 1)
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(before)
+
+
+def is_fused(tensor):
+    pending, names = [tensor.grad_fn], set()
+    while pending:
+        node = pending.pop()
+        names.add(type(node).__name__)
+        pending += [parent for parent, _ in node.next_functions if parent is not None]
+    return "_FusedBackward" in names
+
+
+def outcome(net, x, run=None):
+    """The output, the gradients and the buffers after one pass through a copy of `net`."""
+    net, x = copy.deepcopy(net), x.detach().clone().requires_grad_()
+    y = (run or (lambda net, x: net(x)))(net, x)
+    (y * torch.randn(y.shape, generator=torch.Generator().manual_seed(1))).sum().backward()
+    gradients = [x.grad, *(p.grad for p in net.parameters() if p.requires_grad)]
+    return y, [*gradients, *net.buffers()]
+
+
+def assert_as_plain(net, x, run=None, exact=False):
+    y, rest = outcome(net, x, run)
+    with nn.plain_pytorch():
+        plain_y, plain_rest = outcome(net, x, run)
+    assert is_fused(y) and not is_fused(plain_y)
+    assert y.is_contiguous() or not plain_y.is_contiguous()
+    assert not exact or torch.equal(y, plain_y)
+    for found, expected in zip([y, *rest], [plain_y, *plain_rest], strict=True):
+        tolerance = 2e-5 * float(expected.detach().abs().max())
+        torch.testing.assert_close(found, expected, rtol=0, atol=tolerance)
+
+
+def random_layer(seed):
+    rng = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    channels, filters = pick(1, 3, 16, 33, 70), pick(1, 10, 32, 49, 100)
+    batch, binary, rank = pick(2, 3, 7, 50, 61), seed % 4 != 3, seed % 3
+    if rank == 0:
+        channels, batch = pick(channels, 5000), batch + 4
+        layer, plane = nn.BinaryLinear(channels, filters, binarize_input=binary), ()
+    else:
+        size, plane = rng.integers(1, 5, rank).tolist(), rng.integers(10, 14, rank).tolist()
+        layer = (nn.BinaryConv1d, nn.BinaryConv2d)[rank - 1](
+            *(channels, filters, size, pick(1, 1, 2, 3), pick(0, 1, 2), pick(1, 1, 2)),
+            binarize_input=binary,
+            padding_value=pick(0, 0, 1, -1),
+        )
+    # Quarters put some values exactly on zero and on the edges of the gradient's mask.
+    layer.weight.data = torch.randint(-6, 7, layer.weight.shape) / 4
+    x = torch.randint(-6, 7, (batch, channels, *plane)) / (4 if binary else 1)
+    if rank == 2 and pick(True, False):
+        layer, x = (part.to(memory_format=torch.channels_last) for part in (layer, x))
+    return layer, x
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_layers(seed, monkeypatch):
+    # The best target and the least between them have both kinds of sum table.
+    monkeypatch.setenv(targets.OVERRIDE, list(targets.runnable())[-(seed >= 14)])
+    assert_as_plain(*random_layer(seed), exact=True)
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_blocks(seed):
+    layer, x = random_layer(seed)
+    kinds = [(tnn.BatchNorm1d, tnn.BatchNorm2d), (nn.ShiftBatchNorm1d, nn.ShiftBatchNorm2d)]
+    norm = kinds[seed // 2 % 2][x.dim() == 4](len(layer.weight))
+    norm.weight.data.normal_()
+    norm.bias.data.normal_()
+    pools = {3: [tnn.MaxPool1d(2)], 4: [tnn.MaxPool2d(2)]}.get(x.dim(), []) if seed % 5 else []
+    assert_as_plain(nn.BinaryBlock(layer, *pools, norm), x)
+
+
+@pytest.mark.parametrize("name", list(targets.runnable())[1:])
+def test_other_targets(monkeypatch, name):
+    monkeypatch.setenv(targets.OVERRIDE, name)
+    layer = nn.BinaryConv2d(40, 70, 3, padding=1)
+    block = nn.BinaryBlock(layer, tnn.MaxPool2d(2), tnn.BatchNorm2d(70))
+    assert_as_plain(block, torch.randn(9, 40, 8, 7))
+
+
+def test_without_torchs_thread_pool(monkeypatch):
+    monkeypatch.setattr(launcher.openmp, "parallel", lambda: None)
+    assert_as_plain(nn.BinaryLinear(64, 64), torch.randn(20, 64), exact=True)
+
+
+def test_small_layers_stay_with_torch_and_large_ones_do_not(monkeypatch):
+    monkeypatch.undo()
+    assert not is_fused(nn.BinaryLinear(64, 64)(torch.randn(32, 64)))
+    assert is_fused(nn.BinaryLinear(1024, 1024)(torch.randn(32, 1024)))
+    first = models.convnet(128)[:2](torch.zeros(50, 3, 32, 32))
+    assert is_fused(first)
+
+
+def test_sums_past_16_bits():
+    block = nn.BinaryBlock(nn.BinaryLinear(40_000, 4), tnn.BatchNorm1d(4))
+    assert_as_plain(block, block[0].weight.detach().clone())
+
+
+def small_block():
+    return nn.BinaryBlock(nn.BinaryConv2d(16, 16, 3, padding=1), tnn.BatchNorm2d(16))
+
+
+def twice_backward(net, x):
+    y = net(x)
+    y.square().sum().backward(retain_graph=True)
+    return y
+
+
+def with_frozen_weights(net, x):
+    net[0].weight.requires_grad_(False)
+    return net(x)
+
+
+def with_a_hook(net, x):
+    net[0].register_forward_hook(lambda module, inputs, sums: sums + 100 * (sums > 0))
+    return net(x)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        twice_backward,
+        with_frozen_weights,
+        with_a_hook,
+        lambda net, x: net(net[0](x) / 8),
+        lambda net, x: torch.cat([net(x[:5]), net(x[5:])]),
+        lambda net, x: checkpoint(net, x, use_reentrant=False),
+        lambda net, x: net(x).relu_().view(len(x), -1),
+        lambda net, x: net(x.transpose(2, 3)).sum((2, 3)),
+    ],
+)
+def test_ways_to_use_a_block(run):
+    assert_as_plain(small_block(), torch.randn(7, 16, 5, 5), run)
+
+
+def test_autocast_keeps_sums_exact():
+    layer = nn.BinaryLinear(2049, 3)
+    x = layer.weight.detach().sign()
+    with torch.autocast("cpu", torch.bfloat16):
+        sums = layer(x.bfloat16().requires_grad_())
+    sums.sum().backward()
+    assert is_fused(sums) and sums.diagonal().tolist() == [2049] * 3
+    assert layer.weight.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_approx_sign(layout):
+    layer = nn.BinaryConv2d(21, 16, 3, binarize_input=nn.ApproxSign(offsets=21))
+    assert_as_plain(layer, torch.randn(3, 21, 5, 7).to(memory_format=layout), exact=True)
+
+
+def test_a_write_through_data_is_seen():
+    layer, x = nn.BinaryLinear(64, 8), torch.randn(4, 64)
+    before = layer(x)
+    layer.weight.data.neg_()
+    assert torch.equal(layer(x), -before)
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_dropout_is_a_product_with_zeros(binary):
+    layer = nn.BinaryConv1d(40, 48, 3, padding=1, input_dropout=0.25, binarize_input=binary)
+    x = (torch.randint(2, (30, 40, 9)) * 2.0 - 1).requires_grad_()
+    sums, gradient = layer(x), torch.randn(30, 48, 9)
+    sums.backward(gradient)
+    kept = x.grad != 0
+    assert is_fused(sums) and kept.float().mean() == pytest.approx(0.75, abs=0.02)
+    weight = layer.evaluation_weight().requires_grad_()
+    expected = torch.conv1d(x.detach() * kept, weight, padding=1) * (1 / 0.75)
+    expected.backward(gradient)
+    torch.testing.assert_close(sums, expected)
+    torch.testing.assert_close(layer.weight.grad, weight.grad, rtol=0, atol=1e-4)
+
+
+def test_stochastic_signs_have_the_right_odds_and_follow_the_seed():
+    layer = nn.BinaryLinear(4096, 1, binarize_input=nn.Sign(stochastic=True))
+    layer.weight.data.fill_(1)
+    levels = torch.tensor([-1.5, -1, -0.5, 0, 0.8, 1])
+    x = levels.repeat_interleave(200)[:, None].expand(-1, 4096)
+    draws = []
+    for seed, threads in ((5, 1), (5, 2), (6, 2)):
+        torch.manual_seed(seed)
+        torch.set_num_threads(threads)
+        draws.append(layer(x).view(6, 200))
+    assert torch.equal(draws[0], draws[1]) and not torch.equal(draws[0], draws[2])
+    assert not torch.equal(layer(x).view(6, 200), draws[2])
+    torch.testing.assert_close(draws[0].mean(1) / 4096, levels.clamp(-1, 1), rtol=0, atol=0.005)
+    assert draws[0][3].std().item() == pytest.approx(64, rel=0.2)  # as for independent signs
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.ShiftAdaMax, optim.Bop])
+def test_optimisers(kind):
+    def trained():
+        torch.manual_seed(0)
+        net = nn.BinaryBlock(nn.BinaryLinear(37, 21), tnn.BatchNorm1d(21))
+        optimizer = kind(net.parameters(), lr=0.01)
+        for _ in range(5):
+            for parameter in net.parameters():
+                parameter.grad = torch.randn_like(parameter) * (torch.rand_like(parameter) < 0.7)
+            net[0].weight.grad[0, 0] = torch.nan
+            optimizer.step()
+        return list(net.parameters())
+
+    found = trained()
+    with nn.plain_pytorch():
+        torch.testing.assert_close(found, trained(), equal_nan=True)
+
+
+def test_a_sixth_of_the_bytes_are_saved_for_backward():
+    net, x = models.convnet(32, hidden=128), torch.randint(256, (20, 3, 32, 32)).float()
+    parameters = {parameter.data_ptr() for parameter in net.parameters()}
+
+    def saved_bytes():
+        sizes = {}
+
+        def note(tensor):
+            sizes[tensor.data_ptr()] = tensor.nbytes
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            assert net(x).requires_grad
+        return sum(size for address, size in sizes.items() if address not in parameters)
+
+    ours = saved_bytes()
+    with nn.plain_pytorch():
+        assert saved_bytes() > 6 * ours
+
+
+def test_memory_is_lent_again_only_when_nothing_refers_to_it():
+    view = memory.empty((3_000_017,))[5:].detach().numpy()
+    address = view.ctypes.data - 20
+    other = memory.empty((3_000_017,))
+    assert other.data_ptr() != address
+    del view
+    assert memory.empty((3_000_017,)).data_ptr() == address
