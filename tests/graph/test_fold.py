@@ -47,7 +47,10 @@ def test_random_graphs_keep_their_results(seed):
     graph = random_graph(seed)
     x = random_input(graph, 3, seed)
     for learned in (False, True):
-        nodes = tuple(replace(node, op=replace(node.op, learned=learned)) for node in graph.nodes)
+        nodes = tuple(
+            replace(node, op=replace(node.op, learned=learned and bool(node.op.parameters())))
+            for node in graph.nodes
+        )
         result = fold(replace(graph, nodes=nodes))
         np.testing.assert_array_equal(reference.run(result, x), reference.run(graph, x))
     once = fold(graph)

@@ -23,7 +23,7 @@ from signbit.files import reading, refuse_foreign, replacing
 from signbit.graph import limits
 from signbit.graph.grid import BYTE
 from signbit.graph.network import Graph, Node
-from signbit.graph.ops import OPS, Conv
+from signbit.graph.ops import OPS, Affine, Conv
 from signbit.graph.packing import pack_codes, unpack_codes
 from signbit.graph.ports import INPUT, SCORES, Input, Output
 from signbit.sizes import ceil_div
@@ -74,7 +74,11 @@ def to_bytes(graph: Graph) -> bytes:
     arrays: Arrays = {}
     nodes = []
     for index, node in enumerate(graph.nodes):
-        parameters = _encode(node.op)
+        # After folding, `learned` matters only where whole values would give a result a grid.
+        is_moot = isinstance(node.op, Affine) and not node.op.is_exact(
+            graph.tensors[node.inputs[0]]
+        )
+        parameters = _encode(dataclasses.replace(node.op, learned=False) if is_moot else node.op)
         for name, array in parameters.items():
             if isinstance(array, np.ndarray):
                 bits = node.op.grid.bits if isinstance(node.op, Conv) and node.op.grid else 1

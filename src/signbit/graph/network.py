@@ -101,7 +101,7 @@ class Graph:
 
     def structure(self) -> list[tuple[object, ...]]:
         """Equal for graphs that differ only in their parameters' values, and so share code."""
-        return [node.structure() for node in self.nodes]
+        return [(node.structure(), self.tensors[node.name]) for node in self.nodes]
 
     def first_difference(self, other: "Graph") -> Node | None:
         """The first node whose name, inputs, op or values are not those of the other graph's."""

@@ -32,7 +32,7 @@ def network(grid=BYTE):
 def negated(graph):
     """The same structure with other weights in every layer."""
     nodes = tuple(
-        replace(node, op=replace(node.op, weights=~node.op.weights))
+        replace(node, op=replace(node.op, weights=node.op.weights == 0))
         if isinstance(node.op, ops.Conv)
         else node
         for node in graph.nodes

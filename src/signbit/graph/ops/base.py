@@ -42,9 +42,9 @@ class Op:
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     def structure(self) -> tuple[object, ...]:
-        """All that generated code depends on, which is everything but the parameters' values."""
+        """All that generated code depends on: its settings, and its parameters' shapes."""
         forms = {name: (array.shape, array.dtype) for name, array in self.parameters().items()}
-        return type(self), *sorted((vars(self) | forms).items())
+        return type(self), *sorted((vars(self) | forms | {"learned": None}).items())
 
     def multiply_adds(self, result: Tensor) -> int:
         """For one sample. An element of a pool's window counts as one."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from signbit.errors import require
-from signbit.graph import ops
+from signbit.graph import BIT, ops
 from signbit.graph.fold import Oracle
 from signbit.importers.builder.activation import Activation, PendingSign
 
@@ -23,8 +23,12 @@ def affine(
     source: Arithmetic | None = None,
     name: str = "",
 ) -> Activation:
-    """`x * scale + offset`."""
+    """`x * scale + offset`. A sign times a fixed +1 or -1 stays one op."""
     x, (scales, offsets) = x.per_channel(scale, offset)
+    only_negates = (np.abs(scales) == 1).all() and not (offsets.any() or x.builder.learned)
+    sign = None if x.producer in x.builder.other_ties else x.producer
+    if only_negates and isinstance(sign, ops.Threshold) and sign.grid == BIT:
+        return x.amended(replace(sign, flips=sign.flips != (scales < 0)))
     op = ops.Affine(scales, offsets, learned=x.builder.learned)
     return x.pointwise(op, name, source and source(x))
 
