@@ -43,7 +43,9 @@ def self_test(graph: Graph) -> SelfTest:
 def _tests(graph: Graph, inputs: KnownInputs) -> Iterator[SelfTest]:
     """The best candidate with each other one. Only sums of real numbers need a tolerance."""
     is_exact = all(
-        graph.tensors[node.name].is_whole or node.op.is_pointwise or node.op.only_moves
+        graph.tensors[node.name].is_whole
+        or isinstance(node.op, ops.Affine)  # which a device rounds as the reference does
+        or node.op.is_exact(*(graph.tensors[name] for name in node.inputs))
         for node in graph.nodes
     )
     stride = ceil_div(graph.output.size, _MOST_SCORES)
