@@ -5,6 +5,7 @@ import mmap
 
 import numpy as np
 import pytest
+import scipy.special
 from random_graphs import Grower, random_graph, random_input
 
 from signbit import Model
@@ -124,3 +125,10 @@ def test_nothing_is_read_outside_the_input(seed):
         guarded = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
         guarded[...] = x
         np.testing.assert_array_equal(model(guarded), reference.run(graph, x))
+
+
+def test_sigmoid_is_right_far_into_both_tails():
+    x = np.float32([[-1e30, -200, -80, -9, -1e-3, 0, 0.5, 9, 200, 1e30]])
+    graph = chain((10,), ops.Sigmoid())
+    for scores in (Model(graph)(x), reference.run(graph, x)):
+        np.testing.assert_allclose(scores, scipy.special.expit(x), rtol=1e-6)

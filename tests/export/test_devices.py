@@ -89,7 +89,9 @@ def test_c_rounds_as_written_whatever_the_options(toolchain, tmp_path, options):
 def test_real_sums_need_no_maths_library(toolchain, tmp_path, name):
     weights = np.random.default_rng(0).normal(size=(11, 3, 1, 1)).astype(np.float32)
     steps = (ops.AvgPool(Window((3, 3))), ops.Conv(weights))
-    graphs = [chain((3, 5, 6), *steps, ops.Softmax(log)) for log in (False, True)]
+    graphs = [
+        chain((3, 5, 6), *steps, op) for op in (ops.Softmax(), ops.Softmax(True), ops.Sigmoid())
+    ]
     bundles = assert_agree(toolchain(name), tmp_path, graphs, rtol=1e-5, atol=1e-6)
     toolchain(name).self_test(tmp_path, bundles[0])
 

@@ -94,9 +94,9 @@ def test_each_op(name, dialect, imported):
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.parametrize("log", [False, True])
-def test_softmax(log, dialect, imported):
-    graph = chain((3, 4), ops.Softmax(log))
+@pytest.mark.parametrize("op", [ops.Softmax(), ops.Softmax(log=True), ops.Sigmoid()])
+def test_ops_that_round(op, dialect, imported):
+    graph = chain((3, 4), op)
     x, model = random_input(graph, 2), to_proto(graph, dialect)
     np.testing.assert_allclose(DIALECTS[dialect](model, x), reference.run(graph, x), atol=1e-6)
     assert file.to_bytes(imported(model)) == file.to_bytes(graph)

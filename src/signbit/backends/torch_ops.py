@@ -39,6 +39,8 @@ class TorchOp(torch.nn.Module):
                 return functional.prelu(x, self.get_buffer("slopes"))
             case ops.Clamp():
                 return x.clamp(*op.ends)
+            case ops.Sigmoid():
+                return x.sigmoid()
             case ops.Quantize(zero_point):
                 return (x.round() + zero_point).clamp(0, 255)
             case ops.MaxPool(window):

@@ -53,6 +53,8 @@ def _compute(op: ops.Op, x: Floats, *others: Floats) -> np.ndarray:
             return np.where(x > 0, x, x * per_channel(slopes))
         case ops.Clamp():
             return np.clip(x, *op.ends)
+        case ops.Sigmoid():
+            return 1 / (1 + np.exp(-x.astype(np.float64)))
         case ops.Quantize(zero_point):
             return np.clip(np.rint(x) + zero_point, 0, 255)
         case ops.MaxPool(window):

@@ -132,6 +132,7 @@ def test_real_sums_keep_all_of_float32s_precision(checked):
     "op",
     [
         ops.Softmax(),
+        ops.Sigmoid(),
         ops.Softmax(log=True),
         ops.AvgPool(SAME, count_padding=False),
         ops.AvgPool(Window((2, 2), dilation=(2, 1), after=(1, 1))),

@@ -219,6 +219,7 @@ OTHERS = {
     "global average": lambda s: s.GlobalAveragePool("x"),
     "global max": lambda s: s.GlobalMaxPool("x"),
     "channels-last mean": lambda s: s.ReduceMean("x", axes=[1, -2]),
+    "sigmoid": lambda s: s.Sigmoid("x"),
     "softmax": lambda s: s.Softmax("x"),
     "log softmax": lambda s: s.LogSoftmax("x", axis=2),
     "int8": lambda s: s.DequantizeLinear(

@@ -142,6 +142,7 @@ LAYERS = [
     (lambda: nn.AdaptiveAvgPool1d(1), SERIES),
     (lambda: nn.Sequential(nn.Dropout2d(), nn.Identity(), nn.AlphaDropout()), IMAGE),
     (lambda: nn.LogSoftmax(1), VECTOR),
+    (lambda: nn.Sigmoid(), IMAGE),
 ]
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from signbit.compiler.codegen import Buffer, Type, Value
 from signbit.compiler.codegen.ir import f32, i32
 from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.elementary import exp
 from signbit.compiler.kernels.layout import Position, StoredTensor, load_strip
 from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip, pack_bits
 from signbit.graph import Node, Tensor, ops
@@ -97,6 +98,9 @@ class TailWriter:
                 low, high = others or (op.low, op.high)
                 x = x if low is None else k.max(low, x)
                 return x if high is None else k.min(high, x)
+            case ops.Sigmoid():
+                small = exp(k, k.min(x, 0 - x))
+                return k.select(x < 0, small, 1) / (1 + small)
             case ops.Quantize(zero_point):
                 x = k.min(k.max(x, -zero_point), 255 - zero_point)
                 return (x + _ROUNDING - _ROUNDING).to(i32) + zero_point

@@ -95,6 +95,8 @@ class _Writer:
                 return self.main("Relu", x)
             case ops.Clamp():
                 return self.main("Clip", x, *op.ends)
+            case ops.Sigmoid():
+                return self.main("Sigmoid", x)
             case ops.Quantize(zero_point):
                 return self.quantize(x, zero_point)
             case ops.MaxPool() | ops.AvgPool():

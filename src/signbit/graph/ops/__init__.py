@@ -2,7 +2,7 @@
 
 from signbit.graph.ops.base import OPS, Bools, Floats, Op
 from signbit.graph.ops.layout import Concat, Permute, Reshape, Softmax
-from signbit.graph.ops.pointwise import Add, Affine, Clamp, PRelu, Quantize, Threshold
+from signbit.graph.ops.pointwise import Add, Affine, Clamp, PRelu, Quantize, Sigmoid, Threshold
 from signbit.graph.ops.windows import AvgPool, Conv, MaxPool, Pad
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Permute",
     "Quantize",
     "Reshape",
+    "Sigmoid",
     "Softmax",
     "Threshold",
 ]

@@ -141,6 +141,16 @@ class Clamp(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Sigmoid(Op):
+    """`1 / (1 + exp(-x))`."""
+
+    is_pointwise = is_monotone = True
+
+    def is_exact(self, *inputs: Tensor) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
 class Quantize(Op):
     """Round to the nearest whole number, ties to even, add `zero_point`, and clamp to 0..255."""
 

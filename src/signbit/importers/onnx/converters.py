@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from signbit.errors import require
+from signbit.graph import ops
 from signbit.graph.onnx_names import QONNX_DOMAINS
 from signbit.importers import builder
 from signbit.importers.builder import Activation
@@ -63,6 +64,7 @@ CONVERTERS: dict[str, Converter] = {
     "ReduceMean": layers.global_pool,
     "Relu": lambda call: builder.clamp(call.activation(), 0),
     "Round": pointwise.round_,
+    "Sigmoid": lambda call: call.activation().pointwise(ops.Sigmoid()),
     "Sign": signs.sign,
     "Softmax": layout.softmax,
     "Sub": pointwise.add,

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from signbit.errors import require
+from signbit.graph import ops
 from signbit.importers import builder
 from signbit.importers.builder import Activation
 from signbit.importers.torch.rules.table import FUNCTIONS, TorchCall, along_channels, constant, rule
@@ -140,6 +141,7 @@ rule("clamp_max")(lambda call, input, max: clamp(call, input, None, max))
 rule("relu")(lambda call, input, inplace=False: builder.clamp(input, 0))
 rule("relu6")(lambda call, input, inplace=False: builder.clamp(input, 0, 6))
 rule("prelu")(lambda call, input, weight: builder.prelu(input, along_channels(weight, input)))
+rule("sigmoid")(lambda call, input: input.pointwise(ops.Sigmoid(), oracle=call.arithmetic(input)))
 rule("softmax")(partial(softmax, False))
 rule("log_softmax")(partial(softmax, True))
 rule("ge")(partial(compare, (0, 1, 1)))
