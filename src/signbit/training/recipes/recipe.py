@@ -4,10 +4,13 @@ import difflib
 import math
 import os
 import tomllib
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+from msgspec import Meta
 
 from signbit.errors import SignbitError, require
 
@@ -17,45 +20,26 @@ MAX_WIDTH = 2**16
 MAX_LAYERS = 100
 
 
-def _setting(default: Any, wanted: str, accepts: Callable[[Any], bool]) -> Any:
-    return field(default=default, metadata={"wanted": wanted, "accepts": accepts})
+def _whole(low: int, high: int) -> Meta:
+    return Meta(ge=low, le=high, description=f"a whole number from {low} to {high:,}")
 
 
-def _text() -> Any:
-    return _setting("", "text", lambda value: isinstance(value, str))
+def _number(low: float, high: float) -> Meta:
+    return Meta(ge=low, le=high, description=f"a number from {low:g} to {high:g}")
 
 
-def _switch(default: bool) -> Any:
-    return _setting(default, "true or false", lambda value: isinstance(value, bool))
-
-
-def _choice(*names: str) -> Any:
-    return _setting(names[0], "one of " + ", ".join(map(repr, names)), names.__contains__)
-
-
-def _is_whole(value: object, low: int, high: int) -> bool:
-    return type(value) is int and low <= value <= high
-
-
-def _whole(default: int, low: int, high: int) -> Any:
-    wanted = f"a whole number from {low} to {high:,}"
-    return _setting(default, wanted, lambda value: _is_whole(value, low, high))
-
-
-def _number(default: float, low: float, high: float) -> Any:
-    wanted = f"a number from {low:g} to {high:g}"
-    return _setting(default, wanted, lambda v: type(v) in (int, float) and low <= v <= high)
-
-
-def _sizes(example: str) -> Any:
-    def accepts(value: object) -> bool:
-        return (
-            isinstance(value, tuple)
-            and len(value) <= MAX_LAYERS
-            and all(_is_whole(item, 1, MAX_WIDTH) for item in value)
-        )
-
-    return _setting((), f"a list such as {example}, with sizes from 1 to {MAX_WIDTH:,}", accepts)
+Text = Annotated[str, Meta(description="text")]
+Switch = Annotated[bool, Meta(description="true or false")]
+Share = Annotated[float, _number(0, 1)]
+Betas = Annotated[
+    tuple[Share, Share], Meta(description="two numbers from 0 to 1, such as [0.9, 0.999]")
+]
+Sizes = Annotated[
+    tuple[Annotated[int, _whole(1, MAX_WIDTH)], ...],
+    Meta(
+        max_length=MAX_LAYERS, description=f"a list of sizes from 1 to {MAX_WIDTH:,}, like [3, 8]"
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -66,71 +50,58 @@ class Recipe:
     >>> Recipe(dense=(256, 256), schedule="cosine")
     """
 
-    description: str = _text()
+    description: Text = ""
 
-    dataset: str = _choice("", "mnist", "fashion-mnist", "cifar10", "svhn")
-    kind: str = _choice("", "images", "series")
-    shape: tuple[int, ...] = _sizes("[3, 32, 32]")
-    validation: float = _number(0.1, 0, 0.9)
-    holdout: str = _choice("stratified", "last")
+    dataset: Literal["", "mnist", "fashion-mnist", "cifar10", "svhn"] = ""
+    kind: Literal["", "images", "series"] = ""
+    shape: Sizes = ()
+    validation: Annotated[float, _number(0, 0.9)] = 0.1
+    holdout: Literal["stratified", "last"] = "stratified"
 
-    stages: tuple[int, ...] = _sizes("[64, 128]")
-    convs_per_stage: int = _whole(2, 1, MAX_LAYERS)
-    kernel: int = _whole(3, 1, 31)
-    dense: tuple[int, ...] = _sizes("[256, 256]")
-    width: float = _number(1.0, 0.001, 64)
-    binary: bool = _switch(True)
-    signs: str = _choice("deterministic", "stochastic")
-    weight_signs: str = _choice("deterministic", "stochastic")
-    gradient: str = _choice("masked", "unmasked", "approx-sign")
-    offsets: bool = _switch(False)
-    channel_scale: bool = _switch(False)
-    batch_norm: str = _choice("ordinary", "shift")
-    input_dropout: float = _number(0.0, 0, 0.95)
-    dropout: float = _number(0.0, 0, 0.95)
+    stages: Sizes = ()
+    convs_per_stage: Annotated[int, _whole(1, MAX_LAYERS)] = 2
+    kernel: Annotated[int, _whole(1, 31)] = 3
+    dense: Sizes = ()
+    width: Annotated[float, _number(0.001, 64)] = 1.0
+    binary: Switch = True
+    signs: Literal["deterministic", "stochastic"] = "deterministic"
+    weight_signs: Literal["deterministic", "stochastic"] = "deterministic"
+    gradient: Literal["masked", "unmasked", "approx-sign"] = "masked"
+    offsets: Switch = False
+    channel_scale: Switch = False
+    batch_norm: Literal["ordinary", "shift"] = "ordinary"
+    input_dropout: Annotated[float, _number(0, 0.95)] = 0.0
+    dropout: Annotated[float, _number(0, 0.95)] = 0.0
 
-    epochs: int = _whole(10, 1, 10**6)
-    batch: int = _whole(100, 2, 10**6)
-    seed: int = _whole(0, 0, 2**32 - 1)
-    optimizer: str = _choice("adam", "shift-adamax", "bop")
-    betas: tuple[float, ...] = _setting(
-        (0.9, 0.999),
-        "two numbers from 0 to 1, such as [0.9, 0.999]",
-        lambda value: (
-            isinstance(value, tuple)
-            and len(value) == 2
-            and all(type(beta) in (int, float) and 0 <= beta <= 1 for beta in value)
-        ),
-    )
-    round_scale: bool = _switch(False)
-    adaptivity: float = _number(1e-4, 1e-12, 1)
-    threshold: float = _number(1e-8, 0, 1)
-    rate: float = _number(3e-3, 1e-12, 1e3)
-    final_rate: float = _number(3e-6, 1e-12, 1e3)
-    schedule: str = _choice("geometric", "halving", "cosine", "constant")
+    epochs: Annotated[int, _whole(1, 10**6)] = 10
+    batch: Annotated[int, _whole(2, 10**6)] = 100
+    seed: Annotated[int, _whole(0, 2**32 - 1)] = 0
+    optimizer: Literal["adam", "shift-adamax", "bop"] = "adam"
+    betas: Betas = (0.9, 0.999)
+    round_scale: Switch = False
+    adaptivity: Annotated[float, _number(1e-12, 1)] = 1e-4
+    threshold: Share = 1e-8
+    rate: Annotated[float, _number(1e-12, 1e3)] = 3e-3
+    final_rate: Annotated[float, _number(1e-12, 1e3)] = 3e-6
+    schedule: Literal["geometric", "halving", "cosine", "constant"] = "geometric"
 
-    loss: str = _choice("squared-hinge", "cross-entropy")
-    label_smoothing: float = _number(0.0, 0, 0.9)
-    teacher: str = _text()
-    teacher_share: float = _number(0.9, 0, 1)
-    temperature: float = _number(1.0, 0.01, 100)
+    loss: Literal["squared-hinge", "cross-entropy"] = "squared-hinge"
+    label_smoothing: Annotated[float, _number(0, 0.9)] = 0.0
+    teacher: Text = ""
+    teacher_share: Share = 0.9
+    temperature: Annotated[float, _number(0.01, 100)] = 1.0
 
-    crop: int = _whole(0, 0, MAX_WIDTH)
-    flip: bool = _switch(False)
-    rotate: float = _number(0.0, 0, 180)
-    zoom: float = _number(0.0, 0, 0.9)
-    gain: float = _number(0.0, 0, 0.9)
-    erase: int = _whole(0, 0, MAX_WIDTH)
+    crop: Annotated[int, _whole(0, MAX_WIDTH)] = 0
+    flip: Switch = False
+    rotate: Annotated[float, _number(0, 180)] = 0.0
+    zoom: Annotated[float, _number(0, 0.9)] = 0.0
+    gain: Annotated[float, _number(0, 0.9)] = 0.0
+    erase: Annotated[int, _whole(0, MAX_WIDTH)] = 0
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value = getattr(self, setting.name)
-            if isinstance(value, list):
-                object.__setattr__(self, setting.name, tuple(value))
-            require(
-                setting.metadata["accepts"](getattr(self, setting.name)),
-                f"{setting.name} must be {setting.metadata['wanted']}, not {value!r}.",
-            )
+            value = _checked(setting.name, getattr(self, setting.name), setting.type)
+            object.__setattr__(self, setting.name, value)
         require(
             self.loss == "cross-entropy" or not self.label_smoothing,
             'label_smoothing needs loss = "cross-entropy".',
@@ -229,6 +200,17 @@ def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
         else:
             changes[key] = text.strip("\"'") if isinstance(default, str) else _value(text)
     return changes
+
+
+def _checked(key: str, value: object, kind: Any) -> Any:
+    """`value` as the setting's type, which is a `Literal` or has a description."""
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError):
+        parts = get_args(kind)
+        is_choice = get_origin(kind) is Literal
+        wanted = "one of " + ", ".join(map(repr, parts)) if is_choice else parts[1].description
+        raise SignbitError(f"{key} must be {wanted}, not {value!r}.") from None
 
 
 def _value(text: str) -> Any:
