@@ -27,8 +27,8 @@ with atheris.instrument_imports(include=["signbit", "tarfile", "tomllib"]):
     from random_graphs import random_graph, random_input
 
     from signbit import Model, SignbitError, data
-    from signbit.evaluation.prediction import predict
     from signbit.graph import file, reference
+    from signbit.prediction import predict
     from signbit.training.recipes.recipe import BUILT_IN, Recipe
 
 LIMITS = ["-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-timeout=10"]

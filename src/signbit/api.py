@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -102,6 +103,7 @@ class Model:
             _layers(graph) == _layers(self.graph),
             "the network's layers differ from this model's. Make a new one with signbit.freeze.",
         )
+        graph = replace(graph, inputs=(replace(self.graph.inputs[0], name=graph.inputs[0].name),))
         if graph.structure() == self.graph.structure():
             self._executor.update(graph)
         else:  # a learned value was used as a plain number, and so decided how it folds

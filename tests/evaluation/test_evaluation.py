@@ -4,7 +4,7 @@ from data_files import picker, random_images, write_idx, write_image
 
 from signbit import SignbitError, data
 from signbit.evaluation import evaluate
-from signbit.evaluation.prediction import predict
+from signbit.prediction import predict
 
 X, Y = random_images(50, 28, 28), np.arange(50) % 3
 PICKED = X[:, 0, :3].argmax(1)

@@ -6,7 +6,7 @@ from data_files import picker, random_images, write_image
 
 from signbit import SignbitError, data
 from signbit.data import ReadOptions, storage
-from signbit.evaluation.prediction import predict
+from signbit.prediction import predict
 
 
 def scores(model, *paths):

@@ -8,6 +8,7 @@ from signbit.training import step
 from signbit.training.cluster import Cluster
 from signbit.training.networks import network_for
 from signbit.training.run import Run, repeatable
+from signbit.training.tasks import Classification
 
 EVERYTHING = TINY.changed(
     rotate=10, zoom=0.1, gain=0.2, erase=2, loss="cross-entropy", label_smoothing=0.1
@@ -26,7 +27,9 @@ def test_a_step_neither_reads_values_nor_takes_them_from_the_host(optimizer):
 
     data, recipe = blobs(dtype=np.float32).train, EVERYTHING.changed(optimizer=optimizer)
     net, teacher = (network_for(recipe, data.x, np.arange(9), 3).to("meta") for _ in range(2))
-    on_meta = step.TrainingStep(net, teacher.eval(), data, 8, recipe, Cluster(torch.device("meta")))
+    on_meta = step.TrainingStep(
+        net, teacher.eval(), data, 8, recipe, Classification(3), Cluster(torch.device("meta"))
+    )
     with OnDeviceOnly():
         on_meta.learn()
     assert len(on_meta.optimizer.state) == len(list(net.parameters()))

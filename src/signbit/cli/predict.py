@@ -28,7 +28,7 @@ from signbit.cli.options import (
 from signbit.errors import SignbitError, require
 
 if TYPE_CHECKING:
-    from signbit.evaluation.prediction import Prediction
+    from signbit.prediction import Prediction
 
 _HEADERS = ("file", "row", "class", "score")
 _PAGE_ROWS = 1000  # a table is held in memory until its columns have been measured
@@ -56,9 +56,8 @@ def predict(
     threads: Threads = None,
 ) -> None:
     """Classify images, the rows of a table, or arrays."""
-    from signbit import api
+    from signbit import api, prediction
     from signbit.data import ReadOptions
-    from signbit.evaluation import prediction
 
     require(not (as_csv and as_json), "choose one of --csv and --json.")
     options = ReadOptions(decimal, ignore or (), keep or (), layout=layout, bits=bits)

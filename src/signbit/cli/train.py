@@ -57,6 +57,12 @@ def train(
     with needs_extra("train", "training"):
         from signbit import training
 
+    def adopt(in_use: Recipe) -> None:
+        nonlocal chosen
+        if in_use != chosen:
+            display.say("going on with the settings that the run began with")
+        chosen = in_use
+
     # Under torchrun, one process speaks for all.
     display.console.quiet = os.environ.get("RANK", "0") != "0"
     try:
@@ -70,6 +76,7 @@ def train(
                 device=device,
                 resume=resume,
                 overwrite=overwrite,
+                on_recipe=adopt,
                 on_data=lambda dataset: display.say(dataset.summary()),
                 on_step=advance,
                 on_epoch=lambda epoch: display.say(describe_epoch(epoch, chosen.epochs)),

@@ -32,6 +32,7 @@ class Dataset:
     classes: tuple[str, ...]
     columns: tuple[str, ...] = ()  # the name of each feature, for a table
     notes: tuple[str, ...] = ()  # what reading it left out or changed
+    options: ReadOptions = DEFAULTS  # how it was read
 
     def summary(self) -> str:
         """The samples, their shape, the classes and the notes, in one line."""
@@ -53,6 +54,7 @@ class Wanted:
     classes: tuple[str, ...] = ()
     kind: str = ""  # "images" or "series", if a recipe says
     options: ReadOptions = DEFAULTS
+    usual_decimal: str | None = None  # that of a model's training data, for a table that shows none
 
 
 class Samples(Protocol):

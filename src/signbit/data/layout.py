@@ -33,8 +33,8 @@ def usual_layout(x: np.ndarray, kind: str) -> str | None:
             return None
     require(
         first != last or first == 1 or not kind,
-        f"its shape is {x.shape}, so the channels could be first or last. Pass --layout "
-        f"{' or '.join(layouts)}, here and to eval and predict",
+        f"its shape is {x.shape}, so the channels could be first or last. "
+        f"Pass --layout {' or '.join(layouts)}",
     )
     return layouts[0] if first <= last else layouts[1]
 

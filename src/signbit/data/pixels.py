@@ -34,6 +34,11 @@ class Decoder:
         self._bits = bits
         self._found: dict[int, Path] = {}  # the first image of each depth
 
+    @property
+    def bits(self) -> int | None:
+        """The bits in use, as given or as the 16-bit images so far have shown."""
+        return self._bits or next(iter(self._found), None)
+
     def read(self, path: Path, shape: tuple[int, int, int]) -> np.ndarray:
         channels, height, width = shape
         with opened(path) as image:
@@ -62,7 +67,7 @@ class Decoder:
             require(
                 other_bits == bits or not needed,
                 f"its pixels fit {bits} bits, and those of {other} fit {other_bits}. If one is "
-                f"just darker, pass --bits {max(bits, other_bits)} to train, eval and predict",
+                f"just darker, pass --bits {max(bits, other_bits)}",
             )
         return (pixels >> (bits - 8)).astype(np.uint8)
 

@@ -66,9 +66,10 @@ def read(
     splits = {name: _split(part, classes, sample, dtype) for name, part in parts.items()}
     columns = train.columns if len(sample) == 1 else ()
     notes = tuple(dict.fromkeys(note for part in parts.values() for note in part.notes))
-    return Dataset(
-        splits["train"], splits.get("validation"), splits.get("test"), classes, columns, notes
-    )
+    if isinstance(train.x, images.ImageFiles):
+        options = replace(options, bits=train.x.decoder.bits)
+    validation, test = splits.get("validation"), splits.get("test")
+    return Dataset(splits["train"], validation, test, classes, columns, notes, options)
 
 
 def check(path: str | os.PathLike[str], label: str | None) -> None:

@@ -117,10 +117,16 @@ def _counts_rows(column: np.ndarray) -> bool:
 
 
 def _values(table: CsvFile, columns: list[int], wanted: Wanted) -> tuple[np.ndarray, Sequence[int]]:
+    # Where commas separate the cells, a point is a decimal point, unless it was not in training.
+    usual = DECIMAL_MARKS.get(wanted.usual_decimal or "")
+    is_plain_csv = table.delimiter == "," and usual != ","
+    if table.delimiter == usual:  # the file suggests one mark and the model the other
+        usual = None
+
     @cache
     def mark() -> str | None:
         given = DECIMAL_MARKS.get(wanted.options.decimal or "")
-        return given or next(_marks_shown(table, columns), None)
+        return given or next(_marks_shown(table, columns), usual)
 
     values, rows = array("f"), array("q")
     for number, cells in table.body():
@@ -130,7 +136,7 @@ def _values(table: CsvFile, columns: list[int], wanted: Wanted) -> tuple[np.ndar
             continue
         for at in columns:
             try:
-                values.append(_number(cells[at], mark(), table.delimiter))
+                values.append(_number(cells[at], mark(), is_plain_csv))
             except SignbitError as error:
                 raise SignbitError(f"{table.place(number, at)}: {error}") from None
     require(rows, "it has no rows below its header")
@@ -163,13 +169,12 @@ def _plain_numbers(cells: list[str], mark: Callable[[], str | None]) -> list[flo
     return None
 
 
-def _number(cell: str, mark: str | None, delimiter: str) -> float:
+def _number(cell: str, mark: str | None, is_plain_csv: bool) -> float:
     require(cell, "the value is missing. Fill it in or delete the row")
     values = readings(cell)
     require(values, f"{cell!r:.60} is not a number. Correct it, or --ignore the column")
-    # Where commas separate the cells, a point is a decimal point.
     require(
-        mark or len(set(values.values())) == 1 or (delimiter == "," and "," not in cell),
+        mark or len(set(values.values())) == 1 or (is_plain_csv and "," not in cell),
         f"{cell!r:.60} could be a fraction or a count of thousands. "
         "Pass --decimal point or --decimal comma",
     )

@@ -30,10 +30,16 @@ class Port:
 
 @dataclass(frozen=True)
 class Input(Port):
-    """Nodes read it by its name. `pixels` is what black and white become, if it takes floats."""
+    """Nodes read it by its name. `pixels` is what black and white become, if it takes floats.
+
+    The other fields are the `ReadOptions` by which its training data was read.
+    """
 
     tensor: Tensor
     pixels: tuple[float, float] | None = None
+    decimal: str | None = None
+    layout: str | None = None
+    bits: int | None = None
 
     def __post_init__(self) -> None:
         require(self.tensor.grid in (BYTE, None), "an input must be uint8 or float32")

@@ -23,6 +23,14 @@ def save(contents: dict[str, Any], path: Path) -> None:
             raise error.__context__ or error from None
 
 
+def require_unchanged(changes: list[str]) -> None:
+    """Refuse to resume if there are any `changes` since the checkpoint was written."""
+    require(
+        not changes,
+        f"cannot resume: {'; '.join(changes)}. Run it as before, or choose another --out.",
+    )
+
+
 def load(path: Path) -> dict[str, Any]:
     """A checkpoint's contents, on the CPU wherever they were written."""
     try:

@@ -4,6 +4,7 @@ import numpy as np
 
 from signbit.data import Dataset, Split
 from signbit.training.recipes import Recipe
+from signbit.training.tasks import task_for
 
 
 def hold_out(dataset: Dataset, recipe: Recipe) -> tuple[np.ndarray, Split | None]:
@@ -19,7 +20,8 @@ def hold_out(dataset: Dataset, recipe: Recipe) -> tuple[np.ndarray, Split | None
     if recipe.holdout == "last":
         held[len(train) - count :] = True
     else:
-        held[_stratified(train.y, count, np.random.default_rng(recipe.seed))] = True
+        strata = task_for(dataset).strata(train.y)
+        held[_stratified(strata, count, np.random.default_rng(recipe.seed))] = True
     return np.flatnonzero(~held), Split(train.x[held], train.y[held]) if held.any() else None
 
 

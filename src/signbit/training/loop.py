@@ -51,6 +51,7 @@ def train(
     device: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    on_recipe: Callable[[Recipe], None] = lambda recipe: None,
     on_data: Callable[[Dataset], None] = lambda dataset: None,
     on_step: Callable[[int, int], None] = lambda done, total: None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
@@ -62,7 +63,8 @@ def train(
     With no `data`, the recipe's data set is downloaded. `label` names a table's column of labels,
     and `options` settles how files are read. `net` takes the place of the recipe's network, and
     `teacher` of its teacher. Ctrl-C or SIGTERM raises `Interrupted` once a checkpoint is written,
-    and `resume` goes on from there.
+    and `resume` goes on from there, with the checkpoint's settings if a built-in recipe has changed
+    since. `on_recipe` is given the settings in use.
     """
     recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
     folder = RunFolder(Path(out))
@@ -70,6 +72,10 @@ def train(
         cluster = stack.enter_context(joined(device))
         stack.callback(folder.release)
         state = cluster.on_leader(lambda: folder.claim(resume, overwrite))
+        if state is not None:
+            checkpoint.require_unchanged(recipe.differences(state["recipe"]))
+            recipe = Recipe.stored(state["recipe"])
+        on_recipe(recipe)
         stack.enter_context(needs_memory(_memory_advice(cluster.device)))
         dataset = data if isinstance(data, Dataset) else _read(recipe, data, label, options)
         on_data(dataset)
@@ -77,9 +83,7 @@ def train(
         stack.enter_context(repeatable(cluster.device))
         if teacher is None:
             teacher = teacher_for(recipe, dataset, folder.path)
-        run = Run(recipe, dataset, cluster, net, teacher)
-        if state is not None:
-            run.restore(state)
+        run = Run(recipe, dataset, cluster, net, teacher, state)
         del state
         _Driver(run, folder, cluster).drive(on_step, on_epoch)
         # Each process has batch norm statistics of its own, and the leader's were saved.
@@ -87,7 +91,7 @@ def train(
         model = run.best_model() if cluster.rank else load(folder.model)
     assert run.best is not None
     test = dataset.test
-    accuracy = None if test is None else float((model.predict(test.x) == test.y).mean())
+    accuracy = None if test is None else run.task.score(model(test.x), test.y)
     return Result(model, run.best_net, run.history, run.best, accuracy)
 
 

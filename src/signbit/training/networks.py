@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,19 @@ def network_for(recipe: Recipe, x: np.ndarray, rows: np.ndarray, classes: int) -
         quantize = nn.Quantize.fit(sample, OUTLIERS)
         net = torch.nn.Sequential(OrderedDict([("quantize", quantize), *net.named_children()]))
     return net if recipe.binary else nn.float_twin(net, torch.nn.ReLU)
+
+
+def sized_like(recipe: Recipe, weights: Mapping[str, Tensor]) -> Recipe:
+    """The recipe with the sizes of a checkpoint's layers, where it leaves them to the data.
+
+    The sizes that suit the data may have been others when the checkpoint was written.
+    """
+    if recipe.stages or recipe.dense:
+        return recipe
+    layers = [tensor for name, tensor in weights.items() if name.endswith(".0.weight")]
+    filters = [len(tensor) for tensor in layers if tensor.dim() > 2]
+    units = [len(tensor) for tensor in layers if tensor.dim() == 2]
+    return recipe.changed(stages=filters[:: recipe.convs_per_stage], dense=units[:-1], width=1)
 
 
 def binary_weights(net: torch.nn.Module) -> dict[str, Tensor]:

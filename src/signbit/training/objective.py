@@ -1,22 +1,7 @@
-"""What a run minimises."""
+"""Learning from a teacher."""
 
-from collections.abc import Callable
-
-import torch
 from torch import Tensor
 from torch.nn import functional
-
-from signbit.nn import SquaredHingeLoss
-from signbit.training.recipes import Recipe
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-
-
-def label_loss(recipe: Recipe) -> Loss:
-    """The recipe's loss between scores and labels."""
-    if recipe.loss == "cross-entropy":
-        return torch.nn.CrossEntropyLoss(label_smoothing=recipe.label_smoothing)
-    return SquaredHingeLoss()
 
 
 def distillation_loss(scores: Tensor, teacher_scores: Tensor, temperature: float = 1.0) -> Tensor:

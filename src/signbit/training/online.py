@@ -11,7 +11,8 @@ from signbit.errors import SignbitError, require
 from signbit.graph import inputs
 from signbit.graph.tensor import Tensor
 from signbit.importers.torch.sandbox import unwrapped
-from signbit.training.objective import Loss
+from signbit.training.recipes import Recipe
+from signbit.training.tasks import Classification, Loss, Task
 from signbit.training.validation import evaluating
 
 # Batch norm is calibrated on so many of the latest samples. More gain no accuracy.
@@ -43,11 +44,11 @@ class Learner:
         require(min_batch >= 2, f"batch norm needs min_batch to be 2 or more, not {min_batch}.")
         self.net = net
         self.optimizer = optim.Adam(net.parameters()) if optimizer is None else optimizer
-        self._loss = nn.SquaredHingeLoss() if loss is None else loss
+        self._loss = loss
         self._min_batch = min_batch
         self._waiting: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._calibration = _LazyCalibration(unwrapped(net))
-        self._signature: tuple[Tensor, int] | None = None  # the input, and the number of classes
+        self._signature: tuple[Tensor, Task] | None = None  # known from the first batch on
 
     @property
     def pending(self) -> int:
@@ -59,13 +60,16 @@ class Learner:
 
         A refused batch leaves the network as it was.
         """
-        self._waiting.append(self._checked(x, y))
+        x, y = (v.numpy(force=True) if isinstance(v, torch.Tensor) else v for v in (x, y))
+        input, task = self._signature = self._signature or self._probe(x)
+        self._waiting.append(self._checked(x, y, input, task))
         if self.pending < self._min_batch:
             return None
         samples, labels = map(torch.cat, zip(*self._waiting, strict=True))
         earlier = [buffer.clone() for buffer in self.net.buffers()]
         self.optimizer.zero_grad()
-        loss = self._loss(self.net.train()(samples), labels)
+        criterion = task.loss(Recipe()) if self._loss is None else self._loss
+        loss = criterion(self.net.train()(samples), labels)
         loss.backward()
         gradients = [p.grad for p in self.net.parameters() if p.grad is not None]
         self._waiting.clear()
@@ -81,33 +85,34 @@ class Learner:
         self._calibration.note_step(samples)
         return loss.item()
 
-    def _checked(self, x: ArrayLike, y: ArrayLike) -> tuple[torch.Tensor, torch.Tensor]:
+    @property
+    def _device(self) -> torch.device:
+        return next(self.net.parameters()).device
+
+    def _checked(
+        self, x: ArrayLike, y: ArrayLike, input: Tensor, task: Task
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         """Copies on the network's device, since a stream may fill the same array again."""
-        x, y = (v.numpy(force=True) if isinstance(v, torch.Tensor) else v for v in (x, y))
-        device = next(self.net.parameters()).device
-        input, classes = self._signature = self._signature or self._probe(x, device)
         samples, labels = inputs.converted(inputs.as_batch(x, input), input), np.asarray(y)
         require(
             labels.shape == (len(samples),),
             f"expected one label for each of {len(samples)} samples, not shape {labels.shape}.",
         )
-        require(
-            np.isin(labels, range(classes)).all() and labels.dtype.kind in "buif",
-            f"labels must be class indices from 0 to {classes - 1}.",
-        )
-        return torch.tensor(samples, device=device), torch.tensor(labels, device=device).long()
+        task.check_targets(labels, "labels")
+        targets = torch.tensor(labels.astype(task.dtype), device=self._device)
+        return torch.tensor(samples, device=self._device), targets
 
-    def _probe(self, x: ArrayLike, device: torch.device) -> tuple[Tensor, int]:
+    def _probe(self, x: ArrayLike) -> tuple[Tensor, Task]:
         try:
             shape = np.shape(x)
             with evaluating(self.net):
-                scores = self.net(torch.zeros(1, *shape[1:], device=device))
+                scores = self.net(torch.zeros(1, *shape[1:], device=self._device))
         except (RuntimeError, ValueError, IndexError) as error:
             raise SignbitError(
                 f"x is not a batch of a shape that the network takes: {error}. "
                 "For a single sample, pass x[None]."
             ) from error
-        return Tensor(shape[1:]), scores.shape[-1]
+        return Tensor(shape[1:]), Classification(scores.shape[-1])
 
 
 class _LazyCalibration:

@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,19 @@ from torch import Tensor
 from signbit.api import Model, freeze
 from signbit.data import Dataset
 from signbit.errors import require
+from signbit.graph.network import only
 from signbit.nn import calibrate_batch_norm
 from signbit.training.augment import check_augmentation
+from signbit.training.checkpoint import require_unchanged
 from signbit.training.cluster import Cluster
 from signbit.training.fingerprint import fingerprint
 from signbit.training.history import Epoch
 from signbit.training.holdout import hold_out
-from signbit.training.networks import binary_weights, network_for
-from signbit.training.objective import label_loss
+from signbit.training.networks import binary_weights, network_for, sized_like
 from signbit.training.recipes import Recipe
 from signbit.training.selection import best_epoch
 from signbit.training.step import TrainingStep
+from signbit.training.tasks import Task, task_for
 from signbit.training.validation import Validation
 
 # Batch norm is calibrated on this share of an epoch's samples, which takes 2 or 3% of its time.
@@ -32,7 +35,7 @@ CALIBRATION_SAMPLES = (64, 1024)  # fewer cost accuracy, and more gain none
 
 
 class Run:
-    """Training that can stop after any step and go on from `state`, to the same bits.
+    """Training that can stop after any step and go on from its `state`, to the same bits.
 
     >>> while not run.is_finished:
     ...     for _ in run.steps():
@@ -48,9 +51,12 @@ class Run:
         cluster: Cluster,
         net: torch.nn.Module | None = None,
         teacher: torch.nn.Module | None = None,
+        state: dict[str, Any] | None = None,
     ) -> None:
-        _check_data(dataset)
+        self.task = task_for(dataset)
+        _check_data(dataset, self.task)
         self.recipe, self._dataset, self._cluster = recipe, dataset, cluster
+        self._settings = state["recipe"] if state else recipe.settings()  # as the run began
         self._rows, held_out = hold_out(dataset, recipe)
         self._validation_samples = len(held_out) if held_out else 0
         self._batch = min(recipe.batch, len(self._rows))
@@ -67,8 +73,9 @@ class Run:
         self.steps_into_epoch = 0
 
         torch.default_generator.manual_seed(recipe.seed)
-        classes = len(dataset.classes)
-        self.net = network_for(recipe, dataset.train.x, self._rows, classes) if net is None else net
+        sized = sized_like(recipe, state["weights"]) if state and net is None else recipe
+        x, outputs = dataset.train.x, self.task.outputs
+        self.net = network_for(sized, x, self._rows, outputs) if net is None else net
         self.best_net = copy.deepcopy(self.net).eval()
         model = self.best_model()  # what cannot be frozen is refused now, not after hours
         self._fingerprint = fingerprint(dataset, self.net, teacher)
@@ -80,10 +87,14 @@ class Run:
         self.best_net.to(device)
         teacher = None if teacher is None else copy.deepcopy(teacher).to(device).eval()
         share = self._batch // cluster.size
-        self._step = TrainingStep(self.net, teacher, dataset.train, share, recipe, cluster)
-        self._validate = held_out and Validation(held_out, label_loss(recipe), model, device)
+        self._step = TrainingStep(
+            self.net, teacher, dataset.train, share, recipe, self.task, cluster
+        )
+        self._validate = held_out and Validation(held_out, recipe, self.task, model, device)
         self._earlier_signs = self._signs()
         self._epoch_started = time.monotonic()
+        if state is not None:
+            self._restore(state)
 
     @property
     def is_finished(self) -> bool:
@@ -140,17 +151,21 @@ class Run:
         return epoch
 
     def best_model(self) -> Model:
-        """The best epoch's network, frozen, with the data's class and column names."""
+        """The best epoch's network, frozen, with the data's names and how it was read."""
         data = self._dataset
         example = np.array(data.train.x[:1])
-        return freeze(self.best_net, example, classes=data.classes, columns=data.columns)
+        model = freeze(self.best_net, example, classes=data.classes, columns=data.columns)
+        port, read = only(model.graph.inputs), data.options
+        port = replace(port, decimal=read.decimal, layout=read.layout, bits=read.bits)
+        model.graph = replace(model.graph, inputs=(port,))  # its code stays the same
+        return model
 
     def state(self) -> dict[str, Any]:
-        """All that `restore` needs, as tensors and plain values. Every process must ask for it."""
+        """All that going on needs, as tensors and plain values. Every process must ask for it."""
         weights = self.net.state_dict()
         at_best = self.steps_into_epoch == 0 and self.best is self.history[-1]
         return {
-            "recipe": vars(self.recipe),
+            "recipe": self._settings,
             "data": self._fingerprint,
             "history": [vars(epoch) for epoch in self.history],
             "best_epoch": self.best and self.best.epoch,
@@ -163,17 +178,10 @@ class Run:
             "optimizer": self._step.optimizer.state_dict(),
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: dict[str, Any]) -> None:
         """Go on from an earlier `state`, made on any device, with the same recipe and data."""
-        changes = self.recipe.differences(state["recipe"]) or [
-            f"the {part} changed"
-            for part, value in self._fingerprint.items()
-            if state["data"][part] != value
-        ]
-        require(
-            not changes,
-            f"cannot resume: {'; '.join(changes)}. Run it as before, or choose another --out.",
-        )
+        changed = [part for part, now in self._fingerprint.items() if state["data"][part] != now]
+        require_unchanged([f"the {part} changed" for part in changed])
         self.net.load_state_dict(state["weights"])
         self.best_net.load_state_dict(state["best_weights"])
         self._step.optimizer.load_state_dict(state["optimizer"])
@@ -218,28 +226,24 @@ class Run:
         return self._cluster.gather(*tally.tolist()).mean(0).tolist()
 
 
-def _check_data(dataset: Dataset) -> None:
+def _check_data(dataset: Dataset, task: Task) -> None:
     """Refuse a data set put together by hand that the readers would never give."""
-    first, classes = dataset.train.x, len(dataset.classes)
-    require(classes >= 2, "training needs at least two classes.")
+    first = dataset.train.x
     for name in ("train", "validation", "test"):
         if (split := getattr(dataset, name)) is None:
             continue
         x, y = split.x, split.y
         require(
-            x.dtype in (np.uint8, np.float32) and x.dtype == first.dtype and y.dtype == np.int64,
+            x.dtype in (np.uint8, np.float32) and x.dtype == first.dtype and y.dtype == task.dtype,
             f"the {name} split has x of {x.dtype} and y of {y.dtype}. Convert every x to uint8 or "
-            "every x to float32, and y to int64.",
+            f"every x to float32, and y to {task.dtype}.",
         )
         require(
             y.ndim == 1 and x.ndim > 1 and x.size and x.shape == (len(y), *first.shape[1:]),
             f"the {name} split has x of shape {x.shape} and y of shape {y.shape}. It needs samples "
             "of the training split's shape, and one label for each.",
         )
-        require(
-            0 <= y.min() <= y.max() < classes,
-            f"the {name} split's labels must be class indices from 0 to {classes - 1}.",
-        )
+        task.check_targets(y, f"the {name} split's labels")
         require(
             x.dtype == np.uint8 or np.isfinite([x.min(), x.max()]).all(),
             f"the {name} split holds NaN or infinity. Replace or drop those values.",

@@ -15,9 +15,10 @@ from torch.nn.parallel import DistributedDataParallel
 from signbit.data import Split
 from signbit.training.augment import augment
 from signbit.training.cluster import Cluster
-from signbit.training.objective import distillation_loss, label_loss
+from signbit.training.objective import distillation_loss
 from signbit.training.optimizer import Rates, optimizer_for
 from signbit.training.recipes import Recipe
+from signbit.training.tasks import Task
 
 # These come before the recording, so that kernels are compiled and optimiser state exists.
 UNRECORDED_STEPS = 3
@@ -40,6 +41,7 @@ class TrainingStep:
         data: Split,
         batch: int,
         recipe: Recipe,
+        task: Task,
         cluster: Cluster,
     ) -> None:
         device = cluster.device
@@ -49,7 +51,7 @@ class TrainingStep:
         self._net, self._teacher, self._recipe = net, teacher, recipe
         self._x, self._y = on_device(data.x, device), on_device(data.y, device)
         self._rows = torch.zeros(batch, dtype=torch.int64, device=device)
-        self._label_loss = label_loss(recipe)
+        self._task, self._loss = task, task.loss(recipe)
         on_gpu = device.type == "cuda"
         self._bfloat16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         self._generator = (
@@ -77,15 +79,15 @@ class TrainingStep:
 
     def _forward(self) -> tuple[Tensor, Tensor]:
         x = augment(self._x.index_select(0, self._rows), self._recipe).float()
-        labels = self._y.index_select(0, self._rows)
+        targets = self._y.index_select(0, self._rows)
         scores = self._scores(self._net, x)
-        loss = self._label_loss(scores, labels)
+        loss = self._loss(scores, targets)
         if self._teacher is not None:
             with torch.no_grad():
                 taught = self._scores(self._teacher, x)
             imitation = distillation_loss(scores, taught, self._recipe.temperature)
             loss = loss.lerp(imitation, self._recipe.teacher_share)
-        return loss, (scores.argmax(1) != labels).float().mean()
+        return loss, self._task.errors(scores.detach(), targets).float().mean()
 
     def _scores(self, net: torch.nn.Module, x: Tensor) -> Tensor:
         # A cast weight left in autocast's cache would go stale inside a CUDA graph.

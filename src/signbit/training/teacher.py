@@ -9,8 +9,9 @@ from signbit.data import Dataset
 from signbit.errors import require
 from signbit.training import checkpoint
 from signbit.training.fingerprint import describe, shapes
-from signbit.training.networks import network_for
+from signbit.training.networks import network_for, sized_like
 from signbit.training.recipes import Recipe
+from signbit.training.tasks import task_for
 
 
 def teacher_for(recipe: Recipe, dataset: Dataset, out: Path) -> torch.nn.Module | None:
@@ -32,7 +33,8 @@ def teacher_for(recipe: Recipe, dataset: Dataset, out: Path) -> torch.nn.Module 
         )
     # The weights bring their own ranges, so one row is enough to build the network.
     rows = np.arange(1)
-    net = network_for(Recipe(**state["recipe"]), dataset.train.x, rows, len(dataset.classes))
+    its_recipe = sized_like(Recipe.stored(state["recipe"]), state["best_weights"])
+    net = network_for(its_recipe, dataset.train.x, rows, task_for(dataset).outputs)
     require(
         shapes(net.state_dict()) == shapes(state["best_weights"]),
         f"the run in {recipe.teacher} trained a network of its own, which no recipe describes. "

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from signbit.api import Model
 from signbit.data import Split
-from signbit.training.objective import Loss
+from signbit.training.recipes import Recipe
 from signbit.training.step import on_device
+from signbit.training.tasks import Task
 
 # Past this many multiply-adds, the frozen model saves more time than freezing it anew takes.
 WORTH_FREEZING = 10**10
@@ -20,9 +21,11 @@ PIECE_ELEMENTS = {"cpu": 2**22, "cuda": 2**27}
 class Validation:
     """Measures loss and error in evaluation mode, by the network or by its frozen `model`."""
 
-    def __init__(self, data: Split, loss: Loss, model: Model, device: torch.device) -> None:
+    def __init__(
+        self, data: Split, recipe: Recipe, task: Task, model: Model, device: torch.device
+    ) -> None:
         self._x, self._y = on_device(data.x, device), on_device(data.y, device)
-        self._loss = loss
+        self._task, self._loss = task, task.loss(recipe)
         work = len(data) * sum(map(model.graph.multiply_adds, model.graph.nodes))
         self._model = model if device.type == "cpu" and work > WORTH_FREEZING else None
         largest = max(tensor.size for tensor in model.graph.tensors.values())
@@ -30,8 +33,8 @@ class Validation:
 
     def __call__(self, net: torch.nn.Module) -> tuple[float, float]:
         scores = self._scores(net)
-        wrong = int((scores.argmax(1) != self._y).sum())
-        return float(self._loss(scores, self._y)), wrong / len(self._y)
+        error = self._task.errors(scores, self._y).sum().item() / len(self._y)
+        return float(self._loss(scores, self._y)), error
 
     def _scores(self, net: torch.nn.Module) -> Tensor:
         if self._model is not None:

@@ -5,7 +5,7 @@ import math
 import os
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -15,6 +15,10 @@ from msgspec import Meta
 from signbit.errors import SignbitError, require
 
 BUILT_IN = Path(__file__).parent
+# Before a built-in recipe changes, it is copied here as NAME.NUMBER.toml, so that its runs resume.
+FORMER = BUILT_IN / "former"
+# What runs did before each of these settings existed. For any other, that is its default.
+BEFORE_IT_EXISTED = {"kind": ""}
 MAX_RECIPE_BYTES = 2**16
 MAX_WIDTH = 2**16
 MAX_LAYERS = 100
@@ -98,10 +102,12 @@ class Recipe:
     gain: Annotated[float, _number(0, 0.9)] = 0.0
     erase: Annotated[int, _whole(0, MAX_WIDTH)] = 0
 
+    # Not a setting: for each one that a built-in recipe chose, what its former editions chose.
+    _inherited: Mapping[str, list[Any]] = field(default_factory=dict, compare=False, repr=False)
+
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            value = _checked(setting.name, getattr(self, setting.name), setting.type)
-            object.__setattr__(self, setting.name, value)
+        for key, value in self.settings().items():
+            object.__setattr__(self, key, _checked(key, value, Recipe.__annotations__[key]))
         require(
             self.loss == "cross-entropy" or not self.label_smoothing,
             'label_smoothing needs loss = "cross-entropy".',
@@ -128,23 +134,40 @@ class Recipe:
             raise SignbitError(f"recipe {source} is not valid TOML: {error}.") from None
         require(settings, f"recipe {source} is empty. `signbit recipes NAME` prints one to copy.")
         try:
+            if source in names():
+                return Recipe(**settings, _inherited=_former_values(source)).changed(**changes)
             return Recipe().changed(**settings | changes)
         except SignbitError as error:
             raise SignbitError(f"recipe {source}: {error}") from None
 
+    @staticmethod
+    def stored(settings: Mapping[str, Any]) -> "Recipe":
+        """The recipe of a checkpoint, which may be older than some settings."""
+        return Recipe().changed(**{**BEFORE_IT_EXISTED, **settings})
+
+    def settings(self) -> dict[str, Any]:
+        """Each setting's value, by its name."""
+        return {key: value for key, value in vars(self).items() if key != "_inherited"}
+
     def changed(self, /, **changes: Any) -> "Recipe":
         """A copy with other values for some settings."""
+        known = self.settings()
         for key in changes:
-            require(key in vars(self), f"there is no setting {key!r}.{_nearest(key, vars(self))}")
-        return replace(self, **changes)
+            require(key in known, f"there is no setting {key!r}.{_nearest(key, known)}")
+        inherited = {key: values for key, values in self._inherited.items() if key not in changes}
+        return replace(self, **changes, _inherited=inherited)
 
-    def differences(self, earlier: Mapping[str, Any]) -> list[str]:
-        """In words, each setting that bears on training and was different in `earlier`."""
-        return [
-            f"{key} was {earlier[key]!r} and is now {value!r}"
-            for key, value in vars(self).items()
-            if key != "description" and earlier.get(key, value) != value
-        ]
+    def differences(self, stored: Mapping[str, Any]) -> list[str]:
+        """In words, each setting that the user has changed since a checkpoint `stored` its own."""
+        earlier, defaults, found = Recipe.stored(stored).settings(), Recipe().settings(), []
+        for key, now in self.settings().items():
+            if key in stored:
+                is_as_before = earlier[key] in self._inherited.get(key, ())
+            else:  # nobody could set it then
+                is_as_before = key in self._inherited or now == defaults[key]
+            if earlier[key] != now and not is_as_before and key != "description":
+                found.append(f"{key} was {earlier[key]!r} and is now {now!r}")
+        return found
 
     def rate_at(self, epoch: int, progress: float = 0.0) -> float:
         """The learning rate a share `progress` into an epoch, counting epochs from 0.
@@ -194,12 +217,18 @@ def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
     for assignment in assignments:
         key, equals, text = map(str.strip, assignment.partition("="))
         require(equals, f"expected key=value, such as epochs=20, not {assignment!r}.")
-        default = vars(Recipe()).get(key)
+        default = Recipe().settings().get(key)
         if isinstance(default, tuple):
             changes[key] = [_value(item) for item in text.strip("[]").split(",") if item.strip()]
         else:
             changes[key] = text.strip("\"'") if isinstance(default, str) else _value(text)
     return changes
+
+
+def _former_values(name: object) -> dict[str, list[Any]]:
+    """Each setting's values in the former editions of a built-in recipe."""
+    editions = [Recipe.stored(tomllib.loads(text_of(path))) for path in FORMER.glob(f"{name}.*")]
+    return {key: [getattr(each, key) for each in editions] for key in Recipe().settings()}
 
 
 def _checked(key: str, value: object, kind: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from signbit.data.pixels import Decoder
 from signbit.data.storage import chunks
 from signbit.errors import SignbitError, require
 from signbit.files import reading
+from signbit.graph.network import only
+from signbit.training.tasks import task_of
 
 Pixels = tuple[float, float]  # the values that stand for black and white in a float32 input
 
@@ -42,8 +45,8 @@ def predict(
 
     `on_note` is told of the files in a folder that are not images.
     """
-    names, wanted = class_names(model), wanted_by(model, None, options)
-    decoder = Decoder(options.bits)
+    task, wanted = task_of(model.graph), wanted_by(model, None, options)
+    decoder = Decoder(wanted.options.bits)
     for path in paths:
         try:
             files, notes = sources.sample_files(Path(path))
@@ -55,45 +58,47 @@ def predict(
         for file in files:
             try:
                 x, rows = sources.read_samples(file, wanted, decoder)
-                for row, scores in zip(rows, _each_score(model, x, pixels, file), strict=True):
-                    yield Prediction(file, row, names[scores.argmax()], scores)
+                with reading(file):
+                    each = chain.from_iterable(scores_of(model, x, pixels))
+                    for row, scores in zip(rows, each, strict=True):
+                        yield Prediction(file, row, task.decode(scores), scores)
             except SignbitError as error:
                 yield error
 
 
-def _each_score(
-    model: Model, x: Samples, pixels: Pixels | None, file: Path
-) -> Iterator[np.ndarray]:
-    with reading(file):
-        for batch in scores_of(model, x, pixels):
-            yield from batch
-
-
-def class_names(model: Model) -> tuple[str, ...]:
-    """The model's names for its scores, or else their indices."""
-    count = model.graph.output.size
-    require(count > 1, "the model gives one score, and choosing a class takes one for each.")
-    return model.classes or tuple(map(str, range(count)))
-
-
 def wanted_by(model: Model, label: str | None, options: ReadOptions) -> Wanted:
     """What the readers must know of a model's input."""
-    return Wanted(label, model.input_shape, model.graph.columns, model.classes, options=options)
+    port, shape = only(model.graph.inputs), model.input_shape
+    # Unless all its axes are equal, an array's shape shows where the channels are.
+    layout = options.layout or (port.layout if len(set(shape)) == 1 else None)
+    options = replace(options, layout=layout, bits=options.bits or port.bits)
+    return Wanted(
+        label, shape, port.labels, model.classes, options=options, usual_decimal=port.decimal
+    )
 
 
-def scores_of(model: Model, x: Samples, pixels: Pixels | None = None) -> Iterator[np.ndarray]:
+def scores_of(
+    model: Model,
+    x: Samples,
+    pixels: Pixels | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Iterator[np.ndarray]:
     """The scores of `x`, a bounded batch at a time."""
-    levels = _levels(model, x, pixels)
+    levels, done = _levels(model, x, pixels), 0
     # A boolean image is black and white to a model that takes bytes. Flags stay 0 and 1.
     is_image = model.input_dtype == np.uint8 and max(len(x.shape) - 1, len(model.input_shape)) > 1
     for chunk in chunks(x, 4 * model.graph.output.size):
         batch = fitted(as_pixels(chunk) if is_image else chunk, model.input_shape)
         yield model(batch if levels is None else levels[batch]).reshape(len(batch), -1)
+        done += len(batch)
+        progress(done, x.shape[0])
 
 
 def _levels(model: Model, x: Samples, pixels: Pixels | None) -> np.ndarray | None:
     """What each of the 256 pixel values becomes, if they are to be scaled."""
     gives_float_pixels = x.dtype == np.uint8 and model.input_dtype == np.float32
+    if pixels is None and gives_float_pixels:
+        pixels = only(model.graph.inputs).pixels
     if pixels is None:
         require(
             not gives_float_pixels,
