@@ -98,7 +98,7 @@ class Model:
         A call under way sees the old weights or the new, never a mixture.
         """
         example = np.zeros((1, *self.input_shape), self.input_dtype)
-        graph = _frozen_graph(net, example, self.classes, self.graph.columns, check=False)
+        graph = _frozen_graph(net, example, check=False).labelled(self.classes)
         require(
             _layers(graph) == _layers(self.graph),
             "the network's layers differ from this model's. Make a new one with signbit.freeze.",
@@ -127,7 +127,7 @@ def freeze(
     input type; the module always receives float32. `classes` names the scores, and `columns` the
     features of a table. The result is checked against the module before it is returned.
     """
-    return Model(_frozen_graph(net, example, classes, columns, check=True), threads)
+    return Model(_frozen_graph(net, example, check=True).labelled(classes, columns), threads)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None, device: str = "cpu") -> Model:
@@ -142,16 +142,10 @@ def load(path: str | os.PathLike[str], threads: int | None = None, device: str =
     return Model(file.load(path), threads, device)
 
 
-def _frozen_graph(
-    net: "torch.nn.Module",
-    example: Any,
-    classes: Sequence[str],
-    columns: Sequence[str],
-    check: bool,
-) -> Graph:
+def _frozen_graph(net: "torch.nn.Module", example: Any, check: bool) -> Graph:
     with needs_extra("train", "freezing"):
         from signbit.importers.torch import to_graph
-    return to_graph(net, example, check).labelled(classes, columns)
+    return to_graph(net, example, check)
 
 
 def _layers(graph: Graph) -> list[object]:

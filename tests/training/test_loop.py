@@ -11,7 +11,8 @@ import signbit
 from signbit import SignbitError
 from signbit.data import Split
 from signbit.training import Recipe, distillation_loss, recipes, selection, train, validation
-from signbit.training.networks import network_for
+from signbit.training.fingerprint import shapes
+from signbit.training.networks import network_for, sized_like
 
 PLAIN = Recipe(dense=(32,), epochs=6, batch=20, rate=3e-2, final_rate=3e-3)
 NOT_FINITE = Split(np.full((4, 1, 6, 6), np.nan, np.float32), np.zeros(4, np.int64))
@@ -179,3 +180,13 @@ def test_a_hopeless_run_is_refused_before_it_starts(recipe, data, options, messa
 def test_running_out_of_memory_is_named(allocate, tmp_path):
     with pytest.raises(SignbitError, match=r"out of memory.*batch"):
         train(PLAIN, blobs(), tmp_path, device="cpu", on_step=lambda *_: allocate(2**58))
+
+
+@pytest.mark.parametrize("shape", [(5,), (2, 16), (1, 16, 16)])
+@pytest.mark.parametrize("settings", [{"binary": False}, {"offsets": True, "channel_scale": True}])
+def test_a_network_is_rebuilt_from_the_sizes_of_its_weights(shape, settings):
+    def weights(recipe):
+        return network_for(recipe, np.zeros((1, *shape), np.uint8), np.arange(1), 3).state_dict()
+
+    recipe = Recipe(width=0.1, **settings)
+    assert shapes(weights(sized_like(recipe, weights(recipe)))) == shapes(weights(recipe))

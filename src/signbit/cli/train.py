@@ -2,17 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from signbit import training
 from signbit.cli import display
 from signbit.cli.options import Bits, Case, Decimal, Ignore, Keep, Layout
-from signbit.errors import needs_extra
 from signbit.training.recipes import Recipe, parse_changes
-
-if TYPE_CHECKING:
-    from signbit.training import Epoch
 
 
 def train(
@@ -54,8 +51,6 @@ def train(
     chosen = Recipe.load(recipe, **changes)
     if data is not None:
         sources.check(data, label)  # torch takes seconds to import
-    with needs_extra("train", "training"):
-        from signbit import training
 
     def adopt(in_use: Recipe) -> None:
         nonlocal chosen
@@ -93,7 +88,7 @@ def train(
         display.say(f"test accuracy {result.test_accuracy:.2%}")
 
 
-def describe_epoch(epoch: "Epoch", epochs: int) -> str:
+def describe_epoch(epoch: training.Epoch, epochs: int) -> str:
     """An epoch's figures on one line."""
     error = epoch.validation_error
     validation = "" if error is None else f"  validation error {error:6.2%}"

@@ -57,7 +57,7 @@ def sized_like(recipe: Recipe, weights: Mapping[str, Tensor]) -> Recipe:
     """
     if recipe.stages or recipe.dense:
         return recipe
-    layers = [tensor for name, tensor in weights.items() if name.endswith(".0.weight")]
+    layers = [tensor for name, tensor in weights.items() if name.endswith(".weight")]
     filters = [len(tensor) for tensor in layers if tensor.dim() > 2]
     units = [len(tensor) for tensor in layers if tensor.dim() == 2]
     return recipe.changed(stages=filters[:: recipe.convs_per_stage], dense=units[:-1], width=1)
