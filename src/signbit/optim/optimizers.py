@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -30,6 +30,9 @@ def glorot_scale(weight: Tensor) -> float:
 
 class _LatentOptimizer(torch.optim.Optimizer):
     """Splits each group that does not say whether it is `latent` into its two kinds."""
+
+    _latent_rule: ClassVar[Any]
+    _real_rule: ClassVar[Any]
 
     def add_param_group(self, param_group: Group) -> None:
         own_lr = "lr" in param_group
@@ -73,7 +76,10 @@ class _LatentOptimizer(torch.optim.Optimizer):
         return loss
 
     def _describe(self, group: Group) -> StepRule:
-        raise NotImplementedError
+        rule = self._latent_rule if group["latent"] else self._real_rule
+        clip = group["latent"] and rule != "bop"  # whose weights are only ever +1 or -1
+        own = {name: group[name] for name in ("weight_decay", "threshold") if name in self.defaults}
+        return StepRule(rule, group["lr"], clip, group["betas"], group["eps"], **own)
 
     def _latent_lr(self, group: Group) -> float | Tensor:
         return group["lr"]
@@ -103,6 +109,8 @@ class Adam(_LatentOptimizer):
     `"latent": True`; a group that comes with that key is taken at its word.
     """
 
+    _latent_rule = _real_rule = "adam"
+
     def __init__(
         self,
         params: ParamsT,
@@ -118,16 +126,6 @@ class Adam(_LatentOptimizer):
             {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "scale": scale},
         )
 
-    def _describe(self, group: Group) -> StepRule:
-        return StepRule(
-            "adam",
-            group["lr"],
-            group["latent"],
-            group["betas"],
-            group["eps"],
-            weight_decay=group["weight_decay"],
-        )
-
 
 class ShiftAdaMax(_LatentOptimizer):
     """AdaMax in which products are shifts (Courbariaux et al. 2016). Groups are as in `Adam`.
@@ -135,6 +133,8 @@ class ShiftAdaMax(_LatentOptimizer):
     m = b1 * m + (1 - b1) * g;  u = max(b2 * u, abs(g))
     w -= AP2(lr / (1 - b1^t)) * scale * m / AP2(u + eps)
     """
+
+    _latent_rule = _real_rule = "shift_adamax"
 
     def __init__(
         self,
@@ -147,9 +147,6 @@ class ShiftAdaMax(_LatentOptimizer):
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "scale": scale})
 
-    def _describe(self, group: Group) -> StepRule:
-        return StepRule("shift_adamax", group["lr"], group["latent"], group["betas"], group["eps"])
-
 
 class Bop(_LatentOptimizer):
     """Flips binary weights, and keeps no latent ones (Helwegen et al. 2019).
@@ -159,6 +156,8 @@ class Bop(_LatentOptimizer):
     Every other parameter takes Adam's step at `lr`. A latent group holds the adaptivity as its
     "lr", so a scheduler scales both.
     """
+
+    _latent_rule, _real_rule = "bop", "adam"
 
     def __init__(
         self,
@@ -177,12 +176,6 @@ class Bop(_LatentOptimizer):
     def _latent_lr(self, group: Group) -> float | Tensor:
         lr, adaptivity = group["lr"], group["adaptivity"]
         return torch.full_like(lr, adaptivity) if isinstance(lr, Tensor) else adaptivity
-
-    def _describe(self, group: Group) -> StepRule:
-        rule: Any = "bop" if group["latent"] else "adam"
-        return StepRule(
-            rule, group["lr"], False, group["betas"], group["eps"], threshold=group["threshold"]
-        )
 
 
 def _apply(step: StepRule, updates: list[Update]) -> None:
