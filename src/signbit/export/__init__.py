@@ -6,6 +6,6 @@
 """
 
 from signbit.export.bundle import FORMATS, TARGETS, Bundle, write
-from signbit.export.footprint import Footprint, Layer
+from signbit.export.footprint import Footprint
 
-__all__ = ["FORMATS", "TARGETS", "Bundle", "Footprint", "Layer", "write"]
+__all__ = ["FORMATS", "TARGETS", "Bundle", "Footprint", "write"]

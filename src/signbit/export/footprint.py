@@ -15,7 +15,7 @@ _MOST_BLAMED = 5
 
 
 @dataclass(frozen=True)
-class Layer:
+class KernelFootprint:
     """One kernel's bytes: its constants in flash, and the workspace in use while it runs."""
 
     name: str
@@ -28,7 +28,7 @@ class Layer:
 class Footprint:
     """What a bundle needs, in bytes, leaving out the compiler's support routines."""
 
-    layers: tuple[Layer, ...]
+    layers: tuple[KernelFootprint, ...]
     code: int
     workspace: int
     input_and_scores: int
@@ -94,7 +94,9 @@ class Footprint:
 def measure(graph: Graph, program: Program, code: MachineCode, is_estimate: bool) -> Footprint:
     """The needs of a program, given its machine code."""
     layers = [
-        Layer(layer_name(kernel.launch), kernel.launch.kernel, kernel.constant_bytes, in_use)
+        KernelFootprint(
+            layer_name(kernel.launch), kernel.launch.kernel, kernel.constant_bytes, in_use
+        )
         for kernel, in_use in zip(program.kernels, program.workspace.in_use, strict=True)
     ]
     return Footprint(

@@ -47,7 +47,11 @@ def _entry(program: Program, target: Target, name: str) -> Function:
 
 
 def _frames(assembly: str) -> list[int]:
-    """Each function's bytes of stack, from the prologues in Arm or RISC-V assembly."""
+    """Each function's bytes of stack, from the prologues in Arm or RISC-V assembly.
+
+    The object cannot tell: llvmlite has no switch for LLVM's `.stack_sizes` section, and code that
+    never unwinds has no call-frame information. A test measures the real stack on every target.
+    """
 
     def frame(text: str) -> int:
         reserved = re.findall(r"(?:\.pad\s+#|addi\s+sp, sp, -)(\d+)", text)

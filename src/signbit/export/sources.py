@@ -12,7 +12,7 @@ from signbit.compiler.codegen import Target, c_text
 from signbit.compiler.plan.program import Kernel, Program
 from signbit.export.footprint import layer_name, workspace_bytes
 from signbit.export.self_test import SelfTest, self_test
-from signbit.graph import Graph
+from signbit.graph import Graph, inputs
 from signbit.sizes import ceil_div, round_up
 
 _PARAMETERS = (
@@ -74,11 +74,11 @@ class Sources:
         input_at = round_up(module_bytes, 64) + _WASM_PAGE
         scores_at = input_at + round_up(4 * self.graph.input.size, 64)
         workspace_at = scores_at + round_up(4 * self.graph.output.size, 64)
-        array, test = "Uint8Array" if self._takes_bytes else "Float32Array", self_test(self.graph)
+        takes_bytes, test = self.graph.input.is_whole, self_test(self.graph)
         return {
             ".mjs": self._filled(
                 "net.mjs",
-                array=array,
+                array="Uint8Array" if takes_bytes else "Float32Array",
                 input_shape=list(self.graph.input.shape),
                 output_shape=list(self.graph.output.shape),
                 classes=_json(self.graph.classes),
@@ -88,16 +88,12 @@ class Sources:
                 workspace_at=workspace_at,
                 pages=ceil_div(workspace_at + workspace_bytes(self.program), _WASM_PAGE),
                 is_valid="value === (value & 255)"
-                if self._takes_bytes
+                if takes_bytes
                 else 'typeof value === "number" && Number.isFinite(Math.fround(value))',
             ),
             ".d.mts": self._filled("net.d.mts"),
             "_example.mjs": self._filled("example.mjs", **_test_fields(test, repr, "[]")),
         }
-
-    @property
-    def _takes_bytes(self) -> bool:
-        return self.graph.input.is_whole
 
     def _filled(self, template: str, **fields: object) -> str:
         input, output = self.graph.input, self.graph.output
@@ -107,9 +103,9 @@ class Sources:
             name=self.name,
             NAME=self.name.upper(),
             target=self.target.name,
-            input_type="uint8_t" if self._takes_bytes else "float",
-            input_dtype="uint8" if self._takes_bytes else "float32",
-            input_values="whole numbers from 0 to 255" if self._takes_bytes else "finite numbers",
+            input_type="uint8_t" if input.is_whole else "float",
+            input_dtype=inputs.dtype_of(input).name,
+            input_values="whole numbers from 0 to 255" if input.is_whole else "finite numbers",
             input_size=input.size,
             input_axes=", ".join(map(str, input.shape)),
             output_size=output.size,

@@ -29,7 +29,7 @@ def write(graph: Graph, path: str | os.PathLike[str], dialect: Dialect = "onnx")
 
 def to_proto(graph: Graph, dialect: Dialect = "onnx") -> onnx.ModelProto:
     """The graph in standard ops with a free batch size ("onnx"), or for FPGA flows ("qonnx")."""
-    writers = {"onnx": _Writer, "qonnx": _QonnxWriter}
+    writers = {"onnx": _OnnxWriter, "qonnx": _QonnxWriter}
     require(dialect in writers, f"the dialect must be 'onnx' or 'qonnx', not {dialect!r}.")
     size = 4 * sum(node.op.weights.size for node in graph.nodes if isinstance(node.op, ops.Conv))
     require(
@@ -40,7 +40,7 @@ def to_proto(graph: Graph, dialect: Dialect = "onnx") -> onnx.ModelProto:
     return writers[dialect](graph).model()
 
 
-class _Writer:
+class _OnnxWriter:
     """Standard ops. Activations on any grid are float32, channels first."""
 
     batch: ClassVar[int | str] = "N"
@@ -238,7 +238,7 @@ class _Writer:
         return helper.make_tensor_value_info(name, dtype, [self.batch, *shape])
 
 
-class _QonnxWriter(_Writer):
+class _QonnxWriter(_OnnxWriter):
     """QONNX's quantisers, with a fixed shape on every tensor, as its executor demands."""
 
     batch = 1
