@@ -27,7 +27,7 @@ from triton.backends.nvidia.compiler import CUDABackend
 from signbit import nn
 from signbit.backends import real
 from signbit.backends.cuda.layout import Encoding
-from signbit.backends.cuda.program import Program
+from signbit.backends.cuda.program import GpuProgram
 from signbit.bench import cuda, networks
 from signbit.bench.cases import CASES
 from signbit.graph import Graph
@@ -63,7 +63,7 @@ def infer(name: str, batch: int, encoding: Encoding) -> None:
     graph = graph_of(name)
     dtype = torch.uint8 if graph.input.is_whole else torch.float32
     x = torch.empty((batch, *graph.input.shape), dtype=dtype)
-    Program(graph, encoding, x.device)(x)
+    GpuProgram(graph, encoding, x.device)(x)
 
 
 def train(name: str) -> None:

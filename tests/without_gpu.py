@@ -114,7 +114,7 @@ def compiled_for(architecture):
 @contextmanager
 def pretended():
     """Let `GpuExecutor` run on the CPU. A replay repeats the recorded call in its buffers."""
-    finish, recording = executor.Program.finish, []
+    finish, recording = executor.GpuProgram.finish, []
 
     class Recording:
         def capture_begin(self, **options):
@@ -135,7 +135,7 @@ def pretended():
     idle = ("device", "graph", "stream", "Stream", "current_stream")
     with (
         interpreted(),
-        mock.patch.object(executor.Program, "finish", recorded_finish),
+        mock.patch.object(executor.GpuProgram, "finish", recorded_finish),
         mock.patch.object(executor, "cuda_device", lambda name: torch.device("cpu")),
         mock.patch.object(executor, "driver"),
         mock.patch.object(torch.cuda, "CUDAGraph", Recording),

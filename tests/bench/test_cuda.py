@@ -48,7 +48,7 @@ def test_the_product_is_timed_beside_cublas(bench, gpu):
 
 def test_a_wrong_product_is_not_timed(bench, gpu, monkeypatch):
     monkeypatch.setattr(
-        bench.Program, "finish", mock.Mock(return_value=torch.zeros(64, 64, device=gpu))
+        bench.GpuProgram, "finish", mock.Mock(return_value=torch.zeros(64, 64, device=gpu))
     )
     with pytest.raises(SignbitError, match="signbit gives a wrong product"):
         bench.measure_product("cuda", seconds=0, size=64)

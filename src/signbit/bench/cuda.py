@@ -4,25 +4,22 @@ Every contender starts from a tensor on the GPU and ends with scores of its own 
 the median wait from making the call to its result being ready, so Python's share counts.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import torch
 
-from signbit.backends.cuda import GpuExecutor
-from signbit.backends.cuda.executor import cuda_device, encodings
+from signbit.backends.cuda.executor import GpuExecutor, cuda_device, encodings
 from signbit.backends.cuda.layout import Encoding
-from signbit.backends.cuda.program import Program
+from signbit.backends.cuda.program import GpuProgram
 from signbit.bench import networks
-from signbit.bench.timing import Row, compare
+from signbit.bench.timing import Call, Row, compare
 from signbit.bench.torch_twin import TorchTwin
 from signbit.bench.twin import float_twin
 from signbit.errors import require
 from signbit.graph import INPUT, Draft, Graph, Tensor, ops
 from signbit.graph.inputs import random_batch
-
-Contender = Callable[[], torch.Tensor]
 
 PRODUCT_SIZE = 8192  # as in the paper
 
@@ -47,11 +44,11 @@ def measure(
             networks.check(graph, executor, batch)
         with torch.cuda.device(gpu), torch.no_grad():
             x = torch.tensor(random_batch(graph.input, batch), device=gpu)
-            calls: dict[str, Contender] = {
+            calls: dict[str, Call] = {
                 engine: partial(executor, x) for engine, executor in executors.items()
             }
             calls["torch.compile bf16"] = _twin(graph, x)
-            rows = _compare(task, batch, calls, seconds)
+            rows = compare_on_gpu(task, batch, calls, seconds)
         yield rows
 
 
@@ -72,9 +69,9 @@ def measure_product(device: str, seconds: float, size: int = PRODUCT_SIZE) -> li
     b = torch.tensor(conv.values().reshape(size, size), device=gpu).T
 
     with torch.cuda.device(gpu):
-        calls: dict[str, Contender] = {}
+        calls: dict[str, Call] = {}
         for engine, encoding in _engines(device).items():
-            program = Program(graph, encoding, gpu)
+            program = GpuProgram(graph, encoding, gpu)
             calls[engine] = partial(program.finish, program.start(a.float()))
         calls["cuBLAS bf16"] = partial(torch.mm, a.bfloat16(), b.bfloat16())
         calls["cuBLAS int8"] = partial(torch._int_mm, a, b)
@@ -82,7 +79,7 @@ def measure_product(device: str, seconds: float, size: int = PRODUCT_SIZE) -> li
         for engine, call in calls.items():
             sums = call()
             require(torch.equal(sums, exact.to(sums.dtype)), f"{engine} gives a wrong product.")
-        return _compare(f"{size}^3 product", size, calls, seconds)
+        return compare_on_gpu(f"{size}^3 product", size, calls, seconds)
 
 
 def _engines(device: str) -> dict[str, Encoding]:
@@ -91,7 +88,7 @@ def _engines(device: str) -> dict[str, Encoding]:
     return {"signbit": default} | {f"signbit {other.instruction}": other for other in others}
 
 
-def _twin(graph: Graph, x: torch.Tensor) -> Contender:
+def _twin(graph: Graph, x: torch.Tensor) -> Call:
     """The float network in bf16 and channels-last, compiled, and recorded as one CUDA graph.
 
     Recording it here spares it the checks that mode="reduce-overhead" makes on every call.
@@ -120,12 +117,17 @@ def _twin(graph: Graph, x: torch.Tensor) -> Contender:
     return partial(call, twin)
 
 
-def _compare(task: str, batch: int, calls: Mapping[str, Contender], seconds: float) -> list[Row]:
+def compare_on_gpu(
+    task: str, batch: int, calls: Mapping[str, Call], seconds: float, repeats: int = 1
+) -> list[Row]:
+    """Each call's time, with a wait for the GPU after every `repeats` calls."""
     stream = torch.cuda.current_stream()
 
-    def finish(call: Contender) -> None:
-        call()
+    def finish(call: Call) -> None:
+        for _ in range(repeats):
+            call()
         stream.synchronize()
 
     waits = {engine: partial(finish, call) for engine, call in calls.items()}
-    return compare(task, batch, 0, waits, seconds)
+    rows = compare(task, batch, 0, waits, seconds)
+    return [row._replace(seconds=row.seconds / repeats) for row in rows]

@@ -9,7 +9,8 @@ import torch
 from signbit import models, nn
 from signbit.backends.cuda.executor import cuda_device
 from signbit.bench.cases import CASES, Case
-from signbit.bench.timing import Row, compare
+from signbit.bench.cuda import compare_on_gpu
+from signbit.bench.timing import Row
 from signbit.training.step import UNRECORDED_STEPS, Replayed
 
 _STEPS_BETWEEN_WAITS = 20  # training does not wait for the GPU after each step
@@ -21,20 +22,11 @@ def measure(name: str, device: str, seconds: float) -> list[Row]:
     Both are channels-last, run under bfloat16 autocast, and replay forward, loss, backward and
     optimiser as one CUDA graph. The float one is compiled, and has torch's fused Adam.
     """
-
-    def several(step: Callable[[], None]) -> None:
-        for _ in range(_STEPS_BETWEEN_WAITS):
-            step()
-        torch.cuda.synchronize()
-
     case = CASES[name]
     with torch.cuda.device(cuda_device(device)), torch.backends.cudnn.flags(True, benchmark=True):
-        calls = {
-            engine: functools.partial(several, recorded_step(case, binary))
-            for engine, binary in (("signbit", True), ("torch.compile bf16", False))
-        }
-        rows = compare(name, case.batch_shape[0], 0, calls, seconds)
-    return [row._replace(seconds=row.seconds / _STEPS_BETWEEN_WAITS) for row in rows]
+        ours, theirs = recorded_step(case, binary=True), recorded_step(case, binary=False)
+        calls = {"signbit": ours, "torch.compile bf16": theirs}
+        return compare_on_gpu(name, case.batch_shape[0], calls, seconds, _STEPS_BETWEEN_WAITS)
 
 
 def recorded_step(case: Case, binary: bool) -> Callable[[], None]:

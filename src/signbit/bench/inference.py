@@ -1,8 +1,6 @@
 """Timing a frozen model on the CPU: whole Python calls beside its peers, and kernel by kernel."""
 
 import platform
-import statistics
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -74,20 +72,13 @@ def profile(model: str, graph: Graph, batch: int, seconds: float) -> list[Kernel
     program, samples = generate(plan, shared=True), min(batch, plan.samples)
     functions = [replace(kernel.function, exported=True) for kernel in program.kernels]
     library = llvm.load(functions, target)
-    calls = [library.function(function.name) for function in functions]
     x, scores = random_batch(graph.input, samples), np.empty(samples * graph.output.size)
     arrays = x, scores, aligned_bytes(program.workspace.size), program.constants
     arguments = (*(array.ctypes.data for array in arrays), samples, 0, 1)
-    times: list[list[float]] = [[] for _ in calls]
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end or not times[0]:
-        for call, taken in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call(*arguments)
-            taken.append((time.perf_counter() - start) / samples)
+    calls = [partial(library.function(function.name), *arguments) for function in functions]
     rows = []
-    for launch, taken in zip(plan.launches, times, strict=True):
-        name, median = launch.step.source, statistics.median(taken)
+    for launch, taken in zip(plan.launches, timing.medians(calls, seconds), strict=True):
+        name, median = launch.step.source, taken / samples
         products = plan.graph.multiply_adds(launch.step.nodes[0]) if launch.method else 0
         rows.append(KernelTime(model, batch, name, launch.kernel, median, products / median))
     return rows

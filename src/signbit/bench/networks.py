@@ -30,7 +30,10 @@ def named(name: str) -> Graph:
 
 
 def check(graph: Graph, run: Callable[[np.ndarray], Any], batch: int) -> None:
-    """Refuse to time an engine whose scores, in batches of this size, are not the reference's."""
+    """Refuse to time an engine whose scores, in batches of this size, are not the reference's.
+
+    `graph.agreement` cannot judge scores alone: through a deep network its slack admits any.
+    """
     x = random_batch(graph.input, max(batch, _CHECKED_SAMPLES) // batch * batch)
     scores = np.concatenate([run(part) for part in np.split(x, len(x) // batch)])
     chosen = np.linspace(0, len(x) - 1, _CHECKED_SAMPLES, dtype=int)

@@ -2,10 +2,10 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-Call = Callable[[], object]
+Call = Callable[[], Any]
 
 ROUNDS = 5
 _SETTLING_SECONDS = 0.02  # for the last contender's threads to stop spinning
@@ -34,11 +34,18 @@ def compare(
     ]
 
 
+def medians(calls: Sequence[Call], seconds: float) -> list[float]:
+    """Each call's median time, from making them one after another, at least once."""
+    times, end = [list[float]() for _ in calls], time.perf_counter() + seconds
+    while time.perf_counter() < end or not times[0]:
+        for call, taken in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            call()
+            taken.append(time.perf_counter() - start)
+    return [statistics.median(taken) for taken in times]
+
+
 def _median(call: Call, seconds: float) -> float:
     time.sleep(_SETTLING_SECONDS)
     call()
-    times, end = list[float](), time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end or not times:
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return medians([call], seconds)[0]

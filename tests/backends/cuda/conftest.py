@@ -61,8 +61,8 @@ def encoding(request):
 @pytest.fixture(params=["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
 def checked(request, encoding):
     """A function that runs a graph, requires the reference's scores, and returns them."""
-    from signbit.backends.cuda import GpuExecutor
-    from signbit.backends.cuda.program import Program
+    from signbit.backends.cuda.executor import GpuExecutor
+    from signbit.backends.cuda.program import GpuProgram
 
     request.getfixturevalue(request.param)
 
@@ -70,7 +70,7 @@ def checked(request, encoding):
         if request.param == "cuda":
             scores = GpuExecutor(graph, encoding=encoding)(x)
         else:
-            scores = Program(graph, encoding, torch.device("cpu"))(torch.tensor(x)).numpy()
+            scores = GpuProgram(graph, encoding, torch.device("cpu"))(torch.tensor(x)).numpy()
         np.testing.assert_allclose(scores, reference.run(graph, x), rtol=rtol, strict=True)
         return scores
 

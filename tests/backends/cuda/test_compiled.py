@@ -16,9 +16,9 @@ SMALLEST_SHARED_MEMORY = 99 * 1024
 
 
 def program(graph, encoding):
-    from signbit.backends.cuda.program import Program
+    from signbit.backends.cuda.program import GpuProgram
 
-    return Program(graph, encoding, torch.device("cpu"))
+    return GpuProgram(graph, encoding, torch.device("cpu"))
 
 
 def convnet():

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -144,21 +145,24 @@ def test_pieces_replays_and_updates(executor, pretend_gpu, monkeypatch, grid, li
         assert_right(scores, negated(graph), batch)
 
 
-@pytest.mark.gpu
-@pytest.mark.usefixtures("cuda")
-class TestOnHardware:
+@pytest.fixture(params=["pretend_gpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def gpu(request):
+    return request.getfixturevalue(request.param) or torch.device("cpu")
+
+
+class TestWithOrWithoutHardware:
     @pytest.mark.parametrize("grid", [BYTE, None])
-    def test_any_batch_size_as_array_or_tensor(self, grid):
+    def test_any_batch_size_as_array_or_tensor(self, gpu, grid):
         graph = network(grid)
         model = signbit.Model(graph, device="cuda")
         x = random_input(graph, 257)
         for count in (257, 0, 1, 3, 4, 3):
             assert_right(model(x[:count]), graph, x[:count])
-            scores = model(torch.tensor(x[:count]).cuda())
+            scores = model(torch.tensor(x[:count]).to(gpu))
             assert scores.is_cuda
             assert_right(scores, graph, x[:count])
 
-    def test_a_saved_model_loads_and_predicts(self, tmp_path):
+    def test_a_saved_model_loads_and_predicts(self, gpu, tmp_path):
         graph = network()
         signbit.Model(graph, device="cuda").save(tmp_path / "net.safetensors")
         model, x = (
@@ -168,24 +172,48 @@ class TestOnHardware:
         assert model.predict(x).tolist() == reference.run(graph, x).argmax(1).tolist()
         assert "tensor cores" in model.kernels()["conv"]
 
-    def test_awkward_arrays_and_tensors(self):
+    def test_awkward_arrays_and_tensors(self, gpu):
         graph = network()
         model, x = signbit.Model(graph, device="cuda"), random_input(graph, 6)
         for array in (x[::-2], x[:1][::-1], np.broadcast_to(x[:1], x.shape), np.asfortranarray(x)):
             assert_right(model(array), graph, array)
-        tensor = torch.tensor(x).cuda()
+        tensor = torch.tensor(x).to(gpu)
         assert_right(model(tensor[1:]), graph, x[1:])  # starts at an odd address
         assert_right(model(tensor.to(memory_format=torch.channels_last)), graph, x)
         assert_right(model(tensor.bfloat16().requires_grad_()), graph, x)
         with pytest.raises(SignbitError, match=r"holds 0\.5"):
             model(tensor * 0 + 0.5)
 
-    def test_scores_outlive_the_next_call(self):
+    def test_scores_outlive_the_next_call(self, gpu):
         graph = network()
         model, x = signbit.Model(graph, device="cuda"), random_input(graph, 4)
-        scores = [model(half) for half in torch.tensor(x).cuda().chunk(2)]
+        scores = [model(half) for half in torch.tensor(x).to(gpu).chunk(2)]
         assert_right(torch.cat(scores), graph, x)
 
+    def test_real_layers_keep_their_precision_under_autocast(self, gpu):
+        weights = np.random.default_rng(0).standard_normal((8, 3, 3, 3), np.float32)
+        grower = Grower(0, (3, 5, 5), None)
+        graph = grower.draft.finish(grower.add(ops.Conv(weights, Window((3, 3))), INPUT))
+        x = random_input(graph, 2)
+        with torch.autocast(gpu.type, torch.bfloat16):
+            scores = signbit.Model(graph, device="cuda")(x)
+        np.testing.assert_allclose(scores, reference.run(graph, x), rtol=2e-7, strict=True)
+
+    def test_torchs_modes_change_nothing(self, gpu, request):
+        matmul = torch.backends.cuda.matmul
+        request.addfinalizer(partial(setattr, matmul, "allow_tf32", matmul.allow_tf32))
+        matmul.allow_tf32 = True
+        graph = network(None)
+        x = random_input(graph, 2) * np.float32(1 + 2**-15)
+        with torch.inference_mode(), torch.autocast(gpu.type):
+            model = signbit.Model(graph, device="cuda")
+            assert_right(model(x), graph, x)
+        assert_right(model(x), graph, x)
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("cuda")
+class TestOnHardware:
     def test_small_batches_replay_and_read_their_input_in_place(self):
         graph = network()
         model, x = signbit.Model(graph, device="cuda"), torch.tensor(random_input(graph, 2)).cuda()
@@ -194,15 +222,6 @@ class TestOnHardware:
             model(x)
         assert any("GraphLaunch" in event.name for event in profile.events())
         assert all(list(x.shape) not in (event.input_shapes or []) for event in profile.events())
-
-    def test_torchs_modes_change_nothing(self, monkeypatch):
-        monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-        graph = network(None)
-        x = random_input(graph, 2) * np.float32(1 + 2**-15)
-        with torch.inference_mode(), torch.autocast("cuda"):
-            model = signbit.Model(graph, device="cuda")
-            assert_right(model(x), graph, x)
-        assert_right(model(x), graph, x)
 
     def test_memory_does_not_grow_with_the_batch(self, executor, monkeypatch):
         monkeypatch.setattr(executor, "PIECE_BYTES", 2**22)

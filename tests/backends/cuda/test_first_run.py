@@ -19,7 +19,7 @@ SAME = Window((3, 3), before=(1, 1), after=(1, 1))
 
 @pytest.fixture(params=["pretend_gpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def executor(request):
-    from signbit.backends.cuda import GpuExecutor
+    from signbit.backends.cuda.executor import GpuExecutor
 
     request.getfixturevalue(request.param)
     return GpuExecutor

@@ -3,12 +3,11 @@
 import threading
 from typing import Any
 
-import numpy as np
 import torch
 from triton.runtime import driver
 
 from signbit.backends.cuda.layout import Encoding
-from signbit.backends.cuda.program import Program
+from signbit.backends.cuda.program import GpuProgram
 from signbit.errors import SignbitError, require
 from signbit.graph import Graph, Tensor, inputs
 
@@ -42,28 +41,32 @@ class GpuExecutor:
 
     def __call__(self, x: Any) -> Any:
         """Check a batch and return its float32 scores."""
-        if not (isinstance(x, torch.Tensor) and x.is_cuda):
-            return self._run_array(inputs.as_batch(x, self._input))
-        if x.device != self.device:
+        is_on_gpu = isinstance(x, torch.Tensor) and x.is_cuda
+        if not is_on_gpu:
+            x, convert = inputs.as_batch(x, self._input), self._uploaded
+        elif x.device == self.device:
+            check_tensor(x, self._input)
+            convert = converted
+        else:
             raise SignbitError(
                 f"input is on {x.device} but the model is on {self.device}. "
                 f"Pass x.to('{self.device}')."
             )
-        check_tensor(x, self._input)
         with self._lock, torch.cuda.device(self.device.index):
             self._follow_last_call()
-            if 0 < x.shape[0] <= self._piece:
-                return self._run(converted(x, self._input))
-            scores = x.new_empty((x.shape[0], *self._output.shape), dtype=torch.float32)
-            for start in range(0, x.shape[0], self._piece):
+            if is_on_gpu and 0 < x.shape[0] <= self._piece:
+                return self._run(convert(x, self._input))
+            shape, home = (len(x), *self._output.shape), self.device if is_on_gpu else "cpu"
+            scores = torch.empty(shape, dtype=torch.float32, device=home)
+            for start in range(0, len(x), self._piece):
                 piece = slice(start, start + self._piece)
-                scores[piece] = self._run(converted(x[piece], self._input))
-            return scores
+                scores[piece] = self._run(convert(x[piece], self._input))
+        return scores if is_on_gpu else scores.numpy()
 
     def update(self, graph: Graph) -> None:
         """Take the parameters of a graph with the same structure, atomically."""
         with torch.inference_mode(False):
-            program = Program(graph, self._encoding, self.device)
+            program = GpuProgram(graph, self._encoding, self.device)
         torch.cuda.current_stream(self.device).synchronize()
         with self._lock:
             self._stream.synchronize()  # the old weights are about to be freed
@@ -76,17 +79,10 @@ class GpuExecutor:
         """The name of the kernel that runs each node."""
         return dict(self._program.kernels)
 
-    def _run_array(self, batch: np.ndarray) -> np.ndarray:
-        scores = np.empty((len(batch), *self._output.shape), np.float32)
-        with self._lock, torch.cuda.device(self.device.index):
-            self._follow_last_call()
-            for start in range(0, len(batch), self._piece):
-                piece = slice(start, start + self._piece)
-                # Flat, because torch refuses a negative stride even on an axis of one element.
-                flat = inputs.converted(batch[piece], self._input).ravel()
-                x = torch.tensor(flat, device=self.device).view(-1, *self._input.shape)
-                torch.from_numpy(scores[piece]).copy_(self._run(x))
-        return scores
+    def _uploaded(self, batch: Any, input: Tensor, /) -> torch.Tensor:
+        # Flat, because torch refuses a negative stride even on an axis of one element.
+        flat = inputs.converted(batch, input).ravel()
+        return torch.tensor(flat, device=self.device).view(-1, *input.shape)
 
     def _follow_last_call(self) -> None:
         """Calls share buffers, so one on another stream waits on the GPU for the one before."""
@@ -107,7 +103,7 @@ class _Replay:
     """A program's launches for up to `room` samples, recorded as a CUDA graph."""
 
     def __init__(
-        self, program: Program, example: torch.Tensor, room: int, recorder: torch.cuda.Stream
+        self, program: GpuProgram, example: torch.Tensor, room: int, recorder: torch.cuda.Stream
     ) -> None:
         self._program, self._graph = program, torch.cuda.CUDAGraph()
         with torch.inference_mode(False), _capturing:

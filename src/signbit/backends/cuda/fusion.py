@@ -15,7 +15,7 @@ MOST_POOL_OVERLAP = 4
 class FusedConv:
     """A binary convolution of bits or bytes, and the ops that ride in its tail."""
 
-    names: tuple[str, ...]  # of the nodes that it covers
+    nodes: tuple[Node, ...]  # that it covers
     source: str
     input: Tensor
     conv: ops.Conv
@@ -26,14 +26,11 @@ class FusedConv:
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         """What the kernel must give for a batch, computed on the CPU."""
-        pool = None if self.pool is None else ops.MaxPool(self.pool)
-        after = (self.tail, pool) if self.pools_signs else (pool, self.tail)
         values, tensor = x.astype(np.float32).reshape(len(x), *self.input.shape), self.input
-        for op in (self.conv, *after):
-            if op is not None:
-                tensor = op.infer(tensor)
-                values = reference.apply(op, [values], tensor)
-        return values.reshape(len(x), *self.output.shape)
+        for node in self.nodes:
+            tensor = node.op.infer(tensor)
+            values = reference.apply(node.op, [values], tensor)
+        return values
 
 
 def fused_layers(graph: Graph) -> dict[str, FusedConv]:
@@ -45,10 +42,10 @@ def fused_layers(graph: Graph) -> dict[str, FusedConv]:
         layer = _product(node, nodes.get(node.inputs[0]), graph)
         if layer is None:
             continue
-        while (reader := readers.get(layer.names[-1])) and (longer := _extended(layer, reader.op)):
-            name = reader.name
-            layer = replace(longer, names=(*layer.names, name), output=graph.tensors[name])
-        layers[layer.names[-1]] = layer
+        while (reader := readers.get(node.name)) and (longer := _extended(layer, reader.op)):
+            node = reader
+            layer = replace(longer, nodes=(*layer.nodes, node), output=graph.tensors[node.name])
+        layers[node.name] = layer
     return layers
 
 
@@ -57,10 +54,10 @@ def _product(node: Node, before: Node | None, graph: Graph) -> FusedConv | None:
     if not (isinstance(node.op, ops.Conv) and node.op.grid == BIT and sums.is_whole):
         return None
     if x.grid == BIT:
-        return FusedConv((node.name,), node.inputs[0], x, node.op, sums)
+        return FusedConv((node,), node.inputs[0], x, node.op, sums)
     # Bytes are read as they lie, so a reshape of them moves nothing.
     source = before.inputs[0] if before and isinstance(before.op, ops.Reshape) else node.inputs[0]
-    return FusedConv((node.name,), source, x, node.op, sums) if x.is_within(BYTE) else None
+    return FusedConv((node,), source, x, node.op, sums) if x.is_within(BYTE) else None
 
 
 def _extended(layer: FusedConv, op: ops.Op) -> FusedConv | None:

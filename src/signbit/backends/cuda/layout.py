@@ -49,8 +49,8 @@ class Encoding(Enum):
         return self.pack(np.full(self.value, value, np.int8)).item()
 
 
-def padded(count: int, block: int = CHANNEL_BLOCK) -> int:
-    return round_up(count, block)
+def padded(channels: int) -> int:
+    return round_up(channels, CHANNEL_BLOCK)
 
 
 @dataclass(frozen=True)

@@ -6,28 +6,31 @@ import torch
 
 from signbit.backends.cuda.fusion import fused_layers
 from signbit.backends.cuda.layout import Encoding, padded
-from signbit.backends.cuda.steps import Encode, Product
+from signbit.backends.cuda.steps import Encode, TensorCoreProduct
 from signbit.backends.torch_ops import ExactTorchOp
-from signbit.graph import BIT, Graph, ops
+from signbit.graph import BIT, Graph, Node, ops
 from signbit.graph.flatten import absorb_flattening
 from signbit.graph.network import only
 
+GpuStep = TensorCoreProduct | Encode | ExactTorchOp
 
-class Value(NamedTuple):
+
+class Result(NamedTuple):
     """A node's result: packed for our kernels, or a tensor of its own shape for torch."""
 
     name: str
     packed: bool = False
 
 
-class Launch(NamedTuple):
-    step: Product | Encode | ExactTorchOp
-    inputs: tuple[Value, ...]
-    output: Value
-    covers: tuple[str, ...]  # the nodes that it computes
+class GpuLaunch(NamedTuple):
+    step: GpuStep
+    inputs: tuple[Result, ...]
+    output: Result
+    covers: tuple[Node, ...]  # what it computes
+    spent: set[Result]  # the inputs that nothing reads after it
 
 
-class Program:
+class GpuProgram:
     """A graph's steps. It holds no state between calls.
 
     `program(x)` is `program.finish(program.start(x))`. Only `start` touches the caller's tensor,
@@ -41,25 +44,21 @@ class Program:
             lambda _, image: image.grid == BIT and padded(image.channels) <= 2 * image.channels,
         )
         calls = _plan(lowered, encoding, device)
-        input, self._result = Value(only(graph.inputs).name), Value(only(lowered.outputs).node)
-        kernels = {name: call.step.name for call in calls for name in call.covers}
+        input, self._result = Result(only(graph.inputs).name), Result(only(lowered.outputs).node)
+        kernels = {node.name: call.step.name for call in calls for node in call.covers}
         self.kernels = {node.name: kernels.get(node.name, "nothing to do") for node in graph.nodes}
 
-        # The values that each call is the last to read, and the most memory that a sample needs.
-        last_reader = {value: call.output for call in calls for value in call.inputs}
-        self._spent = {call.output: list[Value]() for call in calls}
-        for value, reader in last_reader.items():
-            self._spent[reader].append(value)
+        # The most memory that a sample needs.
         live = {input: graph.input.size * (1 if graph.input.is_whole else 4)}
         self.sample_bytes = 0
         for call in calls:
             live[call.output] = call.step.sample_bytes
             self.sample_bytes = max(self.sample_bytes, sum(live.values()))
-            for value in self._spent[call.output]:
+            for value in call.spent:
                 del live[value]
 
         first = calls[0]
-        if isinstance(first.step, ExactTorchOp) or last_reader[input] != first.output:
+        if isinstance(first.step, ExactTorchOp) or input not in first.spent:
             self._first, self._started, self._rest = None, input, calls
         else:
             self._first, self._started, self._rest = first.step, first.output, calls[1:]
@@ -77,9 +76,9 @@ class Program:
     def finish(self, started: torch.Tensor) -> torch.Tensor:
         """The float32 scores, in memory of their own."""
         values = {self._started: started}
-        for step, inputs, output, _ in self._rest:
+        for step, inputs, output, _, spent in self._rest:
             values[output] = step(*(values[value] for value in inputs))
-            for value in self._spent[output]:
+            for value in spent:
                 del values[value]
         scores = values[self._result]
         # With nothing else to do, a copy also spares CUDA an empty graph.
@@ -87,33 +86,33 @@ class Program:
         return scores.to(torch.float32, copy=copy).contiguous()
 
 
-def _plan(graph: Graph, encoding: Encoding, device: torch.device) -> list[Launch]:
+def _plan(graph: Graph, encoding: Encoding, device: torch.device) -> list[GpuLaunch]:
     """Work back from the scores, so that each result is made only in the forms that are read."""
     layers = fused_layers(graph)
-    calls: list[Launch] = []
-    wanted = {Value(only(graph.outputs).node)}
+    calls: list[GpuLaunch] = []
+    wanted = {Result(only(graph.outputs).node)}
 
-    def add(call: Launch) -> None:
-        calls.append(call)
-        wanted.update(call.inputs)
+    def add(step: GpuStep, inputs: tuple[Result, ...], output: Result, *covers: Node) -> None:
+        calls.append(GpuLaunch(step, inputs, output, covers, set(inputs) - wanted))
+        wanted.update(inputs)
 
     for node in reversed(graph.nodes):
         layer, tensor = layers.get(node.name), graph.tensors[node.name]
-        plain, packed = Value(node.name), Value(node.name, packed=True)
-        sources = tuple(map(Value, node.inputs))
+        plain, packed = Result(node.name), Result(node.name, packed=True)
+        sources = tuple(map(Result, node.inputs))
         gives_signs = layer is not None and isinstance(layer.tail, ops.Threshold)
         packs = gives_signs and packed in wanted and plain not in wanted
         if packed in wanted and layer is None and isinstance(node.op, ops.Threshold):
-            add(Launch(Encode(node.op, tensor, encoding, device), sources, packed, (node.name,)))
+            add(Encode(node.op, tensor, encoding, device), sources, packed, node)
         elif packed in wanted and not packs:
             sign = ops.Threshold.sign(tensor.channels)
-            add(Launch(Encode(sign, tensor, encoding, device), (plain,), packed, ()))
+            add(Encode(sign, tensor, encoding, device), (plain,), packed)
 
         if layer and (packs or plain in wanted):
-            source = Value(layer.source, packed=layer.input.grid == BIT)
-            step = Product(layer, encoding, packs, device)
-            add(Launch(step, (source,), packed if packs else plain, layer.names))
+            source = Result(layer.source, packed=layer.input.grid == BIT)
+            step = TensorCoreProduct(layer, encoding, packs, device)
+            add(step, (source,), packed if packs else plain, *layer.nodes)
         elif plain in wanted:
             op = ExactTorchOp(node.op, graph.tensors[node.inputs[0]], tensor, device)
-            add(Launch(op, sources, plain, (node.name,)))
+            add(op, sources, plain, node)
     return calls[::-1]

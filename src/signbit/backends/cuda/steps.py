@@ -28,7 +28,7 @@ from signbit.sizes import ceil_div
 _REMEDY = "Use device='cpu'"
 
 
-class Product:
+class TensorCoreProduct:
     """A fused layer that reads bytes, or bits in `encoding`.
 
     With `packs`, it writes signs in that encoding too. Otherwise it writes a tensor for torch.
@@ -38,10 +38,9 @@ class Product:
         self, layer: FusedConv, encoding: Encoding, packs: bool, device: torch.device
     ) -> None:
         conv, tail = layer.conv, layer.tail
-        self._layer, self._output, self._packs = layer, layer.output, packs
+        self._layer, self._encoding, self._packs = layer, encoding, packs
         reads = encoding if layer.input.grid == BIT else Encoding.INT8
         writes = encoding if packs else Encoding.INT8
-        self._encoding = encoding
         self._build = compiler.build if reads is Encoding.INT8 else compiler.build_one_bit
         self._binaries: dict[tuple[Tile, bool], Any] = {}
         self.name = f"{reads.instruction} tensor cores"
@@ -76,14 +75,14 @@ class Product:
         self.sample_bytes = _sample_bytes(layer.output, self.shape.packing)
 
     def __call__(self, x: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
-        shape = self.shape
+        shape, output = self.shape, self._layer.output
         # Another product writes floats, even where they are within a byte's range.
         x = (x if shape.operand.is_bits else x.to(torch.uint8)).contiguous()
         if out is None:
-            out = _empty(x, self._output, shape.packing)
+            out = _empty(x, output, shape.packing)
             if not self._packs:
                 out = out[..., : shape.filters].movedim(-1, 1)
-                out = out.view(x.shape[0], *self._output.shape)
+                out = out.view(x.shape[0], *output.shape)
         positions = x.shape[0] * shape.pooled_plane[0] * shape.pooled_plane[1]
         tile = tiles.choose(shape, positions)
         args = (x, out, positions, *self._parameters, shape, tile)
@@ -94,7 +93,7 @@ class Product:
             binary = self._build(kernels.product, *args, **options)
         binary[tiles.count(shape, positions, tile), 1, 1](*args)
         if is_new:
-            what = f"the kernel of layer {self._layer.names[0]!r}"
+            what = f"the kernel of layer {self._layer.nodes[0].name!r}"
             first_run.check((x.device, shape, key), lambda: self._is_right(x, out), what, _REMEDY)
             self._binaries[key] = binary
         return out
@@ -118,19 +117,18 @@ class Encode:
     def __init__(
         self, op: ops.Threshold, tensor: Tensor, encoding: Encoding, device: torch.device
     ) -> None:
-        self._op, self._output = op, tensor
-        self._encoding, self._packing = encoding, encoding.value
+        self._op, self._output, self._encoding = op, tensor, encoding
         vectors = (_per_channel(op.thresholds[:, 0]), _flip_masks(op.flips, encoding))
         self._parameters = [torch.tensor(vector, device=device) for vector in vectors]
         self._binaries: dict[tuple[Strided, bool], Any] = {}
-        self.sample_bytes = _sample_bytes(tensor, self._packing)
+        self.sample_bytes = _sample_bytes(tensor, encoding.value)
 
     def __call__(self, x: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
         if out is None:
-            out = _empty(x, self._output, self._packing)
+            out = _empty(x, self._output, self._encoding.value)
         x = x.reshape(x.shape[0], self._output.channels, -1)
         samples, channels, each = x.shape
-        layout = Strided(channels, each, x.stride(), self._packing)
+        layout = Strided(channels, each, x.stride(), self._encoding.value)
         args = (x, out, samples * each, *self._parameters, layout, self.ROWS)
         key = (layout, x.data_ptr() % 16 == 0)
         binary = self._binaries.get(key)
@@ -211,8 +209,7 @@ def _weight_rows(
     for place in range(bundled):
         spread[place::bundled, ..., place * terms : (place + 1) * terms] = by_tap[place::bundled]
     rows = encoding.pack(spread).reshape(filters, -1)
-    depth = padded(rows.shape[1], tiles.DEEPEST)
-    return np.pad(rows, [(0, padded(filters) - filters), (0, depth - rows.shape[1])])
+    return _per_channel(np.pad(rows, [(0, 0), (0, -rows.shape[1] % tiles.DEEPEST)]))
 
 
 def _comparisons(
@@ -240,6 +237,4 @@ def _flip_masks(flips: NDArray[np.bool_], encoding: Encoding) -> NDArray[np.int8
 
 def _per_channel(array: np.ndarray) -> np.ndarray:
     """`array` with zeros for the channels that pad the last block."""
-    result = np.zeros((padded(len(array)), *array.shape[1:]), array.dtype)
-    result[: len(array)] = array
-    return result
+    return np.pad(array, [(0, padded(len(array)) - len(array))] + [(0, 0)] * (array.ndim - 1))

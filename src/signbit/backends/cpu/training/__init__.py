@@ -23,7 +23,15 @@ from signbit.backends.cpu.training.real_product import RealProduct
 from signbit.nn.backend import Backend, Block, Product, StepRule, Update
 from signbit.nn.shift import ap2
 
-OVERHEAD_MICROSECONDS = 900  # for one product, forward and backward
+# A rough model of a layer's forward and backward pass. It decides only whether kernels or torch
+# compute the layer, so an error in it costs a little speed near the break-even point and no more.
+OVERHEAD_MICROSECONDS = 900  # Python's time in calling one product's kernels
+_BLOCK_OVERHEAD = 1.5  # times that, with the kernels of a pool and a norm
+# How many of each it takes for the kernels to save one microsecond over torch, on one thread.
+_WEIGHTS = 100  # signed and masked in one pass
+_SIGNED_INPUTS = 300  # likewise
+_MULTIPLY_ADDS = 25_000  # on bits and sum tables, if the channels fill a vector
+_NORMALISED_SUMS = 200  # pooled and normalised, channels-last
 
 
 class CpuBackend(Backend):
@@ -38,25 +46,28 @@ class CpuBackend(Backend):
         elements, weights, (filters, channels, *_) = x.numel(), weight.numel(), weight.shape
         if not weights:
             return False
-        saved, positions = weights / 100, elements / channels
+        saved, positions = weights / _WEIGHTS, elements / channels
         if takes_signs:
-            saved += elements / 300 + (channels >= COLUMNS) * positions * weights / 25_000
+            multiply_adds = positions * weights if channels >= COLUMNS else 0
+            saved += elements / _SIGNED_INPUTS + multiply_adds / _MULTIPLY_ADDS
         elif weight.dim() > 2:
             # Torch's real convolution is as fast as ours, so only the norm after it can gain.
-            saved = (is_block and x.dim() == 4 and x.stride(1) == 1) * positions * filters / 200
-        return saved >= OVERHEAD_MICROSECONDS * (1.5 if is_block else 1) * torch.get_num_threads()
+            fuses_norm = is_block and x.dim() == 4 and x.stride(1) == 1
+            saved = positions * filters / _NORMALISED_SUMS if fuses_norm else 0
+        overhead = OVERHEAD_MICROSECONDS * (_BLOCK_OVERHEAD if is_block else 1)
+        return saved >= overhead * torch.get_num_threads()
 
     def product(self, product: Product) -> Tensor | None:
         if product.groups > 1:
             return None
-        sums = _Fused.apply(product.x.float(), product.weight, None, None, product, None)
+        sums = _CpuBlock.apply(product.x.float(), product.weight, None, None, product, None)
         return sums * product.gain if product.dropout else sums
 
     def block(self, block: Block) -> Tensor | None:
         product, norm = block.product, block.norm
         if product.groups > 1:
             return None
-        return _Fused.apply(
+        return _CpuBlock.apply(
             product.x.float(), product.weight, norm.weight, norm.bias, product, block
         )
 
@@ -64,9 +75,8 @@ class CpuBackend(Backend):
         is_dense = x.is_contiguous() or (x.dim() == 4 and x.permute(0, 2, 3, 1).is_contiguous())
         if not (is_dense and x.dtype == torch.float32):
             return None
-        if any(
-            a != b and n > 1 for a, b, n in zip(gradient.stride(), x.stride(), x.shape, strict=True)
-        ):
+        strides = zip(gradient.stride(), x.stride(), x.shape, strict=True)
+        if any(theirs != ours and length > 1 for theirs, ours, length in strides):
             gradient = torch.empty_like(x).copy_(gradient)
         result = memory.empty(x.shape) if x.is_contiguous() else memory.empty_images(x.shape)
         parts = parts_for(x.numel() / 4)
@@ -106,7 +116,7 @@ def _rounded(rate: float) -> float:
     return ap2(torch.tensor(rate, dtype=torch.float32, device="cpu")).item()
 
 
-class _Fused(torch.autograd.Function):
+class _CpuBlock(torch.autograd.Function):
     """A product, and the pool and batch norm after it if there is a block."""
 
     @staticmethod

@@ -28,46 +28,18 @@ class CudaBackend(Backend):
     serves_evaluation = True  # cuDNN's sums would be inexact there too
 
     def product(self, product: Product) -> Tensor | None:
-        if not _covers(product):
-            return None
-        with torch.cuda.device_of(product.x):
-            result = _Fused.apply(
-                product.x, product.weight, None, None, product, None, torch.is_grad_enabled()
-            )
-        return result * product.gain if product.dropout else result
+        sums = _on_tensor_cores(product, None)
+        return sums * product.gain if sums is not None and product.dropout else sums
 
     def block(self, block: Block) -> Tensor | None:
-        product = block.product
-        if not _covers(product):
-            return None
-        affine = block.norm.weight, block.norm.bias
-        with torch.cuda.device_of(product.x):
-            return _Fused.apply(
-                product.x, product.weight, *affine, product, block, torch.is_grad_enabled()
-            )
+        return _on_tensor_cores(block.product, block)
 
     def step(self, step: StepRule, updates: list[Update]) -> bool:
-        device = updates[0].parameter.device
-        if not _has_tensor_cores(device) or any(
-            update.parameter.numel() > _MOST_ELEMENTS for update in updates
-        ):
+        largest = max(update.parameter.numel() for update in updates)
+        if not _has_tensor_cores(updates[0].parameter.device) or largest > _MOST_ELEMENTS:
             return False
-        items = [
-            steps.Item(u.parameter, u.gradient, u.moments[0], u.moments[-1], u.count, u.scale)
-            for u in updates
-        ]
-        lr = step.lr if isinstance(step.lr, Tensor) and step.lr.device == device else float(step.lr)
         with torch.cuda.device_of(updates[0].parameter):
-            steps.step(
-                step.rule,
-                items,
-                lr,
-                step.betas,
-                step.eps,
-                step.weight_decay,
-                step.threshold,
-                step.clip,
-            )
+            steps.apply(step, updates)
         return True
 
 
@@ -82,14 +54,18 @@ def _has_tensor_cores(device: torch.device) -> bool:
     )
 
 
-def _covers(product: Product) -> bool:
+def _on_tensor_cores(product: Product, block: Block | None) -> Tensor | None:
     x, weight, window = product.x, product.weight, product.window
     outputs = len(x) * len(weight) * math.prod(window.output_plane(x.shape[2:]))
     largest = max(x.numel(), weight.numel(), outputs)
-    return _has_tensor_cores(x.device) and weight.numel() > 0 and largest <= _MOST_ELEMENTS
+    if not (_has_tensor_cores(x.device) and weight.numel() > 0 and largest <= _MOST_ELEMENTS):
+        return None
+    affine = (block.norm.weight, block.norm.bias) if block else (None, None)
+    with torch.cuda.device_of(x):
+        return _CudaBlock.apply(x, weight, *affine, product, block, torch.is_grad_enabled())
 
 
-class _Fused(torch.autograd.Function):
+class _CudaBlock(torch.autograd.Function):
     """A product, and the pool and batch norm after it if there is a block."""
 
     @staticmethod

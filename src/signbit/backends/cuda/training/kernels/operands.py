@@ -28,7 +28,7 @@ class Rule(NamedTuple):
         return self.stochastic or self.dropout > 0
 
 
-class Operand(NamedTuple):
+class Packed(NamedTuple):
     """One side of a product. The last two are for the backward pass, if there will be one."""
 
     values: Tensor  # int8, or float32 for a real operand
@@ -38,17 +38,17 @@ class Operand(NamedTuple):
 
 def pack(
     x: Tensor, weight: Tensor, rules: tuple[Rule, Rule], gradient_type: torch.dtype | None
-) -> tuple[Operand, Operand]:
+) -> tuple[Packed, Packed]:
     """Both operands of a product, in one launch."""
 
-    def allocate(source: Tensor, rule: Rule, as_bits: bool) -> Operand:
+    def allocate(source: Tensor, rule: Rule, as_bits: bool) -> Packed:
         values = torch.empty_like(source, dtype=torch.int8 if rule.binary else torch.float32)
         if gradient_type is None:
-            return Operand(values, None, None)
+            return Packed(values, None, None)
         planes = (3 if rule.dropout else 2) if as_bits else 1
         bits = source.new_empty((planes, _tiles(source) * COLUMNS.value), dtype=torch.uint8)
         copy = None if as_bits else torch.empty_like(source, dtype=gradient_type)
-        return Operand(values, bits, copy)
+        return Packed(values, bits, copy)
 
     left, right = allocate(x, rules[0], rules[0].binary), allocate(weight, rules[1], False)
     # Drawn by torch, so that it follows `torch.manual_seed` and differs in each replay.

@@ -6,7 +6,6 @@ The step count is read there, and so is the learning rate if it is a tensor.
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import triton
@@ -14,20 +13,10 @@ import triton.language as tl
 from torch import Tensor
 
 from signbit.backends.cuda.training.kernels.powers import ap2
+from signbit.nn.backend import StepRule, Update
 
 TILE = tl.constexpr(1024)
 _TENSORS_A_LAUNCH = 32
-
-
-class Item(NamedTuple):
-    """One parameter, with its gradient and state in the same layout."""
-
-    parameter: Tensor
-    gradient: Tensor
-    first: Tensor
-    second: Tensor  # Bop has no second moment, and ignores this
-    steps: Tensor
-    scale: float
 
 
 class _Plan(NamedTuple):
@@ -39,27 +28,23 @@ class _Plan(NamedTuple):
     scales: tuple[float, ...]
 
 
-def step(
-    rule: str,
-    items: Sequence[Item],
-    lr: float | Tensor,
-    betas: tuple[float, float],
-    eps: float,
-    weight_decay: float,
-    threshold: float,
-    clip: bool,
-) -> None:
-    """Apply "adam", "shift_adamax" or "bop", as `signbit.optim.rules` defines them."""
-    logs = [math.log(beta) if beta else -math.inf for beta in betas]
-    numbers = (1 - betas[0], betas[1], 1 - betas[1], *logs, eps, weight_decay, threshold)
-    for start in range(0, len(items), _TENSORS_A_LAUNCH):
-        *tensors, scales = zip(*items[start : start + _TENSORS_A_LAUNCH], strict=True)
+def apply(step: StepRule, updates: list[Update]) -> None:
+    """Take a step as `signbit.optim.rules` defines it."""
+    on_device = isinstance(step.lr, Tensor) and step.lr.device == updates[0].parameter.device
+    lr, (beta1, beta2) = step.lr if on_device else float(step.lr), step.betas
+    logs = [math.log(beta) if beta else -math.inf for beta in step.betas]
+    numbers = (1 - beta1, beta2, 1 - beta2, *logs, step.eps, step.weight_decay, step.threshold)
+    for start in range(0, len(updates), _TENSORS_A_LAUNCH):
+        # Bop has no second moment, and ignores the tensor that stands in for it.
+        rows = [
+            (u.parameter, u.gradient, u.moments[0], u.moments[-1], u.count, float(u.scale))
+            for u in updates[start : start + _TENSORS_A_LAUNCH]
+        ]
+        *tensors, scales = zip(*rows, strict=True)
         sizes = tuple(parameter.numel() for parameter in tensors[0])
         tiles = (triton.cdiv(size, TILE.value) for size in sizes)
         *first_tiles, blocks = itertools.accumulate(tiles, initial=0)
-        plan = _Plan(
-            rule, clip, isinstance(lr, Tensor), tuple(first_tiles), sizes, tuple(map(float, scales))
-        )
+        plan = _Plan(step.rule, step.clip, on_device, tuple(first_tiles), sizes, scales)
         _step[(blocks,)](*tensors, lr, tuple(map(float, numbers)), plan, enable_fp_fusion=True)
 
 
