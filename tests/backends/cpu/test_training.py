@@ -31,7 +31,7 @@ def is_fused(tensor):
         node = pending.pop()
         names.add(type(node).__name__)
         pending += [parent for parent, _ in node.next_functions if parent is not None]
-    return "_FusedBackward" in names
+    return "_FusedOnCpuBackward" in names
 
 
 def outcome(net, x, run=None):

@@ -89,7 +89,7 @@ def assert_near(actual, expected, tolerance=2e-5):
 
 def is_fused(y):
     node = y.grad_fn
-    while node is not None and node.name() != "_FusedBackward":
+    while node is not None and node.name() != "_FusedOnGpuBackward":
         node = node.next_functions[0][0] if node.next_functions else None
     return node is not None
 

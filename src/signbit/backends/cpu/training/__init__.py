@@ -60,14 +60,14 @@ class CpuBackend(Backend):
     def product(self, product: Product) -> Tensor | None:
         if product.groups > 1:
             return None
-        sums = _CpuBlock.apply(product.x.float(), product.weight, None, None, product, None)
+        sums = _FusedOnCpu.apply(product.x.float(), product.weight, None, None, product, None)
         return sums * product.gain if product.dropout else sums
 
     def block(self, block: Block) -> Tensor | None:
         product, norm = block.product, block.norm
         if product.groups > 1:
             return None
-        return _CpuBlock.apply(
+        return _FusedOnCpu.apply(
             product.x.float(), product.weight, norm.weight, norm.bias, product, block
         )
 
@@ -116,7 +116,7 @@ def _rounded(rate: float) -> float:
     return ap2(torch.tensor(rate, dtype=torch.float32, device="cpu")).item()
 
 
-class _CpuBlock(torch.autograd.Function):
+class _FusedOnCpu(torch.autograd.Function):
     """A product, and the pool and batch norm after it if there is a block."""
 
     @staticmethod

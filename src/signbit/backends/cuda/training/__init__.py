@@ -62,10 +62,10 @@ def _on_tensor_cores(product: Product, block: Block | None) -> Tensor | None:
         return None
     affine = (block.norm.weight, block.norm.bias) if block else (None, None)
     with torch.cuda.device_of(x):
-        return _CudaBlock.apply(x, weight, *affine, product, block, torch.is_grad_enabled())
+        return _FusedOnGpu.apply(x, weight, *affine, product, block, torch.is_grad_enabled())
 
 
-class _CudaBlock(torch.autograd.Function):
+class _FusedOnGpu(torch.autograd.Function):
     """A product, and the pool and batch norm after it if there is a block."""
 
     @staticmethod
