@@ -15,7 +15,7 @@ from signbit.graph.network import only
 GpuStep = TensorCoreProduct | Encode | ExactTorchOp
 
 
-class Result(NamedTuple):
+class GpuValue(NamedTuple):
     """A node's result: packed for our kernels, or a tensor of its own shape for torch."""
 
     name: str
@@ -24,10 +24,10 @@ class Result(NamedTuple):
 
 class GpuLaunch(NamedTuple):
     step: GpuStep
-    inputs: tuple[Result, ...]
-    output: Result
+    inputs: tuple[GpuValue, ...]
+    output: GpuValue
     covers: tuple[Node, ...]  # what it computes
-    spent: set[Result]  # the inputs that nothing reads after it
+    spent: set[GpuValue]  # the inputs that nothing reads after it
 
 
 class GpuProgram:
@@ -44,7 +44,10 @@ class GpuProgram:
             lambda _, image: image.grid == BIT and padded(image.channels) <= 2 * image.channels,
         )
         calls = _plan(lowered, encoding, device)
-        input, self._result = Result(only(graph.inputs).name), Result(only(lowered.outputs).node)
+        input, self._result = (
+            GpuValue(only(graph.inputs).name),
+            GpuValue(only(lowered.outputs).node),
+        )
         kernels = {node.name: call.step.name for call in calls for node in call.covers}
         self.kernels = {node.name: kernels.get(node.name, "nothing to do") for node in graph.nodes}
 
@@ -90,16 +93,16 @@ def _plan(graph: Graph, encoding: Encoding, device: torch.device) -> list[GpuLau
     """Work back from the scores, so that each result is made only in the forms that are read."""
     layers = fused_layers(graph)
     calls: list[GpuLaunch] = []
-    wanted = {Result(only(graph.outputs).node)}
+    wanted = {GpuValue(only(graph.outputs).node)}
 
-    def add(step: GpuStep, inputs: tuple[Result, ...], output: Result, *covers: Node) -> None:
+    def add(step: GpuStep, inputs: tuple[GpuValue, ...], output: GpuValue, *covers: Node) -> None:
         calls.append(GpuLaunch(step, inputs, output, covers, set(inputs) - wanted))
         wanted.update(inputs)
 
     for node in reversed(graph.nodes):
         layer, tensor = layers.get(node.name), graph.tensors[node.name]
-        plain, packed = Result(node.name), Result(node.name, packed=True)
-        sources = tuple(map(Result, node.inputs))
+        plain, packed = GpuValue(node.name), GpuValue(node.name, packed=True)
+        sources = tuple(map(GpuValue, node.inputs))
         gives_signs = layer is not None and isinstance(layer.tail, ops.Threshold)
         packs = gives_signs and packed in wanted and plain not in wanted
         if packed in wanted and layer is None and isinstance(node.op, ops.Threshold):
@@ -109,7 +112,7 @@ def _plan(graph: Graph, encoding: Encoding, device: torch.device) -> list[GpuLau
             add(Encode(sign, tensor, encoding, device), (plain,), packed)
 
         if layer and (packs or plain in wanted):
-            source = Result(layer.source, packed=layer.input.grid == BIT)
+            source = GpuValue(layer.source, packed=layer.input.grid == BIT)
             step = TensorCoreProduct(layer, encoding, packs, device)
             add(step, (source,), packed if packs else plain, *layer.nodes)
         elif plain in wanted:
