@@ -9,7 +9,7 @@ import scipy.special
 from random_graphs import Grower, random_graph, random_input
 
 from signbit import Model
-from signbit.graph import BYTE, INPUT, Draft, Tensor, Window, ops, reference
+from signbit.graph import BYTE, INPUT, Draft, Grid, Tensor, Window, ops, reference
 
 
 def chain(shape, *steps, grid=None):
@@ -132,3 +132,48 @@ def test_sigmoid_is_right_far_into_both_tails():
     graph = chain((10,), ops.Sigmoid())
     for scores in (Model(graph)(x), reference.run(graph, x)):
         np.testing.assert_allclose(scores, scipy.special.expit(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize("level", [-1, 0, 1])
+def test_a_constant_activation_is_not_taken_for_bits(level):
+    constant = ops.Affine(np.zeros(4, np.float32), np.full(4, level, np.float32))
+    conv = ops.Conv(np.random.default_rng(0).random((3, 4, 3, 3)) < 0.7, Window((3, 3)))
+    assert_matches_reference(chain((4, 5, 5), constant, conv, grid=BYTE))
+
+
+def test_centred_bytes_times_wide_weights_stay_exact():
+    codes = np.full((2, 1000, 1, 1), 255, np.uint8)
+    conv = ops.Conv(codes, byte_offset=-128, grid=Grid(-128, 127))
+    model = Model(chain((1000,), conv, grid=BYTE))
+    assert model(np.full((1, 1000), 255, np.uint8)).tolist() == [[127 * 127 * 1000] * 2]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whole_values_stay_on_their_grids(seed):
+    random = np.random.default_rng(seed)
+
+    def vector():
+        return np.float32(random.integers(-2, 3, 4 if random.random() < 0.3 else 1) + np.zeros(4))
+
+    def conv():
+        grid = Grid(*[(-1, 1, 2), (-1, 1, 1), (0, 3, 1), (-3, 3, 2)][random.integers(4)])
+        groups, pad = int(random.choice([1, 2, 4])), (1, 1)
+        codes = random.integers(grid.levels, size=(4, 4 // groups, 3, 3), dtype=np.uint8)
+        window = Window((3, 3), before=pad, after=pad)
+        return ops.Conv(codes, window, groups, int(random.integers(-1, 2)), grid=grid)
+
+    makers = [
+        conv,
+        lambda: ops.Affine(vector(), vector()),
+        lambda: ops.Clamp(*np.sort(random.integers(-3, 4, 2)).astype(float).tolist()),
+        lambda: ops.Threshold(vector(), vector() > 0),
+        lambda: ops.Threshold(np.stack([vector(), vector()], axis=1), vector() > 0),
+        lambda: ops.Pad((1, 0), (0, 1), float(random.integers(-2, 3))),
+        lambda: ops.MaxPool(Window((2, 2), after=(1, 1))),
+    ]
+    steps = [makers[index]() for index in random.integers(len(makers), size=4)]
+    graph = chain((4, 3, 3), *steps, conv(), grid=BYTE)
+    for name, values in reference.trace(graph, random_input(graph, 3)).items():
+        grid = graph.tensors[name].grid
+        assert grid is None or Grid.of(values).is_within(grid)
+    assert_matches_reference(graph)

@@ -56,3 +56,7 @@ def test_codes_lie_end_to_end_lowest_bit_first(bits):
     number = sum(int(code) << index * bits for index, code in enumerate(codes))
     assert packed.tobytes() == number.to_bytes(-(-37 * bits // 8), "little")
     np.testing.assert_array_equal(unpack_codes(packed, 37, bits), codes)
+
+
+def test_a_single_level_has_one_grid():
+    assert Grid(0, 0).is_within(Grid(0, 0, 2))

@@ -205,7 +205,7 @@ def _decode(value: Any, kind: type[T], place: str, arrays: Arrays) -> T:
 
 def _require_known_fields(value: Any, result: Any, place: str) -> None:
     """msgspec passes over the fields that a dataclass lacks, and one may change the scores."""
-    if dataclasses.is_dataclass(result):
+    if dataclasses.is_dataclass(result) and isinstance(value, dict):
         for name, item in value.items():
             require(name in vars(result), f"{place} has an unknown field, {name!r}. {_UPGRADE}")
             _require_known_fields(item, getattr(result, name), place)

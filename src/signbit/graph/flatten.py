@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from signbit.graph import ops
+from signbit.graph.fold.rewrite import Rewrite
 from signbit.graph.limits import MAX_WINDOW
-from signbit.graph.network import Draft, Graph
+from signbit.graph.network import Graph, Node
 from signbit.graph.tensor import Tensor, Window
 
 
@@ -15,27 +16,22 @@ def absorb_flattening(graph: Graph, pays: Callable[[str, Tensor], bool]) -> Grap
     `pays` is asked with the name and type of each image. The convolution keeps the layer's name
     and gives one position, which the flatten, moved after it, makes a vector again.
     """
-    nodes, draft = {node.name: node for node in graph.nodes}, Draft(*graph.inputs)
-    renamed = {name: name for name in graph.tensors}
-    for node in graph.nodes:
-        flatten, conv = nodes.get(node.inputs[0]), node.op
-        if (
-            isinstance(conv, ops.Conv)
-            and (conv.window, conv.groups) == (Window(), 1)
-            and flatten
-            and isinstance(flatten.op, ops.Reshape)
-            and len(flatten.op.shape) == 1
-            and len((image := graph.tensors[source := flatten.inputs[0]]).shape) <= 3
-            and max(image.plane) <= MAX_WINDOW
-            and pays(source, image)
-        ):
-            weights = conv.weights.reshape(-1, image.channels, *image.plane)
-            whole = replace(conv, weights=weights, window=Window(image.plane))
-            sums = draft.add(node.name, whole, renamed[source])
-            name = f"{node.name}.flatten"
-            while name in graph.tensors:
-                name += "'"
-            renamed[node.name] = draft.add(name, ops.Reshape((conv.filters,)), sums)
-        else:
-            draft.add(node.name, conv, *(renamed[name] for name in node.inputs))
-    return draft.finish(*(replace(port, node=renamed[port.node]) for port in graph.outputs))
+    return _AbsorbFlattening(graph, pays).run()
+
+
+class _AbsorbFlattening(Rewrite):
+    def __init__(self, graph: Graph, pays: Callable[[str, Tensor], bool]) -> None:
+        super().__init__(graph)
+        self.pays = pays
+
+    def visit(self, node: Node) -> str | None:
+        match node.op, self.source(node):
+            case ops.Conv(groups=1) as conv, Node(op=ops.Reshape((_,)), inputs=(name,)):
+                image = self.graph.tensors[name]
+                fits = len(image.shape) <= 3 and max(image.plane) <= MAX_WINDOW
+                if conv.window == Window() and fits and self.pays(name, image):
+                    weights = conv.weights.reshape(-1, image.channels, *image.plane)
+                    whole = replace(conv, weights=weights, window=Window(image.plane))
+                    sums = self.replace(node, whole, self.renamed[name])
+                    return self.add(f"{node.name}.flatten", ops.Reshape((conv.filters,)), sums)
+        return None

@@ -23,6 +23,8 @@ class Grid:
     step: int = 1
 
     def __post_init__(self) -> None:
+        if self.low == self.high:  # so that grids with the same levels are equal
+            object.__setattr__(self, "step", 1)
         require(
             self.step >= 1 and self.low <= self.high and (self.high - self.low) % self.step == 0,
             f"steps of {self.step} do not lead from {self.low} to {self.high}",
@@ -35,7 +37,7 @@ class Grid:
         if (distinct % 1).any():
             return None
         low, *others = map(int, distinct)
-        return Grid(low, max([low, *others]), math.gcd(*(n - low for n in others)) or 1)
+        return Grid(low, max([low, *others]), math.gcd(*(n - low for n in others)))
 
     @property
     def levels(self) -> int:
@@ -58,16 +60,16 @@ class Grid:
 
     def __or__(self, other: "Grid") -> "Grid":
         step = math.gcd(self._gap, other._gap, self.low - other.low)
-        return Grid(min(self.low, other.low), max(self.high, other.high), step or 1)
+        return Grid(min(self.low, other.low), max(self.high, other.high), step)
 
     def __add__(self, other: "Grid") -> "Grid":
         step = math.gcd(self._gap, other._gap)
-        return Grid(self.low + other.low, self.high + other.high, step or 1)
+        return Grid(self.low + other.low, self.high + other.high, step)
 
     def __mul__(self, other: "Grid") -> "Grid":
         corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
         step = math.gcd(self.low * other._gap, other.low * self._gap, self._gap * other._gap)
-        return Grid(min(corners), max(corners), step or 1)
+        return Grid(min(corners), max(corners), step)
 
     def scaled(self, scale: int, offset: int = 0) -> "Grid":
         """The grid of `scale * x + offset`."""

@@ -1,5 +1,6 @@
 """A frozen network: named ops in running order, checked when it is made."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -126,15 +127,6 @@ def only(ports: Sequence[AnyPort]) -> AnyPort:
     return ports[0]
 
 
-def needed_for(results: Iterable[str], nodes: Sequence[Node]) -> list[Node]:
-    """The nodes, in their order, that these results depend on."""
-    needed = set(results)
-    for node in reversed(nodes):
-        if node.name in needed:
-            needed.update(node.inputs)
-    return [node for node in nodes if node.name in needed]
-
-
 class Draft:
     """A graph under construction. Each op is checked as it is added.
 
@@ -145,16 +137,17 @@ class Draft:
 
     def __init__(self, *inputs: Input | Tensor) -> None:
         self.inputs = tuple(x if isinstance(x, Input) else Input(INPUT, x) for x in inputs)
-        self.nodes: list[Node] = []
+        self.nodes: dict[str, Node] = {}
         self.tensors = {port.name: port.tensor for port in self.inputs}
+        self._repeats: Counter[str] = Counter()
         self._weights = self._operations = 0
 
     def add(self, name: str, op: Op, *inputs: str) -> str:
         """Add an op and return its name, which gets a suffix if it is taken."""
-        unique, repeats = name, 1
+        unique = name
         while unique in self.tensors:
-            repeats += 1
-            unique = f"{name}#{repeats}"
+            self._repeats[name] += 1
+            unique = f"{name}#{self._repeats[name] + 1}"
         self.append(Node(unique, op, inputs))
         return unique
 
@@ -164,7 +157,7 @@ class Draft:
             self.tensors[node.name] = self._checked_result(node)
         except SignbitError as error:
             raise type(error)(f"layer {node.name!r} ({type(node.op).__name__}): {error}.") from None
-        self.nodes.append(node)
+        self.nodes[node.name] = node
 
     def finish(self, *outputs: Output | str) -> Graph:
         """The graph that computes these outputs, or one node's scores, and no more."""
@@ -173,8 +166,12 @@ class Draft:
             if any(port.node == input.name for input in self.inputs):  # an output needs a node
                 copy = self.add("output", Reshape(self.tensors[port.node].shape), port.node)
                 ports[index] = replace(port, node=copy)
-        nodes = needed_for((port.node for port in ports), self.nodes)
-        return Graph(self.inputs, tuple(nodes), tuple(ports))
+        needed = {port.node for port in ports}
+        for node in reversed(self.nodes.values()):
+            if node.name in needed:
+                needed.update(node.inputs)
+        nodes = tuple(node for node in self.nodes.values() if node.name in needed)
+        return Graph(self.inputs, nodes, tuple(ports))
 
     def _checked_result(self, node: Node) -> Tensor:
         limits.require_within(len(self.nodes) + 1, limits.MAX_NODES, "ops")

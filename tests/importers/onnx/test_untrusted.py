@@ -175,3 +175,23 @@ def test_what_is_not_a_model(tmp_path):
     for other in (tmp_path, tmp_path / "gone.onnx"):
         with pytest.raises(SignbitError, match=other.name):
             read(other)
+
+
+def test_a_sign_cannot_search_both_sides_of_many_falling_slopes(imported):
+    s, x = Sketch(4), "x"
+    for _ in range(20):
+        x = s.LeakyRelu(x, alpha=-0.5)
+    s.BipolarQuant(x, 1.0)
+    with pytest.raises(SignbitError, match="steps of folding"):
+        imported(s.model())
+
+
+def test_a_pool_over_a_long_series_takes_no_memory_to_check(imported):
+    s = Sketch(1, 2**25)
+    s.MaxPool("x", kernel_shape=[3], pads=[1, 1])
+    tracemalloc.start()
+    try:
+        assert imported(s.model()).output.shape == (1, 2**25)
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()

@@ -9,13 +9,7 @@ from signbit.graph.fold.convolutions import AbsorbPadding, AbsorbScaling
 from signbit.graph.fold.exactness import exact_nodes
 from signbit.graph.fold.rewrite import Rewrite
 from signbit.graph.fold.thresholds import LiftThresholds
-from signbit.graph.fold.tidy import (
-    DropIdentities,
-    MergeAffines,
-    MergeLayouts,
-    RecoverBits,
-    ShortenNames,
-)
+from signbit.graph.fold.tidy import MergeAffines, RecoverBits, ShortenNames, Simplify
 from signbit.graph.network import Graph
 
 __all__ = ["Oracle", "exact_nodes", "fold"]
@@ -27,11 +21,10 @@ def fold(graph: Graph, oracles: Mapping[ops.Op, Oracle] | None = None) -> Graph:
     `oracles` computes pointwise ops exactly as the source does, on one value for each channel. An
     op without one means what the reference says.
     """
-    tidy = [DropIdentities, MergeLayouts, DropIdentities]
-    passes: list[type[Rewrite]] = [*tidy, RecoverBits, AbsorbPadding, AbsorbScaling, LiftThresholds]
+    passes: list[type[Rewrite]] = [RecoverBits, AbsorbPadding, AbsorbScaling, LiftThresholds]
     try:
-        for rewrite in [*passes, *tidy, MergeAffines, ShortenNames]:
-            graph = rewrite(graph, oracles or {}).run()
+        for rewrite in [Simplify, *passes, Simplify, MergeAffines, ShortenNames]:
+            graph = rewrite(graph, oracles).run()
     except RecursionError:
         raise SignbitError("a sign has too many joins, pools and reshapes before it.") from None
     return graph

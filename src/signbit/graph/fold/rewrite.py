@@ -1,4 +1,4 @@
-"""What every folding pass shares: copying a graph node by node, with changes."""
+"""What every pass shares: copying a graph node by node, with changes."""
 
 import math
 from collections.abc import Mapping
@@ -15,8 +15,8 @@ from signbit.graph.tensor import Tensor
 class Rewrite:
     """One pass. `visit` reads the old graph and adds to the new one."""
 
-    def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
-        self.graph, self._oracles = graph, oracles
+    def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle] | None = None) -> None:
+        self.graph, self._oracles = graph, oracles or {}
         self.nodes = {node.name: node for node in graph.nodes}
         self.draft = Draft(*graph.inputs)
         # Where each old node's value is in the new graph.
@@ -28,12 +28,14 @@ class Rewrite:
 
     def run(self) -> Graph:
         for node in self.graph.nodes:
-            self.renamed[node.name] = self.visit(node) or self.replace(
-                node, node.op, *(self.renamed[name] for name in node.inputs)
-            )
+            self.renamed[node.name] = self.visit(node) or self.kept(node, node.name)
         return self.draft.finish(
             *(replace(port, node=self.renamed[port.node]) for port in self.graph.outputs)
         )
+
+    def kept(self, node: Node, name: str) -> str:
+        """Add an old node as it is, under `name`."""
+        return self.draft.add(name, node.op, *(self.renamed[x] for x in node.inputs))
 
     def replace(self, node: Node, op: ops.Op, *inputs: str) -> str:
         """Add an op under the name of an old node."""
@@ -51,8 +53,7 @@ class Rewrite:
 
     def new_source(self, node: Node) -> Node | None:
         """The node of the new graph that feeds an old node, or None for the network's input."""
-        name = self.renamed[node.inputs[0]]
-        return next((new for new in reversed(self.draft.nodes) if new.name == name), None)
+        return self.draft.nodes.get(self.renamed[node.inputs[0]])
 
     def oracle(self, op: ops.Op) -> Oracle:
         """A pointwise op's arithmetic, as its source does it."""

@@ -10,26 +10,36 @@ from signbit.graph.fold.comparison import Oracle
 from signbit.graph.fold.rewrite import Rewrite
 from signbit.graph.grid import BIT
 from signbit.graph.network import Graph, Node
+from signbit.graph.tensor import Tensor
 
 _LONGEST_DETOUR = 8  # keeps a long chain from taking quadratic time
 
 
-class DropIdentities(Rewrite):
-    """Ops that change nothing would stand in the way of the passes that follow."""
+class Simplify(Rewrite):
+    """Two reshapes or two permutations in a row become one, and an op that changes nothing goes.
+
+    They would stand in the way of the other passes.
+    """
 
     def visit(self, node: Node) -> str | None:
-        match op := node.op:
-            case ops.Affine():
-                is_idle = not op.learned and (op.scales == 1).all() and not op.offsets.any()
-            case ops.Reshape():
-                is_idle = op.shape == self.graph.tensors[node.inputs[0]].shape
-            case ops.Permute():
-                is_idle = op.axes == tuple(range(len(op.axes)))
-            case ops.Pad():
-                is_idle = not op.window.is_padded
-            case _:
-                is_idle = isinstance(op, ops.Concat) and len(node.inputs) == 1
-        return self.renamed[node.inputs[0]] if is_idle else None
+        op, x, above = node.op, self.renamed[node.inputs[0]], self.new_source(node)
+        match op, above:
+            case ops.Reshape(), Node(op=ops.Reshape(), inputs=(source,)):
+                x = source
+            case ops.Permute(second), Node(op=ops.Permute(first), inputs=(source,)):
+                op, x = ops.Permute(tuple(first[axis] for axis in second)), source
+        if len(node.inputs) > 1:
+            return None
+        return x if _is_idle(op, self.draft.tensors[x]) else self.replace(node, op, x)
+
+
+def _is_idle(op: ops.Op, x: Tensor) -> bool:
+    match op:
+        case ops.Affine():
+            return not op.learned and bool((op.scales == 1).all()) and not op.offsets.any()
+        case ops.Permute(axes):
+            return axes == tuple(range(len(axes)))
+    return isinstance(op, ops.Reshape | ops.Pad | ops.Concat) and op.infer(x).shape == x.shape
 
 
 class RecoverBits(Rewrite):
@@ -53,21 +63,6 @@ class RecoverBits(Rewrite):
             return None
         flip = ops.Threshold(np.zeros_like(high), high < 0)
         return self.replace(node, flip, self.renamed[above.name])
-
-
-class MergeLayouts(Rewrite):
-    """Two reshapes or two permutations in a row become one."""
-
-    def visit(self, node: Node) -> str | None:
-        if (above := self.new_source(node)) is None:
-            return None
-        match above.op, node.op:
-            case ops.Reshape(), ops.Reshape():
-                return self.replace(node, node.op, *above.inputs)
-            case ops.Permute(first), ops.Permute(second):
-                merged = ops.Permute(tuple(first[axis] for axis in second))
-                return self.replace(node, merged, *above.inputs)
-        return None
 
 
 class MergeAffines(Rewrite):
@@ -106,4 +101,4 @@ class ShortenNames(Rewrite):
         name = re.sub(r"('|#\d+)+$", "", node.name)
         if isinstance(node.op, ops.Conv) or name in self.nodes or name in self.draft.tensors:
             return None
-        return self.draft.add(name, node.op, *(self.renamed[x] for x in node.inputs))
+        return self.kept(node, name)

@@ -164,7 +164,10 @@ class Pad(Op):
 def _pooled_shape(window: Window, x: Tensor) -> tuple[int, ...]:
     shape = window.output_shape(x, x.channels)
     for axis, length in enumerate(x.plane):
-        starts = np.arange(window.count(axis, length)) * window.stride[axis] - window.before[axis]
+        # Only the windows that start before the input can miss it, and the last.
+        last = window.count(axis, length) - 1
+        doubtful = np.append(np.arange(min(last, window.before[axis])), last)
+        starts = doubtful * window.stride[axis] - window.before[axis]
         skipped = np.maximum(0, -(starts // window.dilation[axis]))
         reaches_input = (skipped < window.size[axis]) & (
             starts + skipped * window.dilation[axis] < length

@@ -79,10 +79,7 @@ class Activation:
 
     def sample_axis(self, axis: int) -> int:
         """The source's number for an axis as ours, which does not count the batch."""
-        require(
-            -self.rank <= axis < self.rank, f"a tensor with {self.rank} axes has no axis {axis}"
-        )
-        require(axis % self.rank, "it mixes the samples of a batch")
+        require(position(axis, self.rank), "it mixes the samples of a batch")
         return axis % self.rank - 1
 
     # Changing the view
@@ -188,6 +185,12 @@ class Activation:
             return self
         tensor = self.builder.rearrange(ops.Reshape(shape), self.tensor, self._view_name)
         return replace(self, tensor=tensor)
+
+
+def position(axis: int, rank: int) -> int:
+    """An axis that may count from the end, counted from the start."""
+    require(-rank <= axis < rank, f"a tensor with {rank} axes has no axis {axis}")
+    return axis % rank
 
 
 def _squeezed(shape: Sequence[int]) -> tuple[int, ...]:

@@ -26,11 +26,10 @@ class Builder:
         self.oracles: dict[ops.Op, Oracle] = {}
         # For a sign that gives a tie a third value: the same op, with ties sent the other way.
         self.other_ties: dict[ops.Op, ops.Op] = {}
-        # Nodes are numbered until the end, so that those which go unused take nobody's name.
-        self.nodes: dict[str, Node] = {}
-        self.names: dict[str, str] = {}
         self._draft = Draft(input)
-        self.tensors = self._draft.tensors
+        # Nodes are numbered until the end, so that those which go unused take nobody's name.
+        self.nodes, self.tensors = self._draft.nodes, self._draft.tensors
+        self.names: dict[str, str] = {}
         self._depths = {INPUT: 0}  # the ops between a tensor and the layers before it
         self._search_cost = 0
         self._layouts: dict[tuple[object, ...], str] = {}
@@ -39,7 +38,7 @@ class Builder:
         """Add an op. `oracle` is its arithmetic in the source, where the op only comes close."""
         op.infer(*(self.tensors[x] for x in inputs))  # a refusal then names only the source's layer
         tensor = self._draft.add(str(len(self.nodes)), op, *inputs)
-        self.nodes[tensor], self.names[tensor] = self._draft.nodes[-1], name or self.name
+        self.names[tensor] = name or self.name
         if oracle:
             self.oracles[op] = oracle
         self._limit_searches(self.nodes[tensor])
@@ -70,7 +69,8 @@ class Builder:
         return fold(self.literal(output, other_ties)[0], self.oracles)
 
     def _limit_searches(self, node: Node) -> None:
-        depth = 1 + sum(self._depths[tensor] for tensor in node.inputs)
+        sides = 2 if isinstance(node.op, ops.PRelu) and not node.op.is_monotone else 1
+        depth = sides * (1 + sum(self._depths[tensor] for tensor in node.inputs))
         if isinstance(node.op, ops.Threshold):
             self._search_cost += depth * (self.tensors[node.name].channels + _SEARCH_OVERHEAD)
             subject = "the work between the layers and their signs"

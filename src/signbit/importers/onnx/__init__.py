@@ -9,6 +9,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import onnx
 from onnx import TensorProto
@@ -149,14 +150,9 @@ def _opset(model: onnx.ModelProto) -> int:
 def _names(model: onnx.ModelProto, key: str) -> tuple[str, ...]:
     text = {entry.key: entry.value for entry in model.metadata_props}.get(key, "[]")
     try:
-        names = json.loads(text)
-    except (ValueError, RecursionError):
-        names = None
-    require(
-        isinstance(names, list) and all(isinstance(name, str) for name in names),
-        f"its metadata entry {key!r} is not a JSON list of names",
-    )
-    return tuple(names)
+        return msgspec.convert(json.loads(text), tuple[str, ...])
+    except (msgspec.ValidationError, ValueError, RecursionError):
+        raise SignbitError(f"its metadata entry {key!r} is not a JSON list of names") from None
 
 
 def _printable(text: str) -> str:

@@ -106,9 +106,3 @@ class NodeCall:
                 require(attribute.type == kind, f"its attribute {name!r} has the wrong type")
                 return helper.get_attribute_value(attribute)
         return None
-
-
-def position(axis: int, rank: int) -> int:
-    """An axis that may count from the end, counted from the start."""
-    require(-rank <= axis < rank, f"a tensor with {rank} axes has no axis {axis}")
-    return axis % rank

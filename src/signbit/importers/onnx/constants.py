@@ -11,7 +11,8 @@ import numpy as np
 from onnx import AttributeProto
 
 from signbit.errors import SignbitError, require
-from signbit.importers.onnx.call import NodeCall, position
+from signbit.importers.builder.activation import position
+from signbit.importers.onnx.call import NodeCall
 from signbit.importers.onnx.storage import dtype_of
 
 Shape = tuple[int, ...]

@@ -7,7 +7,8 @@ from signbit.graph import Window
 from signbit.graph.tensor import as_pair
 from signbit.importers import builder
 from signbit.importers.builder import Activation, affine, shifted
-from signbit.importers.onnx.call import Bordered, NodeCall, position
+from signbit.importers.builder.activation import position
+from signbit.importers.onnx.call import Bordered, NodeCall
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -59,13 +60,12 @@ def pool(call: NodeCall) -> Activation:
         x, border = padded.inner, padded.border
     else:
         x = call.activation()
-    window = _window(call, x, call.integers("kernel_shape")).with_border(
-        border.before, border.after
-    )
-    count_padding, ceil_mode = (
-        bool(call.attribute("count_include_pad", 0)),
+    window = _window(call, x, call.integers("kernel_shape"))
+    window, ceil_mode = (
+        window.with_border(border.before, border.after),
         ceil_mode and mode not in _SAME,
     )
+    count_padding = bool(call.attribute("count_include_pad", 0))
     return builder.pool(x, "max" if is_max else "mean", window, ceil_mode, count_padding)
 
 

@@ -7,8 +7,9 @@ from signbit.errors import require
 from signbit.graph import limits
 from signbit.importers import builder
 from signbit.importers.builder import Activation
+from signbit.importers.builder.activation import position
 from signbit.importers.onnx import constants
-from signbit.importers.onnx.call import NodeCall, Ranking, position
+from signbit.importers.onnx.call import NodeCall, Ranking
 
 
 def reshape(call: NodeCall) -> Activation:

@@ -170,9 +170,8 @@ class _Recorder(TorchFunctionMode):
             try:
                 values[0] = self.translate(func, args, kwargs, known, operands[0], outputs[0])
             except PastLimit as error:
-                raise PastLimit(
-                    self.refusal(func, str(error))
-                ) from None  # the next layer would only take more memory
+                # It cannot wait, as the next layer would only take more memory.
+                raise PastLimit(self.refusal(func, str(error))) from None
             except SignbitError as error:
                 values[0] = self.refusal(func, str(error))
         for tensor, value in zip(outputs, values, strict=True):

@@ -11,7 +11,7 @@ from signbit.compiler.codegen import Buffer, Target, Value
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.geometry import Geometry
 from signbit.compiler.kernels.layout import Layout, Storage, strip_width
-from signbit.graph import Grid, Tensor, Window, ops
+from signbit.graph import BIT, Grid, Tensor, Window, ops
 from signbit.sizes import ceil_div
 
 
@@ -44,7 +44,9 @@ class ConvShape:
     def multiplies(self, inputs: Grid, weights: Grid) -> bool:
         """Whether its operands lie within these grids, and its sums are whole."""
         has_weights = self.weights is not None and self.weights.is_within(weights)
-        return self.is_whole and has_weights and self.source.is_within(inputs)
+        # A constant +1 or -1 lies within the grid of bits, but is not stored as bits.
+        has_inputs = self.source.grid == BIT if inputs == BIT else self.source.is_within(inputs)
+        return self.is_whole and has_weights and has_inputs
 
 
 class Method(ABC):
@@ -78,8 +80,13 @@ class Method(ABC):
 
     def cost(self) -> float:
         """About how many instructions the layer takes, for all its samples."""
-        steps = self.shape.positions * self.geometry.steps
+        steps = self.shape.positions * self.steps
         return steps * self.geometry.blocks * self.vectors * self.instructions()
+
+    @property
+    def steps(self) -> int:
+        """In its walk over one window."""
+        return self.geometry.steps
 
     def storage(self) -> Storage:
         """How it wants its input stored."""

@@ -4,13 +4,15 @@ Each lane holds one weight of one filter, and a step broadcasts one input. `Sign
 weights at one bit each, and turns them into +1 and -1 once for all the positions of a tile.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from signbit.compiler.codegen import Buffer, Target, Type, Value
+from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
 from signbit.compiler.codegen.ir import f32, i32
 from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.geometry import Cursor
 from signbit.compiler.kernels.layout import Storage, load_strip, strip_width
 from signbit.compiler.kernels.methods.base import ConvShape, Method
 from signbit.compiler.kernels.strips import pack_bits
@@ -38,13 +40,17 @@ class Multiply(Method):
         return _multiply_add(self.target) * (4 if self.shape.weights and is_large else 1)
 
     def storage(self) -> Storage:
-        # Vector code converts bytes once, ahead of the layer. A microcontroller has no room for
-        # that, and raw bytes may have a sum that only integers hold.
-        needs_integers = self.shape.is_whole and BYTE.high * self.shape.fan_in > MAX_EXACT
-        keeps_bytes = self.shape.source.is_within(BYTE) and (
-            self.target.lanes == 1 or needs_integers
+        # Vector code converts bytes once, ahead of the layer. A microcontroller has no room to.
+        keeps_bytes = self.target.lanes == 1 or self.needs_integers
+        return (
+            Storage.BYTES if keeps_bytes and self.shape.source.is_within(BYTE) else Storage.FLOATS
         )
-        return Storage.BYTES if keeps_bytes else Storage.FLOATS
+
+    @property
+    def needs_integers(self) -> bool:
+        """Whether raw bytes may have a sum that float32 cannot hold, though the true sum fits."""
+        largest = BYTE.high * (self.shape.weights or BIT).bound * self.shape.fan_in
+        return self.shape.is_whole and self.shape.source.is_within(BYTE) and largest > MAX_EXACT
 
     def pack(self, op: ops.Conv) -> np.ndarray:
         return self.arranged(op.values().astype(np.float32, copy=False))
@@ -54,7 +60,14 @@ class Multiply(Method):
 
     def element(self) -> Type:
         """What the products are summed in."""
-        return f32
+        return i32 if self.needs_integers else f32
+
+    def walk(self, k: Builder) -> Iterator[list[Cursor]]:
+        return self.geometry.walk(k, unroll=3)
+
+    def inputs(self, corner: Buffer, offset: Any, block: Any) -> list[Value]:
+        """What one step multiplies each vector of weights by."""
+        return [corner[offset].to(self.element()).broadcast(self.target.lanes)] * self.vectors
 
     def totals(
         self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
@@ -64,14 +77,14 @@ class Multiply(Method):
         tile = [
             [k.variable(0, element.vector(k.lanes)) for _ in range(self.vectors)] for _ in corners
         ]
-        for steps in geometry.walk(k, unroll=3):
+        for steps in self.walk(k):
             for step in steps:
-                start = (block * geometry.steps + step.number) * geometry.width
+                start = (block * self.steps + step.number) * geometry.width
                 loaded = load_strip(weights, start, geometry.width).numbers(element)
                 for corner, totals in zip(corners, tile, strict=True):
-                    inputs = corner[step.offset].to(element).broadcast(k.lanes)
-                    for total, factors in zip(totals, loaded, strict=True):
-                        total.set(k.multiply_add(inputs, factors, total))
+                    inputs = self.inputs(corner, step.offset, block)
+                    for total, x, factors in zip(totals, inputs, loaded, strict=True):
+                        total.set(k.multiply_add(x, factors, total))
         return [[*totals] for totals in tile]
 
 
