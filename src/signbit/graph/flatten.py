@@ -21,7 +21,7 @@ def absorb_flattening(graph: Graph, pays: Callable[[str, Tensor], bool]) -> Grap
 
 class _AbsorbFlattening(Rewrite):
     def __init__(self, graph: Graph, pays: Callable[[str, Tensor], bool]) -> None:
-        super().__init__(graph)
+        super().__init__(graph, oracles={})
         self.pays = pays
 
     def visit(self, node: Node) -> str | None:

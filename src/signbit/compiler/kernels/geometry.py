@@ -42,10 +42,6 @@ class Geometry:
         return ceil_div(self.filters, self.width)
 
     @property
-    def fan_in(self) -> int:
-        return self.source.channels // self.groups * self.window.taps
-
-    @property
     def plane(self) -> tuple[int, int]:
         return self.window.output_plane(self.source.plane)
 

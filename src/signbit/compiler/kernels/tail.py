@@ -67,10 +67,8 @@ class TailWriter:
             rows = (op.whole_thresholds() if is_whole else op.thresholds).T
             flips = context.per_channel(pack_bits(op.flips), max(1, self.width // WORD))
             return [flips, *(context.per_channel(row, self.width) for row in rows)]
-        channels, dtype = (
-            self.tail.tensors[node.name].channels,
-            np.int32 if is_whole else np.float32,
-        )
+        channels = self.tail.tensors[node.name].channels
+        dtype = np.int32 if is_whole else np.float32
         vectors = (np.broadcast_to(array, channels) for array in op.parameters().values())
         return [context.per_channel(vector.astype(dtype), self.width) for vector in vectors]
 

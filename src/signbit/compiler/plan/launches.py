@@ -157,14 +157,14 @@ class Plan:
 
 def _with_own_outputs(graph: Graph) -> Graph:
     """Copy each output that would share its memory with an input or with another output."""
-    nodes, draft, outputs = {node.name: node for node in graph.nodes}, Draft(*graph.inputs), []
+    draft, outputs = Draft(*graph.inputs), []
     for node in graph.nodes:
         draft.append(node)
     taken = {port.name for port in graph.inputs}
     for port in graph.outputs:
         source = port.node
-        while source in nodes and isinstance(nodes[source].op, ops.Reshape):
-            (source,) = nodes[source].inputs
+        while (above := draft.nodes.get(source)) and isinstance(above.op, ops.Reshape):
+            (source,) = above.inputs
         if source in taken:
             in_place = ops.Permute(tuple(range(len(graph.tensors[port.node].shape))))
             port = replace(port, node=draft.add("copy", in_place, port.node))

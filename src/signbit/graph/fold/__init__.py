@@ -21,10 +21,11 @@ def fold(graph: Graph, oracles: Mapping[ops.Op, Oracle] | None = None) -> Graph:
     `oracles` computes pointwise ops exactly as the source does, on one value for each channel. An
     op without one means what the reference says.
     """
-    passes: list[type[Rewrite]] = [RecoverBits, AbsorbPadding, AbsorbScaling, LiftThresholds]
+    passes: list[type[Rewrite]] = [Simplify, RecoverBits, AbsorbPadding, AbsorbScaling]
+    passes += [LiftThresholds, Simplify, MergeAffines, ShortenNames]
     try:
-        for rewrite in [Simplify, *passes, Simplify, MergeAffines, ShortenNames]:
-            graph = rewrite(graph, oracles).run()
+        for rewrite in passes:
+            graph = rewrite(graph, oracles or {}).run()
     except RecursionError:
         raise SignbitError("a sign has too many joins, pools and reshapes before it.") from None
     return graph

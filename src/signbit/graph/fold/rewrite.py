@@ -15,8 +15,8 @@ from signbit.graph.tensor import Tensor
 class Rewrite:
     """One pass. `visit` reads the old graph and adds to the new one."""
 
-    def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle] | None = None) -> None:
-        self.graph, self._oracles = graph, oracles or {}
+    def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
+        self.graph, self._oracles = graph, oracles
         self.nodes = {node.name: node for node in graph.nodes}
         self.draft = Draft(*graph.inputs)
         # Where each old node's value is in the new graph.

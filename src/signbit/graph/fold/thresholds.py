@@ -47,6 +47,7 @@ class LiftThresholds(Rewrite):
         return (node and self.lifted_past(node, test)) or self.compare(self.renamed[name], test)
 
     def lifted_past(self, node: Node, test: Comparison) -> str | None:
+        grid = self.graph.tensors[node.name].grid
         match node.op:
             case ops.Reshape() | ops.Permute():
                 return self.past_layout(node, node.op, test)
@@ -55,9 +56,7 @@ class LiftThresholds(Rewrite):
                 return lift(node, test)
             case ops.PRelu() if node.inputs[0] in self.rounded:
                 return self.past_prelu(node, node.op, test)
-            case ops.Concat() if node.name in self.rounded or self.graph.tensors[
-                node.name
-            ].grid not in (None, BIT):
+            case ops.Concat() if node.name in self.rounded or grid not in (None, BIT):
                 return self.past_concat(node, test)
         return None
 

@@ -69,6 +69,7 @@ class Builder:
         return fold(self.literal(output, other_ties)[0], self.oracles)
 
     def _limit_searches(self, node: Node) -> None:
+        # A PReLU that may fall is searched on both of its sides.
         sides = 2 if isinstance(node.op, ops.PRelu) and not node.op.is_monotone else 1
         depth = sides * (1 + sum(self._depths[tensor] for tensor in node.inputs))
         if isinstance(node.op, ops.Threshold):

@@ -63,12 +63,8 @@ class BitSlices(Method):
         return 1, 4
 
     @property
-    def fan_in(self) -> int:
-        return self.geometry.fan_in
-
-    @property
     def planes(self) -> int:
-        return max(self.fan_in.bit_length(), _DEPTH) + 1
+        return max(self.shape.fan_in.bit_length(), _DEPTH) + 1
 
     @property
     def bias(self) -> int:
@@ -87,17 +83,17 @@ class BitSlices(Method):
         return pack_bits(halves.reshape(-1, WORD))
 
     def stage(self, scratch: Buffer, corner: Buffer, weights: Buffer, slot: Any) -> None:
-        k, (most_listed, _) = scratch.address.k, _list_sizes(self.fan_in)
+        k, (most_listed, _) = scratch.address.k, _list_sizes(self.shape.fan_in)
         listed, carries = scratch, scratch.at(most_listed)
         ones = self._count_ones(k, corner)
-        lists_ones = ones * 2 < self.fan_in
+        lists_ones = ones * 2 < self.shape.fan_in
         turns = self._list_inputs(k, corner, k.select(lists_ones, 0, -1, u32), listed)
         # Flipping every plane gives bias - 1 - (2c - W).
         flips = k.select(lists_ones, (2 * self.bias - 1) * _BOTH_HALVES, 0, u32)
         rest = (ones + lists_ones.to(u32) - self.bias) * _BOTH_HALVES
         for word in k.range(ceil_div(self.geometry.filters, WORD)):
-            rows = weights.at(word * (self.fan_in + 1 + self.planes))
-            starts = rows.at(self.fan_in + 1)
+            rows = weights.at(word * (self.shape.fan_in + 1 + self.planes))
+            starts = rows.at(self.shape.fan_in + 1)
             low = [k.variable(starts[plane]) for plane in range(1, 1 + _DEPTH)]
             for turn in k.range(turns):
                 inputs = listed.at(turn * _ROWS)
@@ -117,7 +113,7 @@ class BitSlices(Method):
 
     def staged(self, scratch: Buffer, slot: Any) -> Buffer:
         pitch = round_up(self.geometry.filters, WORD) // 2
-        return scratch.at(sum(_list_sizes(self.fan_in)) + slot * pitch)
+        return scratch.at(sum(_list_sizes(self.shape.fan_in)) + slot * pitch)
 
     def block_width(self, most_vectors: int) -> int:
         return most_vectors
@@ -149,7 +145,7 @@ class BitSlices(Method):
                     length += (bits >> bit & 1).to(k.index)
         turns = ceil_div(length, _ROWS)
         for index in k.range(length, turns * _ROWS):
-            listed[index] = self.fan_in  # the row of zeros
+            listed[index] = self.shape.fan_in  # the row of zeros
         return turns
 
 
