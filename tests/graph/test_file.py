@@ -164,6 +164,8 @@ def test_what_is_no_model_file(tmp_path, load):
         (("nodes", 0, "parameters", "window", "size"), [3], "of length 2"),
         (("nodes", 0, "parameters", "weights", "shape"), [2**30, 2, 3, 3], "size of shape"),
         (("nodes", 2, "parameters", "flips", "tensor"), "0.weights", "missing or used twice"),
+        (("nodes", 0, "parameters", "groups"), "\ud800", "malformed"),
+        (("nodes", 0, "parameters", "window"), {"\ud800": 1}, "malformed|unknown field"),
     ],
 )
 def test_a_right_checksum_does_not_excuse_a_wrong_graph(path, value, message, load):

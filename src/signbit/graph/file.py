@@ -196,7 +196,7 @@ def _decode(value: Any, kind: type[T], place: str, arrays: Arrays) -> T:
 
     try:
         result = msgspec.convert(value, kind, dec_hook=array)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise SignbitError(f"{place} is malformed: {error}") from None
     _require_known_fields(value, result, place)
     return result
