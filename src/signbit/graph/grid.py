@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from signbit.errors import require
+
+Width = int | Literal["ternary"]  # 1 to 8 bits
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,20 @@ class Grid:
             return None
         low, *others = map(int, distinct)
         return Grid(low, max([low, *others]), math.gcd(*(n - low for n in others)))
+
+    @staticmethod
+    def of_width(bits: Width, signed: bool = True) -> "Grid":
+        """The levels of a layer's weights or input. Signed ones lie evenly about 0.
+
+        One or two signed bits are too few to spend a code on that, so their levels are odd.
+        """
+        if bits == "ternary":
+            return TERNARY if signed else Grid(0, 2)
+        require(type(bits) is int and 1 <= bits <= 8, f"a width is 1 to 8 or 'ternary', not {bits!r}.")
+        top = 2**bits - 1
+        if not signed:
+            return Grid(0, top)
+        return Grid(-top, top, 2) if bits <= 2 else Grid(-(top // 2), top // 2)
 
     @property
     def levels(self) -> int:
@@ -92,4 +109,5 @@ class Grid:
 
 
 BIT = Grid(-1, 1, 2)
+TERNARY = Grid(-1, 1)
 BYTE = Grid(0, 255)

@@ -2,6 +2,7 @@
 
 from signbit.models.binarynet import convnet, mlp
 from signbit.models.bireal import birealnet
+from signbit.models.resnet import resnet
 from signbit.nn import float_twin
 
-__all__ = ["birealnet", "convnet", "float_twin", "mlp"]
+__all__ = ["birealnet", "convnet", "float_twin", "mlp", "resnet"]

@@ -1,10 +1,14 @@
-"""PyTorch layers whose weights and activations are +1 or -1. They mix freely with torch's own."""
+"""PyTorch layers whose weights and activations are +1 or -1, or a few bits. They mix with torch's."""
 
 from signbit.nn.backend import plain_pytorch
 from signbit.nn.block import BinaryBlock
 from signbit.nn.calibration import calibrate_batch_norm
 from signbit.nn.conv import BinaryConv1d, BinaryConv2d
 from signbit.nn.convert import binarize
+from signbit.nn.exact_norm import ExactBatchNorm, ExactBatchNorm1d, ExactBatchNorm2d
+from signbit.nn.quant_layers import QuantConv1d, QuantConv2d, QuantLayer, QuantLinear
+from signbit.nn.quantizers import FixedPoint, Quantizer
+from signbit.nn.residual import ExactAverage, ResidualUnit
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.linear import BinaryLinear
 from signbit.nn.loss import SquaredHingeLoss
@@ -20,7 +24,18 @@ __all__ = [
     "BinaryConv2d",
     "BinaryLayer",
     "BinaryLinear",
+    "ExactAverage",
+    "ExactBatchNorm",
+    "ExactBatchNorm1d",
+    "ExactBatchNorm2d",
+    "FixedPoint",
+    "QuantConv1d",
+    "QuantConv2d",
+    "QuantLayer",
+    "QuantLinear",
     "Quantize",
+    "Quantizer",
+    "ResidualUnit",
     "ShiftBatchNorm",
     "ShiftBatchNorm1d",
     "ShiftBatchNorm2d",

@@ -8,6 +8,7 @@ from torch.nn import BatchNorm1d, BatchNorm2d, MaxPool1d, MaxPool2d, Module
 
 from signbit.graph.tensor import as_pair
 from signbit.nn.backend import Block, backend_for, can_bypass
+from signbit.nn.exact_norm import ExactBatchNorm
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.shift import ShiftBatchNorm
 
@@ -43,7 +44,7 @@ class BinaryBlock(torch.nn.Sequential):
         if not (
             can_bypass(layer, BinaryLayer)
             and layer.bias is None
-            and not layer.channel_scale
+            and not layer.is_scaled
             and x.dim() == layer.weight.dim()
             and _is_common_norm(norm, layer.weight)
         ):
@@ -60,7 +61,7 @@ def _is_common_norm(norm: Module, weight: Tensor) -> TypeGuard[BatchNorm1d | Bat
     kind = BatchNorm2d if weight.dim() == 4 else BatchNorm1d
     return (
         isinstance(norm, kind)
-        and can_bypass(norm, kind, ShiftBatchNorm)
+        and can_bypass(norm, kind, ShiftBatchNorm, ExactBatchNorm)
         and norm.training
         and norm.momentum is not None
         and norm.track_running_stats

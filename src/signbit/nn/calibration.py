@@ -14,8 +14,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from signbit.errors import require
 from signbit.nn.layers import BinaryLayer
+from signbit.nn.quantizers import FixedPoint, Quantizer
 from signbit.nn.signs import Sign
 from signbit.sizes import ceil_div
+
+_ROUNDING = Sign | Quantizer | FixedPoint
 
 
 def calibrate_batch_norm(net: torch.nn.Module, samples: ArrayLike, batch: int = 128) -> None:
@@ -62,7 +65,7 @@ def _measuring(net: torch.nn.Module) -> Iterator[list[Any]]:
         for module in net.eval().modules():
             # Our own modules take their fast paths only in training mode.
             is_ours = type(module).__module__.startswith("signbit.")
-            module.training = is_ours and not isinstance(module, Sign | _BatchNorm)
+            module.training = is_ours and not isinstance(module, _ROUNDING | _BatchNorm)
             if isinstance(module, BinaryLayer):
                 change(module, "input_dropout", 0.0)
         for norm in norms:

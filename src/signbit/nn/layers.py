@@ -63,6 +63,21 @@ class BinaryLayer(torch.nn.Module):
         """The layer's geometry as a 2-D convolution, with its padding spelt out."""
         return Window()
 
+    @property
+    def has_whole_weights(self) -> bool:
+        """Whether the product's weights are whole numbers."""
+        return self.weight_sign is not None and self.weight_sign.gives_bits
+
+    @property
+    def has_whole_input(self) -> bool:
+        """Whether the product's input is whole numbers, whatever the layer is given."""
+        return self.input_sign is not None and self.input_sign.gives_bits
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether anything multiplies the sums."""
+        return self.channel_scale
+
     def evaluation_weight(self) -> Tensor:
         """The weights that evaluation multiplies by: +1 and -1, unless the layer has real ones."""
         weight, weight_sign = self.weight.detach(), self.weight_sign
@@ -143,9 +158,12 @@ class BinaryLayer(torch.nn.Module):
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _plain_sums(self, x: Tensor) -> Tensor:
+    def _operands(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = x if self.input_sign is None else self.input_sign(x)
-        weight = self.weight if self.weight_sign is None else self.weight_sign(self.weight)
+        return x, self.weight if self.weight_sign is None else self.weight_sign(self.weight)
+
+    def _plain_sums(self, x: Tensor) -> Tensor:
+        x, weight = self._operands(x)
         dropout = self.input_dropout if self.training else 0.0
         if dropout:
             x = x * (torch.rand_like(x, dtype=torch.float32) >= dropout)

@@ -1,0 +1,162 @@
+"""Rounding activations and weights to the levels of a width, with straight-through gradients."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from signbit.graph.grid import Grid, Width
+from signbit.nn.channels import per_channel
+from signbit.nn.shift import ap2
+
+# A CUDA graph is recorded after this many steps, and can read no counter.
+CALIBRATION_BATCHES = 3
+_MOST_CLIPPED_LEVELS = 32  # with more, the range reaches the largest value
+_TINY = 1e-12  # keeps a step above zero
+
+
+class Quantizer(torch.nn.Module):
+    """Gives the level nearest to `x / step`, as a whole number (LSQ, Esser et al. 2020).
+
+    The first batches of training set the step, and after that it is learned. With `offsets`, a
+    number of channels, a learned `offset` is first added to each. The gradient passes wherever `x`
+    is within half a step of the range.
+    """
+
+    initial_step: Tensor
+    batches_seen: Tensor
+
+    def __init__(self, bits: Width, signed: bool = True, offsets: int | None = None) -> None:
+        super().__init__()
+        self.bits, self.signed, self.grid = bits, signed, Grid.of_width(bits, signed)
+        # As a logarithm, the step stays positive and suits the rate of any other parameter.
+        self.log_gain = torch.nn.Parameter(torch.zeros(()))
+        self.offset = None if offsets is None else torch.nn.Parameter(torch.zeros(offsets))
+        self.register_buffer("initial_step", torch.tensor(_deviations(self.grid) / self.grid.high))
+        self.register_buffer("batches_seen", torch.tensor(0))
+        self._is_calibrated = False
+
+    @property
+    def step(self) -> Tensor:
+        """What one unit of a level stands for."""
+        return self.initial_step * self.log_gain.exp()
+
+    def scaling(self) -> tuple[Tensor, Tensor]:
+        """The scale, and each channel's shift, that take `x` to a code before it is rounded."""
+        scale, zero = 1 / (self.step * self.grid.step), -self.grid.low / self.grid.step
+        return scale, scale.new_full((1,), zero) if self.offset is None else self.offset * scale + zero
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Levels, in float32 or wider."""
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        if self.training and not self._is_calibrated:
+            self._calibrate(x.detach())
+        scale, shift = self.scaling()
+        return _Levels.apply(x * scale + per_channel(shift, x), self.grid)
+
+    def _calibrate(self, x: Tensor) -> None:
+        if x.is_meta or not x.numel() or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+            return
+        seen = int(self.batches_seen)
+        self._is_calibrated = seen >= CALIBRATION_BATCHES
+        if not self._is_calibrated:
+            step = _fitting_step((x if self.signed else x[x > 0]).reshape(1, -1), self.grid)
+            if step > _TINY:  # else the batch is blank or not finite, and says nothing
+                self.initial_step = self.initial_step.lerp(step[0].to(self.initial_step), 1 / (seen + 1))
+                self.batches_seen += 1
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._is_calibrated = False
+
+    def extra_repr(self) -> str:
+        """The settings, as printing the module shows them."""
+        offsets = "" if self.offset is None else f", offsets={len(self.offset)}"
+        return f"{self.bits!r}, signed={self.signed}{offsets}"
+
+
+class FixedPoint(torch.nn.Module):
+    """Rounds to a signed byte times a power of two, which keeps a shortcut whole and small.
+
+    Sums of its results are exact in float32. In training its range follows the largest values of
+    recent batches, and its gradient is the identity's.
+    """
+
+    GRID = Grid(-128, 127)
+    DECAY = 0.98  # of the range at each batch, unless that has a larger value
+
+    limit: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("limit", torch.tensor(0.0))
+
+    @property
+    def step(self) -> Tensor:
+        """What one unit stands for. Before any training, the range is 16 either way."""
+        return ap2(torch.where(self.limit > _TINY, self.limit, 16) / 128)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The nearest multiples of `step` within the range, in float32 or wider."""
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        if self.training and x.numel():
+            largest = torch.maximum(x.detach().amax(), -x.detach().amin())
+            self.limit.copy_(torch.maximum(self.limit * self.DECAY, largest))
+        return _Multiples.apply(x, self.step)
+
+
+def weight_levels(weight: Tensor, grid: Grid) -> Tensor:
+    """Each filter's weights as levels, in units of its `weight_steps`."""
+    steps = weight_steps(weight, grid).view(-1, *[1] * (weight.dim() - 1))
+    return _Levels.apply((weight / steps - grid.low) / grid.step, grid)
+
+
+def weight_steps(weight: Tensor, grid: Grid) -> Tensor:
+    """Each filter's step. It follows from the weights, so it needs no learning and no start."""
+    return _fitting_step(weight.detach().flatten(1), grid)
+
+
+def _fitting_step(rows: Tensor, grid: Grid) -> Tensor:
+    """For each row of values, about the step with the least squared error."""
+    if not rows.numel():
+        return rows.new_full((len(rows),), _TINY)
+    reach = rows.abs().amax(1)
+    if grid.levels <= _MOST_CLIPPED_LEVELS:
+        reach = torch.minimum(reach, _deviations(grid) * rows.square().mean(1).sqrt())
+    return (reach / grid.high).clamp(min=_TINY)
+
+
+def _deviations(grid: Grid) -> float:
+    """How far the best uniform quantiser of a normal variable reaches, in deviations."""
+    levels = grid.levels if grid.low else 2 * grid.levels - 1
+    return 0.5 + 0.72 * math.log(levels)
+
+
+class _Levels(torch.autograd.Function):
+    """The level of the nearest code."""
+
+    @staticmethod
+    def forward(ctx: Any, codes: Tensor, grid: Grid) -> Tensor:
+        ctx.save_for_backward(codes)
+        ctx.grid = grid
+        levels = codes.round().clamp_(0, grid.levels - 1)
+        levels = levels if grid.step == 1 else levels.mul_(grid.step)
+        return levels.add_(grid.low) if grid.low else levels
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (codes,), grid = ctx.saved_tensors, ctx.grid
+        masked = torch.ops.aten.hardtanh_backward(gradient, codes, -0.5, grid.levels - 0.5)
+        return masked if grid.step == 1 else masked.mul_(grid.step), None
+
+
+class _Multiples(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, step: Tensor) -> Tensor:
+        grid = FixedPoint.GRID
+        return (x * (1 / step)).round_().clamp_(grid.low, grid.high).mul_(step)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient, None
