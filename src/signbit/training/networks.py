@@ -81,6 +81,13 @@ def _stack(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Seq
     options: dict[str, Any] = {
         "input_shape": shape,
         "classes": classes,
+        "weight_bits": recipe.weight_bits,
+        "input_bits": recipe.input_bits,
+        "end_bits": recipe.end_bits,
+    }
+    if recipe.units:
+        return models.resnet(stages, units=recipe.units, **options)
+    options |= {
         "input_dropout": recipe.input_dropout,
         "dropout": recipe.dropout,
         "stochastic": recipe.signs == "stochastic",

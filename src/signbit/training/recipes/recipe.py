@@ -38,6 +38,9 @@ Share = Annotated[float, _number(0, 1)]
 Betas = Annotated[
     tuple[Share, Share], Meta(description="two numbers from 0 to 1, such as [0.9, 0.999]")
 ]
+Bits = Annotated[
+    Literal[1, 2, 3, 4, 5, 6, 7, 8, "ternary"], Meta(description="1 to 8, or 'ternary'")
+]
 Sizes = Annotated[
     tuple[Annotated[int, _whole(1, MAX_WIDTH)], ...],
     Meta(
@@ -64,10 +67,14 @@ class Recipe:
 
     stages: Sizes = ()
     convs_per_stage: Annotated[int, _whole(1, MAX_LAYERS)] = 2
+    units: Sizes = ()
     kernel: Annotated[int, _whole(1, 31)] = 3
     dense: Sizes = ()
     width: Annotated[float, _number(0.001, 64)] = 1.0
     binary: Switch = True
+    weight_bits: Bits = 1
+    input_bits: Bits = 1
+    end_bits: Bits = 1
     signs: Literal["deterministic", "stochastic"] = "deterministic"
     weight_signs: Literal["deterministic", "stochastic"] = "deterministic"
     gradient: Literal["masked", "unmasked", "approx-sign"] = "masked"
@@ -83,6 +90,7 @@ class Recipe:
     optimizer: Literal["adam", "shift-adamax", "bop"] = "adam"
     betas: Betas = (0.9, 0.999)
     round_scale: Switch = False
+    latent_scale: Annotated[float, _number(0, 1e4)] = 0.0
     adaptivity: Annotated[float, _number(1e-12, 1)] = 1e-4
     threshold: Share = 1e-8
     rate: Annotated[float, _number(1e-12, 1e3)] = 3e-3
@@ -115,6 +123,10 @@ class Recipe:
         require(
             self.binary or self.optimizer != "bop",
             'Bop flips binary weights, and binary = false leaves none. Set optimizer = "adam".',
+        )
+        require(
+            not self.units or len(self.units) == len(self.stages),
+            f"units must have a number for each of the {len(self.stages)} stages, or be empty.",
         )
         require(
             self.betas[0] < 1 and (self.betas[1] < 1 or self.optimizer == "shift-adamax"),
