@@ -17,24 +17,6 @@ from signbit.graph import BYTE, INPUT, ops, reference
 NAMES = [*targets.HOSTS, "scalar"]
 
 
-@pytest.fixture
-def use_target(monkeypatch):
-    """Run on a target, or where this CPU cannot, on its lanes and tiles in generic instructions."""
-
-    def use(name):
-        if name in targets.runnable():
-            monkeypatch.setenv(targets.OVERRIDE, name)
-            return
-        host = targets.host()
-        foreign = targets.HOSTS.get(name) or replace(host, lanes=1, popcount_bits=0)
-        stand_in = replace(
-            foreign, triple=host.triple, cpu=host.cpu, features=host.features, special=frozenset()
-        )
-        monkeypatch.setattr(targets, "host", lambda: stand_in)
-
-    return use
-
-
 @pytest.mark.parametrize("case", range(18))
 @pytest.mark.parametrize("name", NAMES)
 def test_random_networks_equal_the_reference(use_target, name, case):

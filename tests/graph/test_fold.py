@@ -165,4 +165,4 @@ def test_exactness_ends_at_the_first_rounding():
 
 def test_an_endless_stack_of_pools_is_refused():
     with pytest.raises(SignbitError, match="too many"):
-        fold(chain(affine(0.3), *[ops.MaxPool(Window())] * 1000, sign(), shape=(C, 1, 1)))
+        fold(chain(affine(-0.3), *[ops.MaxPool(Window())] * 1000, sign(), shape=(C, 1, 1)))

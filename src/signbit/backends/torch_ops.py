@@ -41,8 +41,8 @@ class TorchOp(torch.nn.Module):
                 return x.clamp(*op.ends)
             case ops.Sigmoid():
                 return x.sigmoid()
-            case ops.Quantize(zero_point):
-                return (x.round() + zero_point).clamp(0, 255)
+            case ops.Quantize(zero_point, top):
+                return (x.round() + zero_point).clamp(0, top)
             case ops.MaxPool(window):
                 x, padding = self.planes(x, window, -math.inf)
                 return functional.max_pool2d(

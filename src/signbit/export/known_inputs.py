@@ -57,8 +57,8 @@ def _responsive_range(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
                 leading.append((node.op, tensor))
                 name = node.name
                 continue
-            case ops.Quantize(zero_point):
-                middle, width = 128.0 - zero_point, 256.0
+            case ops.Quantize(zero_point, top):
+                middle, width = (top + 1) / 2 - zero_point, top + 1.0
             case ops.Threshold(thresholds):
                 middle = _per_channel(np.nan_to_num(thresholds, posinf=0, neginf=0).mean(1), tensor)
         break

@@ -1,6 +1,6 @@
 """The frozen network: its grids, ports and ops, their meaning, folding, and the model file."""
 
-from signbit.graph.grid import BIT, BYTE, Grid
+from signbit.graph.grid import BIT, BYTE, INT8, Grid
 from signbit.graph.network import Draft, Graph, Node
 from signbit.graph.ports import INPUT, Input, Output
 from signbit.graph.tensor import Tensor, Window
@@ -9,6 +9,7 @@ __all__ = [
     "BIT",
     "BYTE",
     "INPUT",
+    "INT8",
     "Draft",
     "Graph",
     "Grid",

@@ -76,7 +76,7 @@ def to_bytes(graph: Graph) -> bytes:
     for index, node in enumerate(graph.nodes):
         # After folding, `learned` matters only where whole values would give a result a grid.
         source = graph.tensors[node.inputs[0]]
-        is_moot = isinstance(node.op, Affine) and not node.op.is_exact(source)
+        is_moot = isinstance(node.op, Affine) and not node.op.keeps_whole(source)
         parameters = _encode(dataclasses.replace(node.op, learned=False) if is_moot else node.op)
         for name, array in parameters.items():
             if isinstance(array, np.ndarray):

@@ -50,7 +50,9 @@ class Grid:
         """
         if bits == "ternary":
             return TERNARY if signed else Grid(0, 2)
-        require(type(bits) is int and 1 <= bits <= 8, f"a width is 1 to 8 or 'ternary', not {bits!r}.")
+        require(
+            type(bits) is int and 1 <= bits <= 8, f"a width is 1 to 8 or 'ternary', not {bits!r}."
+        )
         top = 2**bits - 1
         if not signed:
             return Grid(0, top)
@@ -111,3 +113,4 @@ class Grid:
 BIT = Grid(-1, 1, 2)
 TERNARY = Grid(-1, 1)
 BYTE = Grid(0, 255)
+INT8 = Grid(-128, 127)

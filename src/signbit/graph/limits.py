@@ -12,6 +12,8 @@ MAX_FILE_BYTES = 2**31
 
 # Float32 holds every whole number up to here, so sums within it are exact on every back end.
 MAX_EXACT = 2**24
+# Sums with weights of several bits are made in integers up to here, and then rounded once.
+MAX_WIDE_SUM = 2**30
 
 
 class PastLimit(SignbitError):

@@ -55,8 +55,8 @@ def _compute(op: ops.Op, x: Floats, *others: Floats) -> np.ndarray:
             return np.clip(x, *op.ends)
         case ops.Sigmoid():
             return 1 / (1 + np.exp(-x.astype(np.float64)))
-        case ops.Quantize(zero_point):
-            return np.clip(np.rint(x) + zero_point, 0, 255)
+        case ops.Quantize(zero_point, top):
+            return np.clip(np.rint(x) + zero_point, 0, top)
         case ops.MaxPool(window):
             return np.max(list(_taps(x, window, -np.inf)), axis=0)
         case ops.AvgPool(window, count_padding):

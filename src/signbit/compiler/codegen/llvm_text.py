@@ -35,6 +35,12 @@ _SPECIAL = {
     ("lookup", 16): "llvm.x86.avx512.pshuf.b.512",
     ("multiply_pairs", 8): "llvm.x86.avx2.pmadd.ub.sw",
     ("multiply_pairs", 16): "llvm.x86.avx512.pmaddubs.w.512",
+    ("dot2", 4): "llvm.x86.sse2.pmadd.wd",
+    ("dot2", 8): "llvm.x86.avx2.pmadd.wd",
+    ("dot2", 16): "llvm.x86.avx512.pmaddw.d.512",
+    ("dot2", "wasm32"): "llvm.wasm.dot",
+    ("signed_dot4", 4): "llvm.aarch64.neon.sdot.v4i32.v16i8",
+    ("dot4", 8): "llvm.x86.avx512.vpdpbusd.256",
     ("dot4", 16): "llvm.x86.avx512.vpdpbusd.512",
     ("permute", 16): "llvm.x86.avx512.permvar.sf.512",
     ("add_pairs", "aarch64"): "llvm.aarch64.neon.uaddlp",
@@ -251,7 +257,7 @@ class _Writer:
     def intrinsic(self, op: str, operands: Sequence[Term], result: Type) -> str:
         machine = self.target.triple.split("-")[0]
         name = _INTRINSICS.get(op) or _SPECIAL.get((op, machine)) or _SPECIAL[op, self.target.lanes]
-        if "x86" not in name:
+        if op in _INTRINSICS or op == "add_pairs":
             name += f".v{result.lanes}{result.kind[0]}{result.bits}"
         types = ", ".join(_type(operand.type) for operand in operands)
         self.declarations[f"declare {_type(result)} @{name}({types})"] = None

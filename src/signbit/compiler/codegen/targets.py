@@ -2,6 +2,7 @@
 
 import functools
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
@@ -21,6 +22,8 @@ class Target:
     - "multiply_pairs": unsigned times signed bytes, neighbours added into 16 bits
     - "add_pairs": neighbouring unsigned lanes added into lanes twice as wide
     - "dot4": unsigned times signed bytes, four neighbours added onto each 32-bit lane
+    - "signed_dot4": the same with signed bytes on both sides
+    - "dot2": signed 16-bit lanes multiplied, and neighbours added into 32 bits
     - "permute": the low four bits of each lane pick one of 16 floats
     """
 
@@ -40,13 +43,16 @@ _X86 = "x86_64-unknown-linux-gnu"
 _AVX2_FEATURES = ("avx2", "fma", "bmi", "bmi2", "popcnt")
 _AVX512_FEATURES = (*_AVX2_FEATURES, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
-SSE2 = Target("sse2", _X86, "x86-64", ("sse2",), lanes=4)
+SSE2 = Target("sse2", _X86, "x86-64", ("sse2",), lanes=4, special=frozenset({"dot2"}))
 AVX2 = replace(
     SSE2,
     name="avx2",
     features=_AVX2_FEATURES,
     lanes=8,
-    special=frozenset({"lookup", "multiply_pairs"}),
+    special=SSE2.special | {"lookup", "multiply_pairs"},
+)
+AVX2_VNNI = replace(
+    AVX2, name="avx2-vnni", features=(*_AVX2_FEATURES, "avxvnni"), special=AVX2.special | {"dot4"}
 )
 AVX512 = replace(
     AVX2,
@@ -56,12 +62,17 @@ AVX512 = replace(
     registers=32,
     special=AVX2.special | {"permute"},
 )
-AVX512_POPCOUNT = replace(
+AVX512_VNNI = replace(
     AVX512,
-    name="avx512-vpopcntdq",
-    features=(*_AVX512_FEATURES, "avx512vpopcntdq", "avx512vnni"),
-    popcount_bits=32,
+    name="avx512-vnni",
+    features=(*_AVX512_FEATURES, "avx512vnni"),
     special=AVX512.special | {"dot4"},
+)
+AVX512_POPCOUNT = replace(
+    AVX512_VNNI,
+    name="avx512-vpopcntdq",
+    features=(*AVX512_VNNI.features, "avx512vpopcntdq"),
+    popcount_bits=32,
 )
 NEON = Target(
     "neon",
@@ -72,9 +83,15 @@ NEON = Target(
     popcount_bits=8,
     special=frozenset({"add_pairs"}),
 )
+NEON_DOT = replace(
+    NEON, name="neon-dotprod", features=("neon", "dotprod"), special=NEON.special | {"signed_dot4"}
+)
 
 # What can run in this process, best first.
-HOSTS = {target.name: target for target in (AVX512_POPCOUNT, AVX512, AVX2, SSE2, NEON)}
+HOSTS = {
+    target.name: target
+    for target in (AVX512_POPCOUNT, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE2, NEON_DOT, NEON)
+}
 
 # C source has one lane of 32-bit words, and no triple.
 PORTABLE = Target("c", "", pointer_bits=32)
@@ -83,6 +100,7 @@ WASM = replace(
     name="wasm",
     triple="wasm32-unknown-unknown",
     features=("simd128",),
+    special=NEON.special | {"dot2"},
     registers=16,
     pointer_bits=32,
 )
@@ -117,6 +135,7 @@ DEVICES: dict[str, dict[str, Target]] = {
     },
     # Android, Apple and Windows keep x18 for themselves.
     "aarch64": {"hard": replace(NEON, features=("neon", "reserve-x18"))},
+    "aarch64-dotprod": {"hard": replace(NEON_DOT, features=(*NEON_DOT.features, "reserve-x18"))},
     "armv7": {
         "hard": replace(_ARMV7, triple="armv7-unknown-linux-gnueabihf"),
         "softfp": replace(_ARMV7, triple="armv7-unknown-linux-gnueabi"),
@@ -132,7 +151,9 @@ def runnable() -> dict[str, Target]:
     triple = llvm.get_process_triple()
     machine = triple.split("-")[0].replace("arm64", "aarch64")
     # NEON is part of AArch64, where not every system lists features.
-    present = {"neon": True} if machine == "aarch64" else llvm.get_host_cpu_features()
+    present = {"neon": True}
+    with suppress(RuntimeError):
+        present = llvm.get_host_cpu_features() | present
     found = {
         name: replace(target, triple=triple)
         for name, target in HOSTS.items()

@@ -3,7 +3,7 @@
 For each block of filters, and each tile of output positions, a method sums over the window. This
 file finds the windows, turns the method's raw totals into true sums, pools them and runs the tail.
 
-The input's border holds zeros, which a method reads as -1 (bits) or as the pixel 0 (bytes). What
+The input's border holds zeros, which a method reads as -1 (signs) or as the code 0. What
 that wrongly adds depends only on the filter and on which taps fall outside, so a small table holds
 one correction for each kind of edge.
 """
@@ -48,11 +48,12 @@ class Pooling:
 def pack_filters(context: Context, op: ops.Conv, method: Method) -> Filters:
     """Put a frozen layer's weights and corrections among the constants."""
     geometry, weights = method.geometry, context.constant(method.pack(op))
-    border = -1 if geometry.source.storage is Storage.BITS else op.byte_offset
-    scale, start = (-2, op.fan_in) if method.counts_mismatches else (op.byte_scale, 0)
-    if not (start or border or op.pad_value):
+    is_signs = geometry.source.storage is Storage.BITS and not geometry.source.code_bits
+    border = -1 if is_signs else op.byte_offset
+    scale, start = (op.byte_scale * part for part in method.scaling(op))
+    if not (np.ndim(start) or start or border or op.pad_value):
         return Filters(weights, scale, None)
-    offsets = np.full((1, op.filters), start)
+    offsets = np.broadcast_to(start, (1, op.filters))
     if op.byte_offset or op.window.is_padded:
         tap_sums = op.values().sum(axis=1, dtype=np.int32 if op.grid else np.float64)
         offsets = offsets + edge_corrections(geometry, tap_sums, op.pad_value - border)

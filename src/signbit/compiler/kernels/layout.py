@@ -2,7 +2,8 @@
 
 An activation is stored position by position, with a position's channels together. Bits fill whole
 32-bit words, and the unused ones are zero. A border of zeros surrounds the plane where a
-convolution needs one, so that no inner loop tests for an edge.
+convolution needs one, so that no inner loop tests for an edge. Codes that are stored as bits have
+one such plane for each bit, the lowest first.
 
 Writes are exact. A read of the last strip may run up to `overrun` bytes past the end.
 """
@@ -28,7 +29,7 @@ def overrun(target: Target) -> int:
 class Storage(Enum):
     BITS = u32
     BYTES = u8
-    SHORTS = i16  # sums in training
+    SHORTS = i16
     FLOATS = f32
 
     @staticmethod
@@ -72,6 +73,7 @@ class Layout:
     plane: tuple[int, int]
     before: tuple[int, int] = (0, 0)
     after: tuple[int, int] = (0, 0)
+    code_bits: int = 0  # of each code that is stored as bits; 0 for signs, and for other storage
 
     @property
     def positions(self) -> int:
@@ -86,8 +88,12 @@ class Layout:
         return (self.before[1] + self.plane[1] + self.after[1]) * self.pitch
 
     @property
-    def sample_pitch(self) -> int:
+    def plane_pitch(self) -> int:
         return (self.before[0] + self.plane[0] + self.after[0]) * self.row_pitch
+
+    @property
+    def sample_pitch(self) -> int:
+        return self.plane_pitch * max(1, self.code_bits)
 
     @property
     def bordered_positions(self) -> int:
@@ -126,25 +132,30 @@ class StoredTensor:
     def store(self, position: Position, channel: Any, strip: Strip) -> None:
         k, destination = self.buffer.address.k, self.at(position)
         for count in strip_cases(k, channel, strip.width, self.layout.channels):
-            if self.layout.storage is Storage.BITS:
+            if self.layout.code_bits:
+                codes = strip.numbers(i32)
+                for bit in range(self.layout.code_bits):
+                    bits = Bits.where([(code & 1 << bit).differs(0) for code in codes])
+                    _store_bits(destination.at(bit * self.layout.plane_pitch), channel, bits, count)
+            elif self.layout.storage is Storage.BITS:
                 _store_bits(destination, channel, strip.bits(), count)
             else:
                 wide = f32 if self.layout.storage is Storage.FLOATS else i32
                 store_vectors(destination.at(channel), strip.numbers(wide), count)
 
     def clear_border(self, samples: Any) -> None:
-        k, layout = self.buffer.address.k, self.layout
+        k, layout = self.buffer.address.k, replace(self.layout, code_bits=0)
         if not any(layout.before + layout.after):
             return
         height, width = layout.plane
         gap = layout.row_pitch - width * layout.pitch
         last = layout.offset(Position(0, height - 1, width))
-        for sample in k.range(samples):
-            start = self.buffer.at(sample * layout.sample_pitch)
+        for plane in k.range(samples * max(1, self.layout.code_bits)):
+            start = self.buffer.at(plane * layout.plane_pitch)
             fill_zeros(start, layout.offset(Position(0, 0, 0)))
             for y in k.range(height - 1):
-                fill_zeros(self.at(Position(sample, y, width)), gap)
-            fill_zeros(start.at(last), layout.sample_pitch - last)
+                fill_zeros(start.at(layout.offset(Position(0, y, width))), gap)
+            fill_zeros(start.at(last), layout.plane_pitch - last)
 
 
 def load_strip(buffer: Buffer, channel: Any, width: int) -> Strip:

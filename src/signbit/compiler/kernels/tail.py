@@ -18,8 +18,11 @@ from signbit.compiler.kernels.elementary import exp
 from signbit.compiler.kernels.layout import Position, StoredTensor, load_strip
 from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip, pack_bits
 from signbit.graph import Node, Tensor, ops
+from signbit.sizes import round_up
 
 _ROUNDING = 1.5 * 2**23  # adding this to a small float leaves no bits for a fraction
+_ROUNDING_BITS = int(np.float32(_ROUNDING).view(np.int32))
+_MOST_UNROLLED_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class TailWriter:
         if isinstance(op := node.op, ops.Threshold):
             rows = (op.whole_thresholds() if is_whole else op.thresholds).T
             flips = context.per_channel(pack_bits(op.flips), max(1, self.width // WORD))
-            return [flips, *(context.per_channel(row, self.width) for row in rows)]
+            return [flips, context.per_channel(rows, self.width)]
         channels = self.tail.tensors[node.name].channels
         dtype = np.int32 if is_whole else np.float32
         vectors = (np.broadcast_to(array, channels) for array in op.parameters().values())
@@ -74,13 +77,38 @@ class TailWriter:
 
     def _apply(self, node: Node, inputs: list[Strip], channel: Any) -> Strip:
         element = self._element(node)
-        parameters = [load_strip(each, channel, self.width) for each in self.parameters[node.name]]
         if isinstance(node.op, ops.Reshape):
             return inputs[0]
         if isinstance(node.op, ops.Threshold):
-            return _compare(inputs[0].numbers(element), *parameters)
+            return self._compare(
+                node.op, inputs[0].numbers(element), channel, *self.parameters[node.name]
+            )
+        parameters = [load_strip(each, channel, self.width) for each in self.parameters[node.name]]
         operands = [strip.numbers(element) for strip in inputs + parameters]
         return Numbers([self._arithmetic(node.op, *group) for group in zip(*operands, strict=True)])
+
+    def _compare(
+        self, op: ops.Threshold, x: list[Value], channel: Any, flips: Buffer, rows: Buffer
+    ) -> Strip:
+        """Bits for one row of thresholds, and for more, how many of them are passed."""
+        k, (channels, count) = self.k, op.thresholds.shape
+        flipped = Bits.load(flips, channel, self.width)
+
+        def reached(row: Any) -> list[Value]:
+            thresholds = Numbers.load(
+                rows, row * round_up(channels, self.width) + channel, self.width
+            )
+            return [a >= b for a, b in zip(x, thresholds.vectors, strict=True)]
+
+        if count == 1:
+            words = zip(Bits.where(reached(0)).words, flipped.words, strict=True)
+            return Bits([word ^ flip for word, flip in words], self.width)
+        codes = [k.variable(0, i32.vector(k.lanes)) for _ in x]
+        for row in range(count) if count <= _MOST_UNROLLED_ROWS else k.range(count):
+            for code, mask in zip(codes, reached(row), strict=True):
+                code += mask.to(i32)
+        pairs = zip(codes, flipped.masks(), strict=True)
+        return Numbers([k.select(flip, count - code, code) for code, flip in pairs])
 
     def _arithmetic(self, op: ops.Op, x: Value, *others: Value) -> Value:
         """An op on one vector. `others` are its other inputs, and then its parameters."""
@@ -99,18 +127,7 @@ class TailWriter:
             case ops.Sigmoid():
                 small = exp(k, k.min(x, 0 - x))
                 return k.select(x < 0, small, 1) / (1 + small)
-            case ops.Quantize(zero_point):
-                x = k.min(k.max(x, -zero_point), 255 - zero_point)
-                return (x + _ROUNDING - _ROUNDING).to(i32) + zero_point
+            case ops.Quantize(zero_point, top):
+                x = k.min(k.max(x, -zero_point), top - zero_point)
+                return (x + _ROUNDING).view(i32) + (zero_point - _ROUNDING_BITS)
         raise AssertionError(op)
-
-
-def _compare(x: list[Value], flips: Strip, *rows: Strip) -> Strip:
-    """Bits for one row of thresholds, and for more, how many of them are passed."""
-    reached = [[a >= b for a, b in zip(x, row.numbers(), strict=True)] for row in rows]
-    if len(rows) == 1:
-        words = zip(Bits.where(reached[0]).words, flips.bits().words, strict=True)
-        return Bits([word ^ flip for word, flip in words], flips.width)
-    counts = (sum(mask.to(i32) for mask in masks) for masks in zip(*reached, strict=True))
-    pairs = zip(counts, flips.bits().masks(), strict=True)
-    return Numbers([flip.k.select(flip, len(rows) - count, count) for count, flip in pairs])

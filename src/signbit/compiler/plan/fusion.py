@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from signbit.graph import Graph, Node, Output, Tensor, Window, ops
+from signbit.graph import BYTE, Graph, Node, Output, Tensor, Window, ops
 
 _LONGEST_TAIL = 12  # a tail is unrolled over a whole tile
 
@@ -40,6 +40,7 @@ def cut(graph: Graph) -> tuple[list[Step], set[str]]:
     readers = graph.consumers()
     steps: list[Step] = []
     home: dict[str, int] = {}  # the step in whose tail each result is at hand
+    waiting: dict[str, Node] = {}
     planar = {port.name for port in graph.inputs}
 
     def begin(step: Step) -> int:
@@ -51,15 +52,22 @@ def cut(graph: Graph) -> tuple[list[Step], set[str]]:
             planar.add(node.name)
             begin(Step(node.name, node))
             continue
-        for name in node.inputs:
+        if _waits_for_reader(node, graph.tensors, readers):
+            waiting[node.name] = node
+            continue
+        late = [waiting.pop(name) for name in node.inputs if name in waiting]
+        inputs = [
+            x for each in (*late, node) for x in each.inputs if x not in (y.name for y in late)
+        ]
+        for name in inputs:
             if name not in home:
                 home[name] = begin(Step(name))
-        latest = max(node.inputs, key=home.__getitem__)
+        latest = max(inputs, key=home.__getitem__)
         index, step = home[latest], steps[home[latest]]
         if node.op.is_pointwise or isinstance(node.op, ops.Reshape):
             if isinstance(step.op, ops.Concat) or len(step.tail) >= _LONGEST_TAIL:
                 index = begin(Step(latest))
-            steps[index].tail.append(node)
+            steps[index].tail += [*late, node]
         elif _can_pool(step, node, readers):
             step.ahead, step.pool, step.tail = step.tail, node, []
         else:
@@ -74,6 +82,15 @@ def _works_on_planes(node: Node, tensors: dict[str, Tensor], planar: set[str]) -
         moves = (before.channels, before.plane) != (after.channels, after.plane)
         return moves or node.inputs[0] in planar
     return isinstance(node.op, ops.Permute)
+
+
+def _waits_for_reader(
+    node: Node, tensors: dict[str, Tensor], readers: dict[str, list[Node | Output]]
+) -> bool:
+    """Whether it scales a shortcut of bytes, which are a quarter as much to store as its result."""
+    reader, *others = readers[node.name]
+    is_added = not others and isinstance(reader, Node) and isinstance(reader.op, ops.Add)
+    return is_added and isinstance(node.op, ops.Affine) and tensors[node.inputs[0]].is_within(BYTE)
 
 
 def _can_pool(step: Step, node: Node, readers: dict[str, list[Node | Output]]) -> bool:

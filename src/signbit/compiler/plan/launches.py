@@ -7,8 +7,8 @@ from signbit.compiler.codegen import Target
 from signbit.compiler.kernels import methods
 from signbit.compiler.kernels.layout import Layout, Storage
 from signbit.compiler.plan.fusion import Step, cut
-from signbit.graph import Draft, Graph, Window, ops
-from signbit.graph.flatten import absorb_flattening
+from signbit.compiler.plan.lowering import lowered
+from signbit.graph import Graph, Window, ops
 
 
 class Place(NamedTuple):
@@ -17,6 +17,7 @@ class Place(NamedTuple):
     name: str
     storage: Storage
     is_planes: bool = False
+    code_bits: int = 0  # see `Layout`
 
 
 @dataclass(eq=False)
@@ -59,9 +60,7 @@ class Plan:
 
     def __init__(self, graph: Graph, target: Target, samples: int) -> None:
         self._names = [node.name for node in graph.nodes]
-        # An input arrives as planes, which are flat already.
-        arriving = {port.name for port in graph.inputs}
-        graph = _with_own_outputs(absorb_flattening(graph, lambda name, _: name not in arriving))
+        graph = lowered(graph)
         self.graph, self.target, self.samples = graph, target, samples
         self.layouts: dict[Place, Layout] = {}
         steps, self._planar = cut(graph)
@@ -105,7 +104,9 @@ class Plan:
     def _need(self, place: Place, window: Window | None = None) -> Place:
         """Note that a copy is read, with a border wide enough for `window`."""
         tensor = self.graph.tensors[place.name]
-        layout = self.layouts.get(place) or Layout(place.storage, tensor.channels, tensor.plane)
+        layout = self.layouts.get(place) or Layout(
+            place.storage, tensor.channels, tensor.plane, code_bits=place.code_bits
+        )
         self.layouts[place] = layout.bordered(window) if window else layout
         return place
 
@@ -116,9 +117,11 @@ class Plan:
             pool = step.pool.op if step.pool else None
             pooled = pool.window.taps if isinstance(pool, ops.MaxPool) else 1
             geometry = tensors[inputs[0]], conv.window, conv.filters, conv.groups
-            shape = methods.ConvShape(*geometry, conv.grid, result.is_whole, self.samples, pooled)
-            launch.method = methods.choose(self.target, shape)
-            launch.reads = [self._need(Place(inputs[0], launch.method.storage()), conv.window)]
+            is_whole = conv.sums(geometry[0]) is not None
+            shape = methods.ConvShape(*geometry, conv.grid, is_whole, self.samples, pooled)
+            launch.method = method = methods.choose(self.target, shape)
+            place = Place(inputs[0], method.storage(), code_bits=method.code_bits)
+            launch.reads = [self._need(place, conv.window)]
         elif isinstance(step.op, ops.Concat):
             launch.reads = [self._need(Place(name, Storage.of(result))) for name in inputs]
         elif step.source in self._planar:
@@ -153,21 +156,3 @@ class Plan:
             if place not in launch.writes:
                 launch.writes.append(place)
         return [launch, *later]
-
-
-def _with_own_outputs(graph: Graph) -> Graph:
-    """Copy each output that would share its memory with an input or with another output."""
-    draft, outputs = Draft(*graph.inputs), []
-    for node in graph.nodes:
-        draft.append(node)
-    taken = {port.name for port in graph.inputs}
-    for port in graph.outputs:
-        source = port.node
-        while (above := draft.nodes.get(source)) and isinstance(above.op, ops.Reshape):
-            (source,) = above.inputs
-        if source in taken:
-            in_place = ops.Permute(tuple(range(len(graph.tensors[port.node].shape))))
-            port = replace(port, node=draft.add("copy", in_place, port.node))
-        taken.add(source)
-        outputs.append(port)
-    return draft.finish(*outputs)

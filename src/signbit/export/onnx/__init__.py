@@ -97,7 +97,8 @@ class _OnnxWriter:
                 return self.main("Clip", x, *op.ends)
             case ops.Sigmoid():
                 return self.main("Sigmoid", x)
-            case ops.Quantize(zero_point):
+            case ops.Quantize(zero_point, top):
+                x = x if top == 255 else self.emit("Clip", x, -zero_point, top - zero_point)
                 return self.quantize(x, zero_point)
             case ops.MaxPool() | ops.AvgPool():
                 return self.slide(x, op.window, source, result, lambda x, n: self.pool(op, x, n))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from signbit.errors import SignbitError
 from signbit.graph import ops
+from signbit.graph.fold.codes import ExactCodes
 from signbit.graph.fold.comparison import Oracle
 from signbit.graph.fold.convolutions import AbsorbPadding, AbsorbScaling
 from signbit.graph.fold.exactness import exact_nodes
@@ -18,11 +19,11 @@ __all__ = ["Oracle", "exact_nodes", "fold"]
 def fold(graph: Graph, oracles: Mapping[ops.Op, Oracle] | None = None) -> Graph:
     """Fold scaling and padding into convolutions, and whatever precedes a sign into its threshold.
 
-    `oracles` computes pointwise ops exactly as the source does, on one value for each channel. An
-    op without one means what the reference says.
+    `oracles` computes pointwise ops exactly as the source does, and an op without one means what
+    the reference says.
     """
     passes: list[type[Rewrite]] = [Simplify, RecoverBits, AbsorbPadding, AbsorbScaling]
-    passes += [LiftThresholds, Simplify, MergeAffines, ShortenNames]
+    passes += [LiftThresholds, ExactCodes, Simplify, MergeAffines, ShortenNames]
     try:
         for rewrite in passes:
             graph = rewrite(graph, oracles or {}).run()

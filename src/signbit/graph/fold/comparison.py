@@ -10,7 +10,8 @@ from signbit.graph.ops import Bools, Floats, Threshold
 from signbit.graph.tensor import Tensor
 
 Oracle = Callable[[Floats], Floats]
-"""A pointwise function as its source computes it, on one float32 value for each channel."""
+"""A pointwise function as its source computes it, on a row or rows of float32: one value for
+each channel."""
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -57,7 +58,7 @@ class Comparison:
         """
 
         def values(x: Floats) -> Floats:
-            return np.stack([function(column.copy()) for column in x.T], axis=1)
+            return function(x.T.copy()).T
 
         def holds(x: Floats) -> Bools:
             return self(np.clip(values(x), -_LARGEST, _LARGEST))

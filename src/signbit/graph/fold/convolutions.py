@@ -89,6 +89,7 @@ class AbsorbScaling(Rewrite):
             np.full(conv.filters, factor, np.float32),
             offsets.ravel().astype(np.float32),
             learned=bool(shifts.any()),  # the offsets then depend on the weights
+            exact=True,
         )
         return self.add(f"{node.name}.scale", scale, sums)
 

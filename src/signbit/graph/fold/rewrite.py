@@ -8,6 +8,7 @@ import numpy as np
 
 from signbit.graph import ops, reference
 from signbit.graph.fold.comparison import Oracle
+from signbit.graph.grid import Grid
 from signbit.graph.network import Draft, Graph, Node
 from signbit.graph.tensor import Tensor
 
@@ -16,7 +17,7 @@ class Rewrite:
     """One pass. `visit` reads the old graph and adds to the new one."""
 
     def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
-        self.graph, self._oracles = graph, oracles
+        self.graph, self.oracles = graph, oracles
         self.nodes = {node.name: node for node in graph.nodes}
         self.draft = Draft(*graph.inputs)
         # Where each old node's value is in the new graph.
@@ -55,13 +56,20 @@ class Rewrite:
         """The node of the new graph that feeds an old node, or None for the network's input."""
         return self.draft.nodes.get(self.renamed[node.inputs[0]])
 
+    def whole_grid(self, name: str) -> Grid | None:
+        """A grid of an old node's values, even of sums too large for their tensor to have one."""
+        match self.nodes.get(name):
+            case Node(op=ops.Conv() as conv, inputs=(x,)):
+                return conv.sums(self.graph.tensors[x])
+        return self.graph.tensors[name].grid
+
     def oracle(self, op: ops.Op) -> Oracle:
         """A pointwise op's arithmetic, as its source does it."""
 
         def by_reference(x: ops.Floats) -> ops.Floats:
-            return reference.apply(op, [x[None]], Tensor(x.shape))[0]
+            return reference.apply(op, [np.atleast_2d(x)], Tensor(x.shape[-1:])).reshape(x.shape)
 
-        return self._oracles.get(op, by_reference)
+        return self.oracles.get(op, by_reference)
 
 
 def rearranged(

@@ -25,7 +25,7 @@ class LiftThresholds(Rewrite):
             if (
                 sums_nothing
                 and not graph.tensors[node.name].is_whole
-                and any(graph.tensors[x].is_whole or x in self.rounded for x in node.inputs)
+                and any(self.whole_grid(x) or x in self.rounded for x in node.inputs)
             ):
                 self.rounded.add(node.name)
 
@@ -124,16 +124,15 @@ class LiftThresholds(Rewrite):
         while (above := self.nodes.get(name)) and above.op.is_monotone:
             oracles.insert(0, self.oracle(above.op))
             name = above.inputs[0]
-        sums = self.graph.tensors[name]
-        if sums.grid is None:
+        if (grid := self.whole_grid(name)) is None:
             return None
 
         def chain(x: ops.Floats) -> ops.Floats:
             return functools.reduce(lambda y, oracle: oracle(y), oracles, x)
 
-        ends = np.full(sums.channels, sums.grid.bound, np.float32)
+        ends = np.full(self.graph.tensors[name].channels, grid.bound, np.float32)
         signs = np.where(chain(ends) >= chain(-ends), np.float32(1), np.float32(-1))
-        negate = ops.Affine(signs, np.zeros_like(signs), learned=True)
+        negate = ops.Affine(signs, np.zeros_like(signs), learned=True, exact=True)
         pooled = self.copy(node, self.add(f"{node.name}.negate", negate, self.renamed[name]))
         return self.compare(pooled, test.before(lambda x: chain(x * signs), False))
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from signbit.graph import ops
 from signbit.graph.fold.comparison import Oracle
 from signbit.graph.fold.rewrite import Rewrite
-from signbit.graph.grid import BIT
+from signbit.graph.grid import BIT, BYTE
 from signbit.graph.network import Graph, Node
 from signbit.graph.tensor import Tensor
 
@@ -18,7 +19,7 @@ _LONGEST_DETOUR = 8  # keeps a long chain from taking quadratic time
 class Simplify(Rewrite):
     """Two reshapes or two permutations in a row become one, and an op that changes nothing goes.
 
-    They would stand in the way of the other passes.
+    They would stand in the way of the other passes. A pool takes bytes before they are scaled.
     """
 
     def visit(self, node: Node) -> str | None:
@@ -28,6 +29,10 @@ class Simplify(Rewrite):
                 x = source
             case ops.Permute(second), Node(op=ops.Permute(first), inputs=(source,)):
                 op, x = ops.Permute(tuple(first[axis] for axis in second)), source
+            case ops.MaxPool(), Node(op=ops.Affine(scales, learned=False), inputs=(source,)) if (
+                self.draft.tensors[source].is_within(BYTE) and (scales > 0).all()
+            ):
+                return self.add(above.name, above.op, self.replace(node, op, source))
         if len(node.inputs) > 1:
             return None
         return x if _is_idle(op, self.draft.tensors[x]) else self.replace(node, op, x)
@@ -66,32 +71,58 @@ class RecoverBits(Rewrite):
 
 
 class MergeAffines(Rewrite):
-    """Two affines in a row become one. That changes their rounding, so it comes last."""
+    """Two affines in a row become one. That can change their rounding, so it comes last."""
 
     def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
         super().__init__(graph, oracles)
         self.readers = graph.only_reader()
-        # Quantising magnifies any change in rounding, so what leads to it stays as it is.
+        # Quantising magnifies any change in rounding, so what leads to it must keep its own.
         self.quantized: set[str] = set()
         for node in reversed(graph.nodes):
-            if isinstance(node.op, ops.Quantize) or node.name in self.quantized:
+            if _gives_codes(node.op) or node.name in self.quantized:
                 self.quantized.update(node.inputs)
 
     def visit(self, node: Node) -> str | None:
         above, outer = self.new_source(node), node.op
-        if not (above and isinstance(above.op, ops.Affine) and isinstance(outer, ops.Affine)):
+        if not isinstance(outer, ops.Affine):
             return None
-        if node.name in self.quantized or node.inputs[0] not in self.readers:
-            return None
-        scales = above.op.scales * outer.scales.astype(np.float64)
-        offsets = above.op.offsets * outer.scales.astype(np.float64) + outer.offsets
-        with np.errstate(over="ignore"):
-            merged = ops.Affine(
-                scales.astype(np.float32),
-                offsets.astype(np.float32),
-                learned=above.op.learned or outer.learned,
-            )
-        return self.replace(node, merged, *above.inputs)
+        is_quantized = node.name in self.quantized
+        # The note matters only on the way to a quantiser, whose own scaling is exact by definition.
+        reader = self.readers.get(node.name)
+        is_implied = reader is not None and isinstance(reader.op, ops.Quantize)
+        outer = replace(outer, exact=outer.exact and is_quantized and not is_implied)
+        if (
+            above
+            and isinstance(inner := above.op, ops.Affine)
+            and node.inputs[0] in self.readers
+            and (not is_quantized or _merge_exactly(inner, outer))
+        ):
+            return self.replace(node, _merged(inner, outer), *above.inputs)
+        return self.replace(node, outer, self.renamed[node.inputs[0]])
+
+
+def _gives_codes(op: ops.Op) -> bool:
+    return isinstance(op, ops.Quantize) or (isinstance(op, ops.Threshold) and op.grid != BIT)
+
+
+def _merge_exactly(inner: ops.Affine, outer: ops.Affine) -> bool:
+    """Whether they are a product and then a sum, or the second only moves the binary point."""
+    only_shifts = (
+        not (outer.learned or outer.offsets.any()) and (np.frexp(outer.scales)[0] == 0.5).all()
+    )
+    return bool(only_shifts or (not inner.offsets.any() and (outer.scales == 1).all()))
+
+
+def _merged(inner: ops.Affine, outer: ops.Affine) -> ops.Affine:
+    scales = inner.scales * outer.scales.astype(np.float64)
+    offsets = inner.offsets * outer.scales.astype(np.float64) + outer.offsets
+    with np.errstate(over="ignore"):
+        return ops.Affine(
+            scales.astype(np.float32),
+            offsets.astype(np.float32),
+            inner.exact and outer.exact,
+            learned=inner.learned or outer.learned,
+        )
 
 
 class ShortenNames(Rewrite):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from signbit.errors import require
-from signbit.graph.grid import BIT, BYTE, Grid
+from signbit.graph.grid import BIT, Grid
 from signbit.graph.limits import MAX_EXACT
 from signbit.graph.ops.base import Bools, Floats, Op, require_floats
 from signbit.graph.tensor import Tensor
@@ -57,10 +57,14 @@ class Threshold(Op):
 
 @dataclass(frozen=True, eq=False)
 class Affine(Op):
-    """`x * scales + offsets`, rounded to float32 after each of the two operations."""
+    """`x * scales + offsets`, rounded to float32 after each of the two operations.
+
+    `exact` changes no result: it notes that the source rounds in just this way.
+    """
 
     scales: Floats
     offsets: Floats
+    exact: bool = False
 
     is_pointwise = is_monotone = True
 
@@ -71,7 +75,11 @@ class Affine(Op):
         return Tensor(x.shape, None if self.learned else self._grid(x))
 
     def is_exact(self, *inputs: Tensor) -> bool:
-        return self._grid(*inputs) is not None  # else it depends on how the source factors it
+        return self.exact or self.keeps_whole(*inputs)
+
+    def keeps_whole(self, x: Tensor) -> bool:
+        """Whether its values give whole results, however the source factors them."""
+        return self._grid(x) is not None
 
     @property
     def gain(self) -> float:
@@ -152,15 +160,17 @@ class Sigmoid(Op):
 
 @dataclass(frozen=True, eq=False)
 class Quantize(Op):
-    """Round to the nearest whole number, ties to even, add `zero_point`, and clamp to 0..255."""
+    """Round to the nearest whole number, ties to even, add `zero_point`, and clamp to 0..`top`."""
 
     zero_point: int = 0
+    top: int = 255
 
     is_pointwise = is_monotone = True
 
     def infer(self, *inputs: Tensor) -> Tensor:
         require(0 <= self.zero_point <= 255, f"zero point {self.zero_point} is not within 0..255")
-        return Tensor(inputs[0].shape, BYTE)
+        require(1 <= self.top <= 255, f"the highest code, {self.top}, is not within 1..255")
+        return Tensor(inputs[0].shape, Grid(0, self.top))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from signbit.errors import require
-from signbit.graph.grid import BIT, BYTE, Grid
-from signbit.graph.limits import MAX_EXACT
+from signbit.graph.grid import BIT, BYTE, INT8, Grid
+from signbit.graph.limits import MAX_EXACT, MAX_WIDE_SUM
 from signbit.graph.ops.base import Op, require_floats
 from signbit.graph.tensor import Tensor, Window
 
-_INT8 = Grid(-128, 127)
 _ONE_POSITION = Window()
 
 
@@ -63,7 +62,7 @@ class Conv(Op):
             require_floats(weights=self.weights)
         else:
             require(
-                self.grid.is_within(_INT8)
+                self.grid.is_within(INT8)
                 and self.grid.levels > 1
                 and self.weights.dtype == np.uint8
                 and self.weights.max(initial=0) < self.grid.levels,
@@ -87,19 +86,24 @@ class Conv(Op):
             and 255 * abs(self.byte_scale) + abs(self.byte_offset) <= MAX_EXACT,
             f"the input scaling {self.byte_scale} * x + {self.byte_offset} is out of range",
         )
-        sums = None
-        if x.grid and self.grid:
-            operands = x.grid.scaled(self.byte_scale, self.byte_offset)
-            if self.window.is_padded:
-                operands |= Grid(self.pad_value, self.pad_value)
-            sums = (operands * self.grid).summed(self.fan_in)
-        return Tensor.of_sums(self.window.output_shape(x, self.filters), sums)
+        return Tensor.of_sums(self.window.output_shape(x, self.filters), self.sums(x))
+
+    def sums(self, x: Tensor) -> Grid | None:
+        """The grid of its sums, if they are made with no rounding. Float32 may then round them."""
+        if not (x.grid and self.grid):
+            return None
+        operands = x.grid.scaled(self.byte_scale, self.byte_offset)
+        if self.window.is_padded:
+            operands |= Grid(self.pad_value, self.pad_value)
+        sums = (operands * self.grid).summed(self.fan_in)
+        is_wide = self.grid != BIT and (x.grid == BIT or x.is_within(BYTE))
+        return sums if sums.bound <= (MAX_WIDE_SUM if is_wide else MAX_EXACT) else None
 
     def multiply_adds(self, result: Tensor) -> int:
         return result.size * self.fan_in
 
     def is_exact(self, *inputs: Tensor) -> bool:
-        return self.infer(*inputs).is_whole and not self.rounded
+        return self.sums(*inputs) is not None and not self.rounded
 
     @property
     def gain(self) -> float:

@@ -72,7 +72,7 @@ def _convolve(
     samples: Value,
 ) -> None:
     method = _method(shape, context.k.target)
-    plane, is_bits = method.geometry.plane, method.counts_mismatches
+    plane, is_bits = method.geometry.plane, shape.source.storage is Storage.BITS
     result = StoredTensor(Layout(Storage(sums.element), shape.filters, plane), sums)
     tensor = graph.Tensor((shape.filters, *plane))
     convolution.convolve(

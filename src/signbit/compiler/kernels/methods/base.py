@@ -14,6 +14,8 @@ from signbit.compiler.kernels.layout import Layout, Storage, strip_width
 from signbit.graph import BIT, Grid, Tensor, Window, ops
 from signbit.sizes import ceil_div
 
+CACHED_WEIGHTS = 2**16  # so many stay in the second-level cache, even as floats
+
 
 @dataclass(frozen=True)
 class ConvShape:
@@ -53,7 +55,6 @@ class Method(ABC):
     """An inner loop, together with the order in which it wants its weights."""
 
     name: ClassVar[str]
-    counts_mismatches: ClassVar[bool] = False  # else its totals are sums of products
     step: ClassVar[int] = 1
     # A staged method does all the filters of a position at once, into `scratch_words` of memory.
     # Its `totals` is then given that memory in place of a corner.
@@ -92,6 +93,11 @@ class Method(ABC):
         """How it wants its input stored."""
         return Storage.of(self.shape.source)
 
+    @property
+    def code_bits(self) -> int:
+        """The planes in which it wants codes, if it takes them as bits."""
+        return 0
+
     def tile(self) -> tuple[int, int]:
         """The most positions, and vectors of filters, whose totals fit in the registers."""
         if self.target.lanes == 1:
@@ -114,6 +120,10 @@ class Method(ABC):
     @abstractmethod
     def pack(self, op: ops.Conv) -> np.ndarray:
         """The weights in the order and the type that `totals` reads."""
+
+    def scaling(self, op: ops.Conv) -> tuple[int, Any]:
+        """A scale, and an offset for each filter, that turn totals into sums of products."""
+        return 1, 0
 
     @abstractmethod
     def totals(
@@ -139,3 +149,14 @@ class Method(ABC):
             return corners
         start = context.constant(self.geometry.starts)[block].to(context.k.index)
         return [corner.at(start) for corner in corners]
+
+
+class BinaryMethod(Method):
+    """Bits times bits. Its totals count the mismatches."""
+
+    @classmethod
+    def accepts(cls, target: Target, shape: ConvShape) -> bool:
+        return shape.multiplies(BIT, BIT)
+
+    def scaling(self, op: ops.Conv) -> tuple[int, Any]:
+        return -2, op.fan_in

@@ -22,9 +22,9 @@ from signbit.compiler.codegen import Buffer, Builder, Target, Value, Variable
 from signbit.compiler.codegen.ir import i32, u8, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.counters import add_three
-from signbit.compiler.kernels.methods.base import ConvShape, Method
+from signbit.compiler.kernels.methods.base import BinaryMethod, ConvShape
 from signbit.compiler.kernels.strips import WORD, pack_bits
-from signbit.graph import BIT, ops
+from signbit.graph import ops
 from signbit.sizes import ceil_div, round_up
 
 _DEPTH = 4  # planes that the inner loop keeps in registers
@@ -34,9 +34,8 @@ _BOTH_HALVES = 1 + 2**_HALF
 _MOST_SCRATCH_WORDS = 3072  # which also keeps the planes within a half word
 
 
-class BitSlices(Method):
+class BitSlices(BinaryMethod):
     name = "bit slices"
-    counts_mismatches = True
     is_staged = True
 
     @classmethod
@@ -45,7 +44,7 @@ class BitSlices(Method):
         sizes = shape.filters, shape.source.channels
         by_filter, by_channel = (round_up(size, WORD) / size for size in sizes)
         return (
-            shape.multiplies(BIT, BIT)
+            super().accepts(target, shape)
             and target.lanes == shape.groups == 1
             and by_filter <= max(by_channel, 1.125)
             and _scratch_words(shape) <= _MOST_SCRATCH_WORDS
@@ -112,8 +111,12 @@ class BitSlices(Method):
             _transpose(k, counts, lambda pair: (pair ^ flips) + rest)
 
     def staged(self, scratch: Buffer, slot: Any) -> Buffer:
-        pitch = round_up(self.geometry.filters, WORD) // 2
-        return scratch.at(sum(_list_sizes(self.shape.fan_in)) + slot * pitch)
+        return scratch.at(sum(_list_sizes(self.shape.fan_in)) + slot * self.slot_words(self.shape))
+
+    @staticmethod
+    def slot_words(shape: ConvShape) -> int:
+        """The room for one position's counts."""
+        return round_up(shape.filters, WORD) // 2
 
     def block_width(self, most_vectors: int) -> int:
         return most_vectors
@@ -150,7 +153,7 @@ class BitSlices(Method):
 
 
 def _scratch_words(shape: ConvShape) -> int:
-    return sum(_list_sizes(shape.fan_in)) + shape.pooled * round_up(shape.filters, WORD) // 2
+    return sum(_list_sizes(shape.fan_in)) + shape.pooled * BitSlices.slot_words(shape)
 
 
 def _list_sizes(fan_in: int) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from signbit.compiler.codegen import Buffer, Builder, Value
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.geometry import Cursor
 from signbit.compiler.kernels.layout import Storage, load_strip, strip_width
-from signbit.compiler.kernels.methods.multiply import Multiply, SignedAdd
+from signbit.compiler.kernels.methods.multiply import IntegerMultiply, Multiply, SignedAdd
 
 
 class Depthwise(Multiply):
@@ -49,3 +49,9 @@ class SignedDepthwise(Depthwise, SignedAdd):
     """The same, with weights at one bit each."""
 
     name = "signed depthwise"
+
+
+class IntegerDepthwise(Depthwise, IntegerMultiply):
+    """The same, for bytes times codes."""
+
+    name = "integer depthwise"

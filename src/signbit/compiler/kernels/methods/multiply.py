@@ -2,55 +2,51 @@
 
 Each lane holds one weight of one filter, and a step broadcasts one input. `SignedAdd` keeps binary
 weights at one bit each, and turns them into +1 and -1 once for all the positions of a tile.
+`IntegerMultiply` does the same for codes of any width.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
-from signbit.compiler.codegen.ir import f32, i32
+from signbit.compiler.codegen.ir import f32, i32, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.geometry import Cursor
 from signbit.compiler.kernels.layout import Storage, load_strip, strip_width
-from signbit.compiler.kernels.methods.base import ConvShape, Method
+from signbit.compiler.kernels.methods.base import CACHED_WEIGHTS, ConvShape, Method
 from signbit.compiler.kernels.strips import pack_bits
-from signbit.graph import BIT, BYTE, ops
+from signbit.graph import BIT, BYTE, INT8, Grid, ops
 from signbit.graph.limits import MAX_EXACT
-
-_CACHED_WEIGHTS = 2**16  # so many floats stay in the second-level cache
+from signbit.graph.packing import pack_codes
+from signbit.sizes import ceil_div
 
 
 class Multiply(Method):
     name = "multiply"
     for_depthwise = False
+    for_integers = False
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
         # Bits times bits never run on floats, whatever a layer of very few channels might save.
         is_other = cls.for_depthwise or not shape.multiplies(BIT, BIT)
-        return shape.is_depthwise == cls.for_depthwise and is_other
+        kind = shape.is_depthwise, _needs_integers(shape)
+        return kind == (cls.for_depthwise, cls.for_integers) and is_other
 
     def instructions(self) -> float:
         # Floats take 32 times the room of bits, which a microcontroller or a cache may not have.
-        is_large = (
-            self.target.lanes == 1 or self.shape.filters * self.shape.fan_in > _CACHED_WEIGHTS
-        )
+        is_large = self.target.lanes == 1 or self.shape.filters * self.shape.fan_in > CACHED_WEIGHTS
         return _multiply_add(self.target) * (4 if self.shape.weights and is_large else 1)
 
     def storage(self) -> Storage:
         # Vector code converts bytes once, ahead of the layer. A microcontroller has no room to.
-        keeps_bytes = self.target.lanes == 1 or self.needs_integers
+        keeps_bytes = self.target.lanes == 1 or self.for_integers
         return (
             Storage.BYTES if keeps_bytes and self.shape.source.is_within(BYTE) else Storage.FLOATS
         )
-
-    @property
-    def needs_integers(self) -> bool:
-        """Whether raw bytes may have a sum that float32 cannot hold, though the true sum fits."""
-        largest = BYTE.high * (self.shape.weights or BIT).bound * self.shape.fan_in
-        return self.shape.is_whole and self.shape.source.is_within(BYTE) and largest > MAX_EXACT
 
     def pack(self, op: ops.Conv) -> np.ndarray:
         return self.arranged(op.values().astype(np.float32, copy=False))
@@ -60,7 +56,11 @@ class Multiply(Method):
 
     def element(self) -> Type:
         """What the products are summed in."""
-        return i32 if self.needs_integers else f32
+        return f32
+
+    def weights_at(self, weights: Buffer, start: Any) -> list[Value]:
+        """A block's weights for one step, from the one with this number on."""
+        return load_strip(weights, start, self.geometry.width).numbers(self.element())
 
     def walk(self, k: Builder) -> Iterator[list[Cursor]]:
         return self.geometry.walk(k, unroll=3)
@@ -79,8 +79,9 @@ class Multiply(Method):
         ]
         for steps in self.walk(k):
             for step in steps:
-                start = (block * self.steps + step.number) * geometry.width
-                loaded = load_strip(weights, start, geometry.width).numbers(element)
+                loaded = self.weights_at(
+                    weights, (block * self.steps + step.number) * geometry.width
+                )
                 for corner, totals in zip(corners, tile, strict=True):
                     inputs = self.inputs(corner, step.offset, block)
                     for total, x, factors in zip(totals, inputs, loaded, strict=True):
@@ -107,6 +108,56 @@ class SignedAdd(Multiply):
 
     def element(self) -> Type:
         return f32 if self.geometry.source.storage is Storage.FLOATS else i32
+
+
+class IntegerMultiply(Multiply):
+    """Bytes times codes. One lane unpacks them as it goes, so a weight takes only its width."""
+
+    name = "integer multiply"
+    for_integers = True
+
+    def instructions(self) -> float:
+        return _multiply_add(self.target) + 1
+
+    def element(self) -> Type:
+        return i32
+
+    def block_width(self, most_vectors: int) -> int:
+        width = super().block_width(most_vectors)
+        # A code may not be able to say zero, so no block may reach into two groups.
+        is_grouped = self.packed_grid and self.shape.groups > 1
+        return math.gcd(width, self.shape.filters // self.shape.groups) if is_grouped else width
+
+    @property
+    def packed_grid(self) -> Grid | None:
+        grid = self.shape.weights
+        return grid if grid and grid.bits < 8 and self.target.lanes == 1 else None
+
+    def pack(self, op: ops.Conv) -> np.ndarray:
+        if not self.packed_grid:
+            return self.arranged(op.values())
+        codes = pack_codes(self.arranged(op.weights), self.packed_grid.bits)
+        return np.pad(codes, (0, 1))  # a read may pass the last code
+
+    def weights_at(self, weights: Buffer, start: Any) -> list[Value]:
+        if not (grid := self.packed_grid):
+            return super().weights_at(weights, start)
+        k, width = weights.address.k, self.geometry.width
+        first = k.typed(start * grid.bits, k.index)
+        most_skipped = 8 - math.gcd(8, width * grid.bits)
+        octets = weights.at(first // 8)
+        word: Any = 0
+        for index in range(ceil_div(most_skipped + width * grid.bits, 8)):
+            word |= octets[index].to(u32) << 8 * index
+        word >>= (first % 8).to(u32) if most_skipped else 0
+        codes = [word >> index * grid.bits & 2**grid.bits - 1 for index in range(width)]
+        return [code.view(i32) * grid.step + grid.low for code in codes]
+
+
+def _needs_integers(shape: ConvShape) -> bool:
+    """Whether it multiplies codes. Only full bytes times bits may use floats, if those suffice."""
+    fits_floats = shape.source.grid == BYTE and BYTE.high * shape.fan_in <= MAX_EXACT
+    return shape.multiplies(BYTE, INT8) and not (shape.weights == BIT and fits_floats)
 
 
 def _multiply_add(target: Target) -> int:

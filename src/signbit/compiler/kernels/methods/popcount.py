@@ -9,21 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from signbit.compiler.codegen import Buffer, Target, Value
+from signbit.compiler.codegen import Buffer, Value
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.counters import counter_for
-from signbit.compiler.kernels.methods.base import ConvShape, Method
+from signbit.compiler.kernels.methods.base import BinaryMethod
 from signbit.compiler.kernels.strips import WORD, pack_bits
-from signbit.graph import BIT, ops
+from signbit.graph import ops
 
 
-class Popcount(Method):
+class Popcount(BinaryMethod):
     name = "popcount"
-    counts_mismatches = True
-
-    @classmethod
-    def accepts(cls, target: Target, shape: ConvShape) -> bool:
-        return shape.multiplies(BIT, BIT)
 
     def instructions(self) -> float:
         return counter_for(self.target).instructions + 1 + self.is_masked

@@ -16,9 +16,9 @@ import numpy as np
 from signbit.compiler.codegen import Buffer, Builder, Target, Value
 from signbit.compiler.codegen.ir import i32, u8, u16
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.methods.base import ConvShape, Method
+from signbit.compiler.kernels.methods.base import BinaryMethod, ConvShape
 from signbit.compiler.kernels.strips import WORD, pack_bits
-from signbit.graph import BIT, ops
+from signbit.graph import ops
 from signbit.sizes import ceil_div, round_up
 
 _NIBBLES = 8  # in a word
@@ -26,14 +26,13 @@ _WORDS_BETWEEN_WIDENINGS = 255 // WORD
 _LOW_NIBBLES = 0x0F0F0F0F
 
 
-class Shuffle(Method):
+class Shuffle(BinaryMethod):
     name = "shuffle"
-    counts_mismatches = True
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
         fits_counters = shape.groups == 1 and shape.fan_in < 2**16
-        return shape.multiplies(BIT, BIT) and "lookup" in target.special and fits_counters
+        return super().accepts(target, shape) and "lookup" in target.special and fits_counters
 
     def instructions(self) -> float:
         # A word is eight lookups and sixteen adds, for four vectors of filters at two positions.
@@ -66,7 +65,7 @@ class Shuffle(Method):
         k, geometry, size = context.k, self.geometry, 4 * context.k.lanes
         tables = context.constant(_tables())
         weights = weights.at(block * geometry.steps * _NIBBLES * geometry.width)
-        pairs = list(zip(corners[::2], corners[1::2], strict=True))
+        pairs = list(zip(corners[::2], [*corners[1::2], corners[-1]], strict=False))
         tile = [[_PairCounter(k) for _ in range(0, geometry.width, size)] for _ in pairs]
         last = geometry.steps - 1
         widen_at = k.variable(min(_WORDS_BETWEEN_WIDENINGS - 1, last), k.index)
@@ -90,7 +89,7 @@ class Shuffle(Method):
             [vector for counter in counters for vector in counter.totals(row)]
             for counters in tile
             for row in (0, 1)
-        ]
+        ][: len(corners)]
 
 
 class _PairCounter:
