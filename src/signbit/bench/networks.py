@@ -11,11 +11,14 @@ from signbit.graph import BIT, Graph, reference
 from signbit.graph.fold import exact_nodes
 from signbit.graph.inputs import random_batch
 
-# Each network's constructor in `signbit.models`, and the shape of one input.
-NETWORKS = {
-    "Conv-128": ("convnet", (3, 32, 32)),
-    "MLP-4096": ("mlp", (1, 28, 28)),
-    "Bi-Real-18": ("birealnet", (3, 224, 224)),
+# Each network's constructor in `signbit.models`, the shape of one input, and its widths.
+NETWORKS: dict[str, tuple[str, tuple[int, ...], dict[str, int]]] = {
+    "Conv-128": ("convnet", (3, 32, 32), {}),
+    "MLP-4096": ("mlp", (1, 28, 28), {}),
+    "Bi-Real-18": ("birealnet", (3, 224, 224), {}),
+    "Conv-128-W1A2": ("convnet", (3, 32, 32), {"input_bits": 2}),
+    "Conv-128-W8A8": ("convnet", (3, 32, 32), {"weight_bits": 8, "input_bits": 8, "end_bits": 8}),
+    "Bi-Real-18-E8": ("birealnet", (3, 224, 224), {"end_bits": 8}),
 }
 _CHECKED_SAMPLES = 5
 
@@ -25,8 +28,8 @@ def named(name: str) -> Graph:
     require(name in NETWORKS, f"{name!r} is neither a file nor one of {', '.join(NETWORKS)}.")
     with needs_extra("train", "timing the standard networks"):
         from signbit import models
-    constructor, shape = NETWORKS[name]
-    return freeze(getattr(models, constructor)(), np.zeros((1, *shape), np.uint8)).graph
+    constructor, shape, widths = NETWORKS[name]
+    return freeze(getattr(models, constructor)(**widths), np.zeros((1, *shape), np.uint8)).graph
 
 
 def check(graph: Graph, run: Callable[[np.ndarray], Any], batch: int) -> None:

@@ -1,4 +1,4 @@
-"""The networks of Courbariaux et al. 2016, in which every weight is binary."""
+"""The networks of Courbariaux et al. 2016, binary or with a few more bits."""
 
 import math
 from collections import OrderedDict
@@ -9,17 +9,19 @@ from typing import Any
 from torch import nn
 
 from signbit.errors import require
+from signbit.graph.grid import BIT, Width
 from signbit.models.pixels import CenterPixels
 from signbit.nn import (
     ApproxSign,
     BinaryBlock,
-    BinaryConv1d,
-    BinaryConv2d,
-    BinaryLinear,
+    BinaryLayer,
+    ExactBatchNorm1d,
+    ExactBatchNorm2d,
     ShiftBatchNorm1d,
     ShiftBatchNorm2d,
     Sign,
 )
+from signbit.nn.twin import layer_of_widths
 
 _SIGNS = {"straight-through": Sign, "approx-sign": ApproxSign}
 
@@ -39,6 +41,8 @@ def mlp(
 
     The options, which `convnet` shares, are all off by default:
 
+    - `weight_bits`, `input_bits`: the widths of the inner layers, 1 to 8 or "ternary".
+    - `end_bits`: the width of the first and last layers' weights, and of the last layer's input.
     - `input_dropout`, `dropout`: the share dropped of the input, and of each layer's signs.
     - `stochastic`, `stochastic_weights`: stochastic signs of activations, and of weights.
     - `shift_norm`: shift-based batch norm in every layer but the last.
@@ -86,17 +90,17 @@ def convnet(
         kernel_size=[kernel_size],
     )
     channels, *plane = input_shape
-    conv, pool = (BinaryConv1d, nn.MaxPool1d) if len(plane) == 1 else (BinaryConv2d, nn.MaxPool2d)
+    conv, pool = (nn.Conv1d, nn.MaxPool1d) if len(plane) == 1 else (nn.Conv2d, nn.MaxPool2d)
     stack = _Stack(**options)
     for filters in widths:
         for index in range(convs_per_stage):
-            layer = conv(
+            layer = stack.layer(
+                conv,
                 channels,
                 filters,
                 kernel_size,
                 padding=kernel_size // 2,
                 padding_value=padding_value if stack.blocks else 0,
-                **stack.layer_options(channels),
             )
             channels, plane = filters, [length + 1 - kernel_size % 2 for length in plane]
             pools = []
@@ -112,6 +116,9 @@ def convnet(
 class _Stack:
     """The blocks of a network so far, and the options that they share."""
 
+    weight_bits: Width = 1
+    input_bits: Width = 1
+    end_bits: Width = 1
     input_dropout: float = 0.0
     dropout: float = 0.0
     stochastic: bool = False
@@ -122,19 +129,39 @@ class _Stack:
     channel_scale: bool = False
     blocks: dict[str, nn.Module] = field(default_factory=dict, init=False)
 
-    def layer_options(self, channels: int) -> dict[str, Any]:
+    def layer(
+        self, kind: type[nn.Module], channels: int, *sizes: int, last: bool = False, **geometry: int
+    ) -> BinaryLayer:
+        """The next layer, as the twin of a `kind` of torch's."""
         require(self.gradient in _SIGNS, f"gradient {self.gradient!r} is not in {list(_SIGNS)}.")
-        sign = _SIGNS[self.gradient](self.stochastic, channels if self.offsets else None)
-        return {
-            "binarize_input": sign if self.blocks else False,
-            "binarize_weight": Sign(self.stochastic_weights),
-            "input_dropout": self.dropout if self.blocks else self.input_dropout,
-            "channel_scale": self.channel_scale,
-        }
+        first = not self.blocks
+        input_bits = self.end_bits if last else self.input_bits
+        make = layer_of_widths(
+            kind,
+            self.end_bits if first or last else self.weight_bits,
+            None if first else input_bits,
+            # Finely spaced levels about 0 would leave the network almost linear.
+            input_signed=input_bits in (1, 2, "ternary"),
+            input_offsets=self.offsets,
+            rescale=False,
+        )
+        dropout = self.input_dropout if first else self.dropout
+        layer = make(channels, *sizes, **geometry, input_dropout=dropout)
+        if layer.input_sign is not None:
+            offsets = channels if self.offsets else None
+            layer.input_sign = _SIGNS[self.gradient](self.stochastic, offsets)
+        if layer.weight_grid == BIT:
+            layer.weight_sign, layer.channel_scale = (
+                Sign(self.stochastic_weights),
+                self.channel_scale,
+            )
+        return layer
 
     def norm(self, channels: int, images: bool = False, last: bool = False) -> nn.Module:
         if self.shift_norm and not last:
             return (ShiftBatchNorm2d if images else ShiftBatchNorm1d)(channels)
+        if (self.weight_bits, self.input_bits, self.end_bits) != (1, 1, 1):
+            return (ExactBatchNorm2d if images else ExactBatchNorm1d)(channels, eps=1e-4)
         return (nn.BatchNorm2d if images else nn.BatchNorm1d)(channels, eps=1e-4)
 
     def finish(
@@ -143,7 +170,7 @@ class _Stack:
         modules = OrderedDict(pixels=CenterPixels(for_images), **self.blocks, flatten=nn.Flatten())
         for number, size in enumerate([*hidden, classes], 1):
             last = number > len(hidden)
-            layer = BinaryLinear(features, size, **self.layer_options(features))
+            layer = self.layer(nn.Linear, features, size, last=last)
             name = "output" if last else f"dense{number}"
             modules[name] = self.blocks[name] = BinaryBlock(layer, self.norm(size, last=last))
             features = size

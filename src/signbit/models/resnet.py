@@ -60,7 +60,9 @@ def resnet(
         for index in range(count):
             stride = 2 if number > 1 and index == 0 else 1
             stage.append(
-                ResidualUnit(channels, filters, stride, weight_bits=weight_bits, input_bits=input_bits)
+                ResidualUnit(
+                    channels, filters, stride, weight_bits=weight_bits, input_bits=input_bits
+                )
             )
             channels = filters
     output = QuantLinear(

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from signbit.errors import require
+from signbit.graph.grid import BIT, Grid
 from signbit.graph.tensor import Window
 from signbit.nn.backend import Backend, Product, Rounding, backend_for, can_bypass
 from signbit.nn.signs import ApproxSign, Sign, sign
@@ -33,6 +34,7 @@ class BinaryLayer(torch.nn.Module):
 
     weight: Tensor
     bias: Any  # None or a parameter; torch's layers disagree on the annotation
+    weight_grid: Grid = BIT  # unless its weights are real
     groups: int = 1
     padding_value: int = 0
 

@@ -29,11 +29,15 @@ class QuantLayer(BinaryLayer):
     - `input_dropout`, `channel_scale`: as in a binary layer. The second is for 1-bit weights.
     """
 
-    weight_grid: Grid
     input_quantizer: Quantizer | None
 
     def _set_widths(
-        self, weight_bits: Width, input_bits: Width | None, signed: bool, offsets: bool, rescale: bool
+        self,
+        weight_bits: Width,
+        input_bits: Width | None,
+        signed: bool,
+        offsets: bool,
+        rescale: bool,
     ) -> None:
         self.weight_bits, self.input_bits, self.rescale = weight_bits, input_bits, rescale
         self.weight_grid = Grid.of_width(weight_bits)
@@ -175,7 +179,9 @@ class QuantConv2d(_QuantConv, BinaryConv2d):
     """
 
 
-def _binary_options(weight_bits: Width, input_dropout: float, channel_scale: bool) -> dict[str, Any]:
+def _binary_options(
+    weight_bits: Width, input_dropout: float, channel_scale: bool
+) -> dict[str, Any]:
     is_bit = Grid.of_width(weight_bits) == BIT
     return {
         "binarize_weight": is_bit,

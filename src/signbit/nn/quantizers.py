@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from signbit.graph.grid import Grid, Width
+from signbit.graph.grid import INT8, Grid, Width
 from signbit.nn.channels import per_channel
 from signbit.nn.shift import ap2
 
@@ -45,7 +45,9 @@ class Quantizer(torch.nn.Module):
     def scaling(self) -> tuple[Tensor, Tensor]:
         """The scale, and each channel's shift, that take `x` to a code before it is rounded."""
         scale, zero = 1 / (self.step * self.grid.step), -self.grid.low / self.grid.step
-        return scale, scale.new_full((1,), zero) if self.offset is None else self.offset * scale + zero
+        return scale, scale.new_full(
+            (1,), zero
+        ) if self.offset is None else self.offset * scale + zero
 
     def forward(self, x: Tensor) -> Tensor:
         """Levels, in float32 or wider."""
@@ -63,7 +65,9 @@ class Quantizer(torch.nn.Module):
         if not self._is_calibrated:
             step = _fitting_step((x if self.signed else x[x > 0]).reshape(1, -1), self.grid)
             if step > _TINY:  # else the batch is blank or not finite, and says nothing
-                self.initial_step = self.initial_step.lerp(step[0].to(self.initial_step), 1 / (seen + 1))
+                self.initial_step = self.initial_step.lerp(
+                    step[0].to(self.initial_step), 1 / (seen + 1)
+                )
                 self.batches_seen += 1
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
@@ -83,7 +87,6 @@ class FixedPoint(torch.nn.Module):
     recent batches, and its gradient is the identity's.
     """
 
-    GRID = Grid(-128, 127)
     DECAY = 0.98  # of the range at each batch, unless that has a larger value
 
     limit: Tensor
@@ -154,8 +157,7 @@ class _Levels(torch.autograd.Function):
 class _Multiples(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, step: Tensor) -> Tensor:
-        grid = FixedPoint.GRID
-        return (x * (1 / step)).round_().clamp_(grid.low, grid.high).mul_(step)
+        return (x * (1 / step)).round_().clamp_(INT8.low, INT8.high).mul_(step)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:

@@ -21,7 +21,7 @@ class ResidualUnit(torch.nn.Module):
     >>> Sequential(stem, FixedPoint(), ResidualUnit(32, 32), ResidualUnit(32, 64, stride=2))
 
     The result is rounded by a `FixedPoint`, and the input should come from one. With a stride the
-    shortcut is averaged, and with more filters its channels are repeated (ReActNet, Liu et al. 2020).
+    shortcut is averaged, and with more filters it is repeated (ReActNet, Liu et al. 2020).
     """
 
     def __init__(

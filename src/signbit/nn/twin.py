@@ -3,18 +3,36 @@
 import copy
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import nn
 
+from signbit.graph.grid import BIT, Grid, Width
 from signbit.nn.block import BinaryBlock
 from signbit.nn.conv import BinaryConv1d, BinaryConv2d
+from signbit.nn.exact_norm import ExactBatchNorm
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.linear import BinaryLinear
-from signbit.nn.shift import ShiftBatchNorm1d, ShiftBatchNorm2d
+from signbit.nn.quant_layers import QuantConv1d, QuantConv2d, QuantLinear
+from signbit.nn.quantizers import FixedPoint, Quantizer
+from signbit.nn.shift import ShiftBatchNorm
 from signbit.nn.signs import Sign
 
 BINARY_TWINS = {nn.Linear: BinaryLinear, nn.Conv1d: BinaryConv1d, nn.Conv2d: BinaryConv2d}
+QUANT_TWINS = {nn.Linear: QuantLinear, nn.Conv1d: QuantConv1d, nn.Conv2d: QuantConv2d}
+
+
+def layer_of_widths(
+    kind: Any, weight_bits: Width, input_bits: Width | None, **quant_options: bool
+) -> Callable[..., BinaryLayer]:
+    """What makes the twin of a `kind` of torch's layers: a binary one if the widths allow."""
+    if Grid.of_width(weight_bits) == BIT and (
+        input_bits is None or Grid.of_width(input_bits) == BIT
+    ):
+        return partial(BINARY_TWINS[kind], binarize_input=input_bits is not None)
+    widths = {"weight_bits": weight_bits, "input_bits": input_bits}
+    return partial(QUANT_TWINS[kind], **widths, **quant_options)
 
 
 def float_twin(net: nn.Module, activation: Callable[[], nn.Module] = nn.Hardtanh) -> nn.Module:
@@ -22,19 +40,21 @@ def float_twin(net: nn.Module, activation: Callable[[], nn.Module] = nn.Hardtanh
 
     >>> teacher = float_twin(signbit.models.convnet(), torch.nn.ReLU)
 
-    Each sign becomes an `activation`, and shift-based batch norm the ordinary one.
+    Each sign or quantiser becomes an `activation`, and each batch norm the ordinary one.
     """
 
     def twin(module: nn.Module) -> nn.Module:
-        if isinstance(module, Sign):
+        if isinstance(module, Sign | Quantizer):
             return activation()
+        if isinstance(module, FixedPoint):
+            return nn.Identity()
         if isinstance(module, BinaryLayer):
             kind = next(kind for kind in BINARY_TWINS if isinstance(module, kind))
-            before = [activation()] if module.input_sign else []
+            before = [activation()] if module.input_sign or module.has_whole_input else []
             before += [nn.Dropout(module.input_dropout)] if module.input_dropout else []
             return nn.Sequential(*before, like(module, kind))
-        if isinstance(module, ShiftBatchNorm1d | ShiftBatchNorm2d):
-            norm = nn.BatchNorm1d if isinstance(module, ShiftBatchNorm1d) else nn.BatchNorm2d
+        if isinstance(module, ShiftBatchNorm | ExactBatchNorm):
+            norm = nn.BatchNorm1d if isinstance(module, nn.BatchNorm1d) else nn.BatchNorm2d
             return norm(module.num_features, module.eps, module.momentum, module.affine)
         children = {
             name: twin(child) for name, child in module._modules.items() if child is not None

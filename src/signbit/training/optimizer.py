@@ -14,7 +14,9 @@ def optimizer_for(recipe: Recipe, net: torch.nn.Module) -> torch.optim.Optimizer
     if recipe.optimizer == "bop":
         return optim.Bop(*arguments, adaptivity=recipe.adaptivity, threshold=recipe.threshold)
     kind = optim.Adam if recipe.optimizer == "adam" else optim.ShiftAdaMax
-    return kind(*arguments, scale=recipe.latent_scale or ("glorot-ap2" if recipe.round_scale else "glorot"))
+    return kind(
+        *arguments, scale=recipe.latent_scale or ("glorot-ap2" if recipe.round_scale else "glorot")
+    )
 
 
 class Rates:

@@ -11,6 +11,7 @@ from signbit.importers.builder.arithmetic import (
     clamp,
     compare,
     prelu,
+    quantized,
     realized,
     shifted,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "pad",
     "pool",
     "prelu",
+    "quantized",
     "realized",
     "reduce",
     "shifted",

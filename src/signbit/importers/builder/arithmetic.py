@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from signbit.errors import require
-from signbit.graph import BIT, ops
+from signbit.graph import BIT, Grid, ops
 from signbit.graph.fold import Oracle
 from signbit.importers.builder.activation import Activation, PendingSign
 
@@ -22,14 +22,16 @@ def affine(
     offset: Constant = 0,
     source: Arithmetic | None = None,
     name: str = "",
+    learned: bool | None = None,
 ) -> Activation:
     """`x * scale + offset`. A sign times a fixed +1 or -1 stays one op."""
+    learned = x.builder.learned if learned is None else learned
     x, (scales, offsets) = x.per_channel(scale, offset)
-    only_negates = (np.abs(scales) == 1).all() and not (offsets.any() or x.builder.learned)
+    only_negates = (np.abs(scales) == 1).all() and not (offsets.any() or learned)
     sign = None if x.producer in x.builder.other_ties else x.producer
     if only_negates and isinstance(sign, ops.Threshold) and sign.grid == BIT:
         return x.amended(replace(sign, flips=sign.flips != (scales < 0)))
-    op = ops.Affine(scales, offsets, learned=x.builder.learned)
+    op = ops.Affine(scales, offsets, learned=learned)
     return x.pointwise(op, name, source and source(x))
 
 
@@ -61,6 +63,12 @@ def clamp(x: Activation, low: float = -math.inf, high: float = math.inf) -> Acti
 def prelu(x: Activation, slope: Constant) -> Activation:
     x, (slopes,) = x.per_channel(slope)
     return x.pointwise(ops.PRelu(slopes, learned=x.builder.learned))
+
+
+def quantized(x: Activation, grid: Grid, zero_point: int = 0) -> Activation:
+    """The level of `grid` whose code is `x` rounded, plus `zero_point`."""
+    codes = x.pointwise(ops.Quantize(zero_point, grid.levels - 1))
+    return affine(codes, grid.step, grid.low, name=x.builder.role("levels"), learned=False)
 
 
 def compare(x: Activation, pivot: Constant, *levels: Constant) -> Activation:

@@ -1,13 +1,16 @@
 """The literal graph, which follows its source op by op until it is folded."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from signbit.graph import INPUT, Draft, Graph, Node, Tensor, limits, ops
 from signbit.graph.fold import Oracle, fold
+from signbit.sizes import ceil_div
 
 # Folding searches for each sign's thresholds through every op back to the last layer. One search
 # costs its channels, plus a fixed part that is worth this many.
 _SEARCH_OVERHEAD = 2048
+_LEVELS_AT_ONCE = 4  # of a quantiser, for the cost of one sign
 _MAX_SEARCH_COST = 2**26
 
 
@@ -36,6 +39,8 @@ class Builder:
 
     def add(self, op: ops.Op, *inputs: str, name: str = "", oracle: Oracle | None = None) -> str:
         """Add an op. `oracle` is its arithmetic in the source, where the op only comes close."""
+        if isinstance(op, ops.Affine) and not oracle:
+            op = replace(op, exact=True)
         op.infer(*(self.tensors[x] for x in inputs))  # a refusal then names only the source's layer
         tensor = self._draft.add(str(len(self.nodes)), op, *inputs)
         self.names[tensor] = name or self.name
@@ -72,9 +77,14 @@ class Builder:
         # A PReLU that may fall is searched on both of its sides.
         sides = 2 if isinstance(node.op, ops.PRelu) and not node.op.is_monotone else 1
         depth = sides * (1 + sum(self._depths[tensor] for tensor in node.inputs))
-        if isinstance(node.op, ops.Threshold):
-            self._search_cost += depth * (self.tensors[node.name].channels + _SEARCH_OVERHEAD)
+        result, searches = (
+            self.tensors[node.name],
+            isinstance(node.op, ops.Threshold | ops.Quantize),
+        )
+        if searches and result.grid:
+            thresholds = result.channels * ceil_div(result.grid.levels - 1, _LEVELS_AT_ONCE)
+            self._search_cost += depth * (thresholds + _SEARCH_OVERHEAD)
             subject = "the work between the layers and their signs"
             limits.require_within(self._search_cost, _MAX_SEARCH_COST, "steps of folding", subject)
-        is_layer = isinstance(node.op, ops.Conv | ops.Add | ops.Threshold)
+        is_layer = searches or isinstance(node.op, ops.Conv | ops.Add)
         self._depths[node.name] = 0 if is_layer else depth

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from signbit.errors import require
-from signbit.graph import BIT, Window, ops
+from signbit.graph import BIT, Grid, Window, ops
 from signbit.graph.tensor import as_pair
 from signbit.importers.builder.activation import Activation
 
@@ -20,10 +20,21 @@ def convolve(
     groups: int = 1,
     pad_value: int = 0,
     stays_real: bool = False,
+    grid: Grid | None = None,
 ) -> Activation:
-    """A convolution, whose filters become bits and a scale if each is all +a or -a."""
+    """A convolution, whose filters become bits and a scale if each is all +a or -a.
+
+    With a `grid`, the weights are its levels.
+    """
     x.builder.reserve(weights.shape)
     weights = weights.reshape(*weights.shape[:2], *window.size)
+    if grid:
+        codes = ((weights - grid.low) / grid.step).astype(np.uint8, order="C")
+        require(
+            (codes.astype(np.int16) * grid.step + grid.low == weights).all(),
+            f"its weights are not on {grid}",
+        )
+        return x.apply(ops.Conv(codes, window, groups, pad_value, grid=grid))
     scales = np.abs(weights[:, 0, 0, 0])
     # Any filter of one weight is +a or -a, which says nothing about the layer.
     is_telling = weights[0].size > 1 or x.type.grid == BIT or (scales == 1).all()
@@ -37,7 +48,9 @@ def convolve(
     return sums.pointwise(scale, x.builder.role("scale"))
 
 
-def dense(x: Activation, weights: np.ndarray, stays_real: bool = False) -> Activation:
+def dense(
+    x: Activation, weights: np.ndarray, stays_real: bool = False, grid: Grid | None = None
+) -> Activation:
     """The product of the last axis and `weights`, which have a row for each output."""
     require(
         weights.ndim == 2 and weights.size and weights.shape[1] == x.shape[-1],
@@ -47,13 +60,13 @@ def dense(x: Activation, weights: np.ndarray, stays_real: bool = False) -> Activ
         x = x.flat()
         x, weights = Activation.of(x.builder, x.tensor), x.to_tensor(weights)
     return x.along(
-        len(x.shape) - 1, lambda x: convolve(x, weights, Window(), stays_real=stays_real)
+        len(x.shape) - 1, lambda x: convolve(x, weights, Window(), stays_real=stays_real, grid=grid)
     )
 
 
 def pool(
     x: Activation,
-    kind: Literal["max", "mean"],
+    kind: Literal["max", "mean", "sum"],
     window: Window,
     ceil_mode: bool,
     count_padding: bool,
@@ -67,6 +80,9 @@ def pool(
     window = window.with_border((0, 0), (extra[0], extra[1]))
     if kind == "max":
         return x.apply(ops.MaxPool(window))
+    if kind == "sum":  # as a filter of ones for each channel, it stays whole
+        ones = np.ones((x.shape[0], 1, *window.size), np.bool_)
+        return x.apply(ops.Conv(ones, window, x.shape[0]), name=x.builder.role("sum"))
     return x.apply(ops.AvgPool(window, count_padding and not any(extra)))
 
 
@@ -83,9 +99,6 @@ def reduce(
     if len(kept) != 1 or len(x.shape) > 3:
         x = x.reshaped((channels, math.prod(x.shape) // channels))
     plane = as_pair(x.shape[1:], 1)
-    if kind == "sum":  # as a filter of ones for each channel, it stays whole
-        ones = ops.Conv(np.ones((channels, 1, *plane), np.bool_), Window(plane, plane), channels)
-        return x.apply(ones, name=x.builder.role("sum")).reshaped(shape)
     return pool(x, kind, Window(plane, plane), False, True).reshaped(shape)
 
 

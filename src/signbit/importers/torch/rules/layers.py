@@ -6,11 +6,11 @@ import torch
 
 from signbit import nn
 from signbit.errors import require
-from signbit.graph import ops
+from signbit.graph import BIT, INT8, ops
 from signbit.importers import builder
 from signbit.importers.builder import Activation
 from signbit.importers.torch.rules.pointwise import BATCH_STATISTICS, normalized
-from signbit.importers.torch.rules.table import Rule, TorchCall, along_channels
+from signbit.importers.torch.rules.table import Rule, TorchCall, along_channels, constant
 from signbit.importers.torch.rules.windows import weighted_sums
 
 
@@ -30,11 +30,12 @@ def _sums(
     require(layer.weight.isfinite().all(), "the weights hold NaN or infinity")
     mode = getattr(layer, "padding_mode", "zeros")
     require(mode == "zeros", f"{mode!r} padding has no frozen form. Pad with a constant")
+    sums = partial(weighted_sums, grid=None if layer.weight_grid == BIT else layer.weight_grid)
     if layer.weight.dim() == 2:
-        return weighted_sums(x, weight, layer.weight_sign is None)
+        return sums(x, weight, layer.weight_sign is None)
     require(x.rank == layer.weight.dim(), "its input has no batch axis")
     window = layer.window, layer.groups, layer.padding_value
-    return weighted_sums(x, weight, layer.weight_sign is None, *window)
+    return sums(x, weight, layer.weight_sign is None, *window)
 
 
 def _sign(layer: nn.Sign, call: TorchCall, x: Activation) -> Activation:
@@ -56,8 +57,34 @@ def _quantize(layer: nn.Quantize, call: TorchCall, x: Activation) -> Activation:
     return builder.affine(x, *scaling, name=x.builder.role("scale")).pointwise(ops.Quantize())
 
 
+def _quantizer(layer: nn.Quantizer, call: TorchCall, x: Activation) -> Activation:
+    require(not layer.training, "it stays in training mode")
+    scale, shift = layer.scaling()
+    scaling = constant(scale), along_channels(shift, x)
+    scaled = builder.affine(x, *scaling, name=x.builder.role("scale"), learned=True)
+    return builder.quantized(scaled, layer.grid)
+
+
+def _fixed_point(layer: nn.FixedPoint, call: TorchCall, x: Activation) -> Activation:
+    require(not layer.training, "it stays in training mode")
+    # The step counts as fixed, so that a layer or a pool after it can sum its bytes.
+    step, role = layer.step.item(), x.builder.role
+    x = builder.affine(x, 1 / step, name=role("scale"), learned=False)
+    codes = x.pointwise(ops.Quantize(-INT8.low))
+    return builder.affine(codes, step, INT8.low * step, name=role("levels"), learned=False)
+
+
+def _exact_norm(layer: nn.ExactBatchNorm, call: TorchCall, input: Activation) -> Activation:
+    require(not layer.training and layer.running_mean is not None, BATCH_STATISTICS)
+    scale, offset = (along_channels(vector, input) for vector in layer.scaling())
+    return builder.affine(input, scale, offset, learned=True)
+
+
 _FORWARDS: dict[object, Rule] = {
     nn.Sign.forward: _sign,
     nn.ShiftBatchNorm.forward: _shift_norm,
     nn.Quantize.forward: _quantize,
+    nn.Quantizer.forward: _quantizer,
+    nn.FixedPoint.forward: _fixed_point,
+    nn.ExactBatchNorm.forward: _exact_norm,
 }

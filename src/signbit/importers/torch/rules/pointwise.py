@@ -33,10 +33,11 @@ def dropout(
 
 @rule("add", "radd")
 def add(call: TorchCall, input: Any, other: Any, *, alpha: float = 1) -> Activation:
+    source = None if abs(alpha) == 1 else call.arithmetic  # torch may fuse the product and the sum
     if not isinstance(input, Activation):
-        return builder.affine(other, alpha, constant(input), call.arithmetic)
+        return builder.affine(other, alpha, constant(input), source)
     if not isinstance(other, Activation):
-        return builder.affine(input, 1, constant(other * alpha), call.arithmetic)
+        return builder.affine(input, 1, constant(other * alpha), source)
     if alpha != 1:
         other = builder.affine(other, alpha, name=other.builder.role("alpha"))
     return builder.add(input, other)
@@ -50,14 +51,14 @@ def subtract(call: TorchCall, input: Any, other: Any, *, alpha: float = 1) -> Ac
 @rule("mul", "multiply", "rmul")
 def multiply(call: TorchCall, input: Any, other: Any) -> Activation:
     x, factor = (input, other) if isinstance(input, Activation) else (other, input)
-    return builder.affine(x, constant(factor), 0, call.arithmetic)
+    return builder.affine(x, constant(factor))
 
 
 @rule("div", "divide", "true_divide", "truediv")
 def divide(call: TorchCall, input: Any, other: Any, *, rounding_mode: Any = None) -> Activation:
     require(rounding_mode is None, "rounding has no frozen form")
     with np.errstate(divide="ignore"):
-        return multiply(call, input, 1 / constant(other).astype(np.float64))
+        return builder.affine(input, 1 / constant(other).astype(np.float64), 0, call.arithmetic)
 
 
 def batch_norm(
@@ -132,7 +133,10 @@ def where(call: TorchCall, condition: Activation, input: Any, other: Any) -> Act
         isinstance(input, int | float) and isinstance(other, int | float),
         "it must choose between two plain numbers",
     )
-    return builder.affine(condition, input - other, other)
+    choices = np.float32(input), np.float32(other)
+    return builder.affine(
+        condition, input - other, other, lambda _: lambda mask: np.where(mask, *choices)
+    )
 
 
 rule("rsub")(lambda call, input, other: add(call, other, input, alpha=-1))

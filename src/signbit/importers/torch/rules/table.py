@@ -15,6 +15,7 @@ from signbit.errors import require
 from signbit.graph import ops
 from signbit.graph.fold import Oracle
 from signbit.importers.builder import Activation
+from signbit.sizes import ceil_div
 
 Rule = Callable[..., Activation]
 
@@ -30,15 +31,25 @@ class TorchCall:
     replay: Callable[[torch.Tensor], torch.Tensor]  # the same call on another operand
 
     def arithmetic(self, x: Activation) -> Oracle:
-        """This call on one value for each channel of the tensor under `x`."""
-        channels, shape, strides = x.type.channels, self.operand.shape, self.operand.stride()
+        """This call on rows with one value for each channel of the tensor under `x`."""
+        channels, (batch, *shape), strides = (
+            x.type.channels,
+            self.operand.shape,
+            self.operand.stride(),
+        )
+        positions = x.type.size // channels
 
         def oracle(values: ops.Floats) -> ops.Floats:
+            rows = values.reshape(-1, channels)
+            count = max(batch, ceil_div(len(rows), positions))
+            samples = np.zeros((count, positions, channels), np.float32)
+            samples.reshape(-1, channels)[: len(rows)] = rows
             # The probe has the operand's layout, on which torch's rounding depends.
-            probe = torch.empty_strided(shape, strides, dtype=torch.float32)
-            sample = np.broadcast_to(values[:, None], (1, channels, x.type.size // channels))
-            probe.numpy()[...] = x.to_view(sample)
-            return x.to_tensor(self.replay(probe)[:1].numpy()).reshape(channels, -1)[:, 0]
+            probe = torch.empty_strided((count, *shape), strides, dtype=torch.float32)
+            probe.numpy()[...] = x.to_view(samples.swapaxes(1, 2))
+            results = x.to_tensor(self.replay(probe).numpy()).reshape(count, channels, positions)
+            used = results[:, :, : len(rows)].swapaxes(1, 2).reshape(-1, channels)
+            return used[: len(rows)].reshape(values.shape)
 
         return oracle
 

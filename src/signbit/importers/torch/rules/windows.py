@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from signbit.errors import require
-from signbit.graph import Window
+from signbit.graph import Grid, Window
 from signbit.importers import builder
 from signbit.importers.builder import Activation
 from signbit.importers.torch.rules.table import TorchCall, constant, rule
@@ -31,13 +31,15 @@ def window_of(
     return Window.of(*(np.broadcast_to(sizes, axes).tolist() for sizes in settings))
 
 
-def weighted_sums(x: Activation, weight: Any, stays_real: bool, *window: Any) -> Activation:
+def weighted_sums(
+    x: Activation, weight: Any, stays_real: bool, *window: Any, grid: Grid | None = None
+) -> Activation:
     """A convolution with a window, groups and a padding value, or else a dense layer."""
     x.builder.name = x.builder.scope or x.builder.name  # the module's name goes to its sums
     product: Callable[..., Activation] = builder.convolve if window else builder.dense
     # In order, so that the frozen weights are the module's own.
     x = x.in_order() if len(x.shape) == 1 else x
-    return product(x, constant(weight), *window, stays_real=stays_real)
+    return product(x, constant(weight), *window, stays_real=stays_real, grid=grid)
 
 
 def _torch_layer(x: Activation, weight: Any, bias: Any, *window: Any) -> Activation:
@@ -104,9 +106,13 @@ def avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Activation:
-    require(divisor_override is None, "divisor_override has no frozen form. Scale the average")
     window = window_of(input, axes, kernel_size, stride or kernel_size, padding)
-    return builder.pool(input, "mean", window, ceil_mode, count_include_pad)
+    if divisor_override is None:
+        return builder.pool(input, "mean", window, ceil_mode, count_include_pad)
+    sums = builder.pool(input, "sum", window, ceil_mode, False)
+    divisor = float(divisor_override)
+    division = None if divisor == 1 else lambda _: lambda values: values / divisor
+    return builder.affine(sums, 1 / divisor, 0, division)
 
 
 def adaptive_pool(
