@@ -164,6 +164,9 @@ TOOLCHAINS = {
     "riscv32": _riscv("soft", "-march=rv32imac", "-mabi=ilp32"),
     "riscv32-hard": _riscv("hard", "-march=rv32imafc", "-mabi=ilp32f"),
     "aarch64": Toolchain("aarch64", ("aarch64-linux-gnu-gcc", "-static"), ("qemu-aarch64",)),
+    "aarch64-dotprod": Toolchain(
+        "aarch64-dotprod", ("aarch64-linux-gnu-gcc", "-static"), ("qemu-aarch64", "-cpu", "max")
+    ),
     "armv7": Toolchain("armv7", ("arm-linux-gnueabihf-gcc", "-static"), ("qemu-arm",)),
     "x86-64": Toolchain("x86-64", ("x86_64-linux-gnu-gcc",), () if _ON_X86 else ("qemu-x86_64",)),
     "wasm": Toolchain("wasm", (), ("node",)),

@@ -6,6 +6,7 @@ from importlib import resources
 import numpy as np
 import pytest
 from device_graphs import chain, convnet
+from mixed_graphs import mixed_graph
 from random_graphs import Grower, random_graph, random_input
 from toolchains import STRICT, TOOLCHAINS, call
 
@@ -42,6 +43,14 @@ def test_random_networks_and_the_self_test(toolchain, tmp_path, name):
     graphs = [residual_series(first), *map(random_graph, range(first, first + 3))]
     bundles = assert_agree(toolchain(name), tmp_path, graphs)
     toolchain(name).self_test(tmp_path, bundles[first % 4])
+
+
+@pytest.mark.parametrize("name", MAIN)
+def test_every_mix_of_widths(toolchain, tmp_path, name):
+    first = 9 * MAIN.index(name)
+    graphs = [mixed_graph(seed) for seed in range(first, first + 9)]
+    bundles = assert_agree(toolchain(name), tmp_path, graphs, [random_input(x, 2) for x in graphs])
+    toolchain(name).self_test(tmp_path, bundles[first % 7])
 
 
 @pytest.mark.parametrize("first", [100, 108])

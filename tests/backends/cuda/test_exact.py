@@ -4,6 +4,7 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
+from mixed_graphs import mixed_graph
 from random_graphs import Grower, random_graph, random_input
 
 from signbit.backends.cuda import tiles
@@ -33,6 +34,12 @@ def check_grown(checked, grower, output, batch=3):
 def test_random_networks(checked, seed):
     graph = random_graph(seed, modern=seed < 30)
     checked(graph, random_input(graph, 1 + seed % 3, seed))
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_every_mix_of_widths(checked, seed):
+    graph = mixed_graph(seed)
+    checked(graph, random_input(graph, 2, seed))
 
 
 def test_zero_is_positive(checked):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from signbit.graph import BIT, BYTE, Graph, Node, Tensor, Window, ops, reference
+from signbit.graph import BIT, BYTE, INT8, Graph, Node, Tensor, Window, ops, reference
 
 # A fused pool computes a sum once for each window that holds it. Past this it runs apart.
 MOST_POOL_OVERLAP = 4
@@ -13,7 +13,7 @@ MOST_POOL_OVERLAP = 4
 
 @dataclass(frozen=True)
 class FusedConv:
-    """A binary convolution of bits or bytes, and the ops that ride in its tail."""
+    """Bits times bits, or bytes times codes, and the ops that ride in its tail."""
 
     nodes: tuple[Node, ...]  # that it covers
     source: str
@@ -51,10 +51,12 @@ def fused_layers(graph: Graph) -> dict[str, FusedConv]:
 
 def _product(node: Node, before: Node | None, graph: Graph) -> FusedConv | None:
     x, sums = graph.tensors[node.inputs[0]], graph.tensors[node.name]
-    if not (isinstance(node.op, ops.Conv) and node.op.grid == BIT and sums.is_whole):
+    if not (isinstance(node.op, ops.Conv) and node.op.grid and sums.is_whole):
         return None
     if x.grid == BIT:
-        return FusedConv((node,), node.inputs[0], x, node.op, sums)
+        return FusedConv((node,), node.inputs[0], x, node.op, sums) if node.op.grid == BIT else None
+    if node.op.grid.low == INT8.low:  # a filter may have to be negated
+        return None
     # Bytes are read as they lie, so a reshape of them moves nothing.
     source = before.inputs[0] if before and isinstance(before.op, ops.Reshape) else node.inputs[0]
     return FusedConv((node,), source, x, node.op, sums) if x.is_within(BYTE) else None

@@ -281,6 +281,8 @@ def _arithmetic(op: str, terms: Sequence[Term], operands: list[str], result: Typ
 
 
 def _converted(text: str, source: Type, result: Type) -> str:
+    if source.kind == "int" and source.bits < 32:
+        text = f"(uint32_t)(int{source.bits}_t){text}"
     if result.kind == "float":
         return f"(float){'(int32_t)' * (source.kind == 'int')}{text}"
     if source.kind == "float":
