@@ -177,3 +177,10 @@ def test_whole_values_stay_on_their_grids(seed):
         grid = graph.tensors[name].grid
         assert grid is None or Grid.of(values).is_within(grid)
     assert_matches_reference(graph)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 16), (2, 40), (3, 5, 37), (4, 2, 17), (5, 2, 17)])
+def test_pixels_reach_the_first_layer_in_order(shape):
+    grower = Grower(0, shape, BYTE)
+    first = grower.conv(INPUT, 20, grower.same_window(INPUT))
+    assert_matches_reference(grower.draft.finish(first))

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from signbit.compiler.codegen import Buffer, Builder, Value
-from signbit.compiler.codegen.ir import f32, i32
+from signbit.compiler.codegen.ir import f32, i32, u8
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.layout import (
     Position,
@@ -23,11 +23,17 @@ from signbit.compiler.kernels.strips import Numbers
 from signbit.compiler.kernels.tail import Tail, TailWriter
 from signbit.sizes import ceil_div
 
+_PIXELS_AT_ONCE = 16
+
 
 def from_planes(context: Context, planes: Buffer, tail: Tail) -> None:
     """Generate a kernel that hands planes of bytes or floats to a tail."""
     k, tensor = context.k, tail.tensors[tail.source]
     channels, positions = tensor.channels, tensor.size // tensor.channels
+    match tail:
+        case Tail(nodes=[], stores=[(_, result)]) if _are_pixels(k, planes, result):
+            _interleave_pixels(context, planes, result)
+            return
     wide = f32 if planes.element == f32 else i32
     width = strip_width(k.target, channels, 2 if k.lanes > 1 else 1)
     finish = TailWriter(context, tail, width)
@@ -51,6 +57,25 @@ def from_planes(context: Context, planes: Buffer, tail: Tail) -> None:
             for index in k.range(run):
                 at = Position.at(sample * positions + first + index, tensor.plane)
                 finish(Numbers.load(tile, index * width, width), at, channel)
+
+
+def _are_pixels(k: Builder, planes: Buffer, result: StoredTensor) -> bool:
+    """Whether a few channels of bytes stay bytes. A square tile of them would be mostly empty."""
+    is_narrow = result.layout.channels <= 4 and result.layout.plane[1] >= _PIXELS_AT_ONCE
+    return k.lanes > 1 and planes.element == result.buffer.element == u8 and is_narrow
+
+
+def _interleave_pixels(context: Context, planes: Buffer, result: StoredTensor) -> None:
+    k, layout, run = context.k, result.layout, _PIXELS_AT_ONCE
+    channels, (height, width) = layout.channels, layout.plane
+    order = [channel * run + pixel for pixel in range(run) for channel in range(channels)]
+    for row in context.share(context.samples * height):
+        for start in k.range(0, width, run):
+            at = Position(row // height, row % height, k.min(start, width - run))
+            corner = planes.at(at.sample * channels * layout.positions + at.y * width + at.x)
+            a, b, c, d = (corner.load(n % channels * layout.positions, run) for n in range(4))
+            both = range(2 * run)
+            result.at(at)[0] = a.shuffle(both, b).shuffle(order, c.shuffle(both, d))
 
 
 def to_planes(context: Context, source: StoredTensor, planes: Buffer) -> None:
