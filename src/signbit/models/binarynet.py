@@ -21,6 +21,7 @@ from signbit.nn import (
     ShiftBatchNorm2d,
     Sign,
 )
+from signbit.nn.quantizers import require_widths
 from signbit.nn.twin import layer_of_widths
 
 _SIGNS = {"straight-through": Sign, "approx-sign": ApproxSign}
@@ -129,6 +130,11 @@ class _Stack:
     channel_scale: bool = False
     blocks: dict[str, nn.Module] = field(default_factory=dict, init=False)
 
+    def __post_init__(self) -> None:
+        require_widths(
+            weight_bits=self.weight_bits, input_bits=self.input_bits, end_bits=self.end_bits
+        )
+
     def layer(
         self, kind: type[nn.Module], channels: int, *sizes: int, last: bool = False, **geometry: int
     ) -> BinaryLayer:
@@ -151,10 +157,8 @@ class _Stack:
             offsets = channels if self.offsets else None
             layer.input_sign = _SIGNS[self.gradient](self.stochastic, offsets)
         if layer.weight_grid == BIT:
-            layer.weight_sign, layer.channel_scale = (
-                Sign(self.stochastic_weights),
-                self.channel_scale,
-            )
+            layer.weight_sign = Sign(self.stochastic_weights)
+            layer.channel_scale = self.channel_scale
         return layer
 
     def norm(self, channels: int, images: bool = False, last: bool = False) -> nn.Module:

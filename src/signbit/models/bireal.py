@@ -19,6 +19,7 @@ from signbit.nn import (
     QuantConv2d,
     QuantLinear,
 )
+from signbit.nn.quantizers import require_widths
 from signbit.nn.twin import layer_of_widths
 
 _CONVS_PER_STAGE = {18: (4, 4, 4, 4), 34: (6, 8, 12, 6)}
@@ -53,6 +54,7 @@ def birealnet(
         f"cannot build width {width} for {classes} classes on images of shape {input_shape}. "
         "Give positive sizes, and the shape as (channels, height, width).",
     )
+    require_widths(weight_bits=weight_bits, input_bits=input_bits, end_bits=end_bits)
     small = max(input_shape[1:]) <= _LARGEST_SMALL_IMAGE
     size, stride = (3, 1) if small else (7, 2)
     parts = _Parts(weight_bits, input_bits, end_bits, channel_scale)

@@ -17,6 +17,7 @@ from signbit.nn import (
     QuantLinear,
     ResidualUnit,
 )
+from signbit.nn.quantizers import require_widths
 
 
 def resnet(
@@ -36,6 +37,7 @@ def resnet(
     `units` counts each stage's units, and `width` lists their channels; a number stands for stages
     that double from it. Each stage after the first halves the image.
     """
+    require_widths(weight_bits=weight_bits, input_bits=input_bits, end_bits=end_bits)
     widths = [width << stage for stage in range(len(units))] if isinstance(width, int) else width
     require(
         len(input_shape) == 3 and min(input_shape[1:]) >= 2 and min(input_shape[0], classes) >= 1,

@@ -1,6 +1,6 @@
 """A binary layer, a pool and a batch norm, which a back end may train as one."""
 
-from typing import TypeGuard
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -33,13 +33,20 @@ class BinaryBlock(torch.nn.Sequential):
             and isinstance(layer := next(iter(self)), BinaryLayer)
             and (backend := layer.backend(input, is_block=True))
             and backend_for(*self.parameters())
-            and (block := self._describe(layer, input))
-            and (output := backend.block(block)) is not None
+            and (pool := self._fused_pool(layer, input))
         ):
-            return layer.from_images(output, input)
+            x, (_, *others) = layer.quantized(input), self
+            norm = cast(BatchNorm1d | BatchNorm2d, others[-1])
+            if (output := backend.block(Block(layer.product(x), pool, norm))) is not None:
+                return layer.from_images(output, x)
+            output = layer.output_for(x)
+            for module in others:
+                output = module(output)
+            return output
         return super().forward(input)
 
-    def _describe(self, layer: BinaryLayer, x: Tensor) -> Block | None:
+    def _fused_pool(self, layer: BinaryLayer, x: Tensor) -> tuple[int, int] | None:
+        """The pool's size, 1 by 1 if there is none, or None if the children cannot be fused."""
         _, *pools, norm = self
         if not (
             can_bypass(layer, BinaryLayer)
@@ -54,10 +61,10 @@ class BinaryBlock(torch.nn.Sequential):
             return None
         height, width = layer.window.output_plane(as_pair(x.shape[2:], 1))
         values = len(x) * (height // pool[0]) * (width // pool[1])
-        return Block(layer.product(x), pool, norm) if values > 1 else None
+        return pool if values > 1 else None
 
 
-def _is_common_norm(norm: Module, weight: Tensor) -> TypeGuard[BatchNorm1d | BatchNorm2d]:
+def _is_common_norm(norm: Module, weight: Tensor) -> bool:
     kind = BatchNorm2d if weight.dim() == 4 else BatchNorm1d
     return (
         isinstance(norm, kind)

@@ -94,13 +94,21 @@ class BinaryLayer(torch.nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         """The layer's output, from the device's kernels where they would gain."""
+        return self.output_for(self.quantized(input))
+
+    def quantized(self, x: Tensor) -> Tensor:
+        """`x` after any quantiser, which must see a batch only once. A sign comes later."""
+        return x
+
+    def output_for(self, x: Tensor) -> Tensor:
+        """The layer's output for an input that is `quantized`."""
         sums = None
-        if backend := self.backend(input, is_block=False):
-            product = self.product(input)
+        if backend := self.backend(x, is_block=False):
+            product = self.product(x)
             if (sums := backend.product(product)) is not None:
-                sums = self.from_images(sums, input)
+                sums = self.from_images(sums, x)
         if sums is None:
-            sums = self._plain_sums(input)
+            sums = self._plain_sums(x)
         along_channels = (-1, *[1] * (self.weight.dim() - 2))
         if (scale := self.scale()) is not None:
             sums = sums * scale.view(along_channels)
@@ -132,7 +140,7 @@ class BinaryLayer(torch.nn.Module):
         )
 
     def product(self, x: Tensor) -> Product:
-        """This call's sums, described for a back end."""
+        """The sums of a `quantized` input, described for a back end."""
         x, input_rounding = _rounding(x, self.input_sign)
         weight, weight_rounding = _rounding(self.weight, self.weight_sign)
         assert weight_rounding is not None

@@ -7,11 +7,10 @@ from torch import Tensor
 
 from signbit.graph.grid import BIT, BYTE, Grid, Width
 from signbit.graph.limits import MAX_EXACT
-from signbit.nn.backend import Product
 from signbit.nn.conv import BinaryConv1d, BinaryConv2d, Size
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.linear import BinaryLinear
-from signbit.nn.quantizers import Quantizer, weight_levels, weight_steps
+from signbit.nn.quantizers import Quantizer, require_widths, weight_levels, weight_steps
 from signbit.nn.signs import Sign
 
 
@@ -39,6 +38,8 @@ class QuantLayer(BinaryLayer):
         offsets: bool,
         rescale: bool,
     ) -> None:
+        if input_bits is not None:
+            require_widths(input_bits=input_bits)
         self.weight_bits, self.input_bits, self.rescale = weight_bits, input_bits, rescale
         self.weight_grid = Grid.of_width(weight_bits)
         channels = self.weight.shape[1] * self.groups if offsets else None
@@ -82,16 +83,13 @@ class QuantLayer(BinaryLayer):
         step = self.input_quantizer.step
         return step.expand(len(self.weight)) if scale is None else scale * step
 
-    def product(self, x: Tensor) -> Product:
-        """This call's sums, described for a back end, which takes wider levels as a real input."""
-        return super().product(self._input_levels(x))
+    def quantized(self, x: Tensor) -> Tensor:
+        """The input's levels, which a back end takes as a real input. A sign comes later."""
+        return x if self.input_quantizer is None else self.input_quantizer(x)
 
     def _operands(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        x, weight = super()._operands(self._input_levels(x))
+        x, weight = super()._operands(x)
         return x, weight if self.weight_grid == BIT else weight_levels(weight, self.weight_grid)
-
-    def _input_levels(self, x: Tensor) -> Tensor:
-        return x if self.input_quantizer is None else self.input_quantizer(x)
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         # Pixels, which a first layer takes as they come, are as wide as any input.
@@ -182,6 +180,7 @@ class QuantConv2d(_QuantConv, BinaryConv2d):
 def _binary_options(
     weight_bits: Width, input_dropout: float, channel_scale: bool
 ) -> dict[str, Any]:
+    require_widths(weight_bits=weight_bits)
     is_bit = Grid.of_width(weight_bits) == BIT
     return {
         "binarize_weight": is_bit,

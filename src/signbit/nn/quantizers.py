@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from signbit.errors import SignbitError
 from signbit.graph.grid import INT8, Grid, Width
 from signbit.nn.channels import per_channel
 from signbit.nn.shift import ap2
@@ -14,6 +15,15 @@ from signbit.nn.shift import ap2
 CALIBRATION_BATCHES = 3
 _MOST_CLIPPED_LEVELS = 32  # with more, the range reaches the largest value
 _TINY = 1e-12  # keeps a step above zero
+
+
+def require_widths(**widths: Any) -> None:
+    """Refuse any of these arguments that is not a width, by its name."""
+    for name, bits in widths.items():
+        try:
+            Grid.of_width(bits)
+        except SignbitError as error:
+            raise SignbitError(f"{name}: {error}") from None
 
 
 class Quantizer(torch.nn.Module):
@@ -33,8 +43,15 @@ class Quantizer(torch.nn.Module):
         # As a logarithm, the step stays positive and suits the rate of any other parameter.
         self.log_gain = torch.nn.Parameter(torch.zeros(()))
         self.offset = None if offsets is None else torch.nn.Parameter(torch.zeros(offsets))
-        self.register_buffer("initial_step", torch.tensor(_deviations(self.grid) / self.grid.high))
+        self.register_buffer("initial_step", torch.zeros(()))
         self.register_buffer("batches_seen", torch.tensor(0))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Start again, with the step that suits a standard normal input."""
+        for tensor in (*self.parameters(), self.batches_seen):
+            torch.nn.init.zeros_(tensor)
+        self.initial_step.fill_(_deviations(self.grid) / self.grid.high)
         self._is_calibrated = False
 
     @property
@@ -45,13 +62,12 @@ class Quantizer(torch.nn.Module):
     def scaling(self) -> tuple[Tensor, Tensor]:
         """The scale, and each channel's shift, that take `x` to a code before it is rounded."""
         scale, zero = 1 / (self.step * self.grid.step), -self.grid.low / self.grid.step
-        return scale, scale.new_full(
-            (1,), zero
-        ) if self.offset is None else self.offset * scale + zero
+        shift = scale.new_full((1,), zero) if self.offset is None else self.offset * scale + zero
+        return scale, shift
 
     def forward(self, x: Tensor) -> Tensor:
         """Levels, in float32 or wider."""
-        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        x = _widened(x)
         if self.training and not self._is_calibrated:
             self._calibrate(x.detach())
         scale, shift = self.scaling()
@@ -64,10 +80,10 @@ class Quantizer(torch.nn.Module):
         self._is_calibrated = seen >= CALIBRATION_BATCHES
         if not self._is_calibrated:
             step = _fitting_step((x if self.signed else x[x > 0]).reshape(1, -1), self.grid)
-            if step > _TINY:  # else the batch is blank or not finite, and says nothing
-                self.initial_step = self.initial_step.lerp(
-                    step[0].to(self.initial_step), 1 / (seen + 1)
-                )
+            if _TINY < step < math.inf:  # else the batch is blank or not finite, and says nothing
+                # A new tensor, as an earlier call's backward pass may still need the old one.
+                earlier = self.initial_step
+                self.initial_step = earlier.lerp(step[0].to(earlier), 1 / (seen + 1))
                 self.batches_seen += 1
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
@@ -95,6 +111,10 @@ class FixedPoint(torch.nn.Module):
         super().__init__()
         self.register_buffer("limit", torch.tensor(0.0))
 
+    def reset_parameters(self) -> None:
+        """Forget the range."""
+        self.limit.zero_()
+
     @property
     def step(self) -> Tensor:
         """What one unit stands for. Before any training, the range is 16 either way."""
@@ -102,9 +122,10 @@ class FixedPoint(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """The nearest multiples of `step` within the range, in float32 or wider."""
-        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        x = _widened(x)
         if self.training and x.numel():
             largest = torch.maximum(x.detach().amax(), -x.detach().amin())
+            largest = largest.nan_to_num(0, 0)  # which would never decay
             self.limit.copy_(torch.maximum(self.limit * self.DECAY, largest))
         return _Multiples.apply(x, self.step)
 
@@ -117,7 +138,12 @@ def weight_levels(weight: Tensor, grid: Grid) -> Tensor:
 
 def weight_steps(weight: Tensor, grid: Grid) -> Tensor:
     """Each filter's step. It follows from the weights, so it needs no learning and no start."""
-    return _fitting_step(weight.detach().flatten(1), grid)
+    return _fitting_step(_widened(weight.detach()).flatten(1), grid)
+
+
+def _widened(x: Tensor) -> Tensor:
+    """Half precision cannot tell 255 codes and their midpoints apart."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _fitting_step(rows: Tensor, grid: Grid) -> Tensor:

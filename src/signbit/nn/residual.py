@@ -38,6 +38,7 @@ class ResidualUnit(torch.nn.Module):
             channels >= 1 and filters >= channels and filters % channels == 0,
             f"a shortcut repeats its {channels} channels, so {filters} filters must be a multiple.",
         )
+        require(stride >= 1, f"stride must be 1 or more, not {stride}.")
         conv = QuantConv2d(
             channels,
             filters,

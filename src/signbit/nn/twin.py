@@ -40,17 +40,17 @@ def float_twin(net: nn.Module, activation: Callable[[], nn.Module] = nn.Hardtanh
 
     >>> teacher = float_twin(signbit.models.convnet(), torch.nn.ReLU)
 
-    Each sign or quantiser becomes an `activation`, and each batch norm the ordinary one.
+    Each sign or quantiser becomes an `activation`, and each batch norm the ordinary one. What only
+    rounds is left out: a `FixedPoint`, and a signed quantiser of three bits or more.
     """
 
     def twin(module: nn.Module) -> nn.Module:
-        if isinstance(module, Sign | Quantizer):
-            return activation()
-        if isinstance(module, FixedPoint):
-            return nn.Identity()
+        if isinstance(module, Sign | Quantizer | FixedPoint):
+            return activation() if _is_activation(module) else nn.Identity()
         if isinstance(module, BinaryLayer):
             kind = next(kind for kind in BINARY_TWINS if isinstance(module, kind))
-            before = [activation()] if module.input_sign or module.has_whole_input else []
+            rounding = module.input_sign or getattr(module, "input_quantizer", None)
+            before = [activation()] if _is_activation(rounding) else []
             before += [nn.Dropout(module.input_dropout)] if module.input_dropout else []
             return nn.Sequential(*before, like(module, kind))
         if isinstance(module, ShiftBatchNorm | ExactBatchNorm):
@@ -69,6 +69,12 @@ def float_twin(net: nn.Module, activation: Callable[[], nn.Module] = nn.Hardtanh
     result = twin(copy.deepcopy(net)).train(net.training)
     weight = next(net.parameters(), None)
     return result if weight is None else result.to(weight.device, weight.dtype)
+
+
+def _is_activation(rounding: nn.Module | None) -> bool:
+    if isinstance(rounding, Quantizer):
+        return not rounding.signed or rounding.grid.bits <= 2
+    return isinstance(rounding, Sign)
 
 
 def like(layer: Any, kind: Any, **extras: Any) -> Any:
