@@ -6,7 +6,7 @@ import torch
 from random_graphs import random_graph
 
 import signbit
-from signbit.graph import INPUT, Draft, Tensor, ops
+from signbit.graph import BIT, INPUT, Draft, Tensor, ops
 from signbit.importers.torch import to_graph
 from signbit.report.summary import summarize, summarize_file
 
@@ -39,7 +39,7 @@ def test_distinct_filters_are_counted_per_input_channel(seed):
     graph = random_graph(seed)
     for node, layer in zip(graph.nodes, summary_of(graph).layers, strict=True):
         conv, expected = node.op, None
-        if isinstance(conv, ops.Conv) and conv.grid and conv.window.taps > 1:
+        if isinstance(conv, ops.Conv) and conv.grid == BIT and conv.window.taps > 1:
             slices = [
                 (index * conv.groups // conv.filters, channel, window.tobytes())
                 for index, windows in enumerate(conv.weights)
@@ -57,3 +57,24 @@ def test_energy_follows_the_stated_assumptions():
     assert energy.frozen == pytest.approx(products * 0.03 + 8192 * 100 + 2 * 16 * 10)
     assert energy.int8 == pytest.approx(products * 0.23 + 65_536 * 100 + 2 * 128 * 10)
     assert energy.float32 == pytest.approx(products * 4.6 + 262_144 * 1300 + 2 * 512 * 10)
+
+
+@pytest.mark.parametrize(
+    ("input_bits", "weight_bits", "operands", "stored", "picojoules"),
+    [
+        (2, 1, "2-bit x bit", 1, 0.03),
+        (1, "ternary", "bit x ternary", 2, 0.03),
+        ("ternary", 3, "ternary x 3-bit", 3, 0.03 + 0.2 * 6 / 64),
+        (4, 4, "4-bit x 4-bit", 4, 0.08),
+        (8, 8, "byte x byte", 8, 0.23),
+        (None, 5, "float x 5-bit", 5, 4.6),
+    ],
+)
+def test_a_layer_counts_at_its_widths(input_bits, weight_bits, operands, stored, picojoules):
+    layer = signbit.nn.QuantLinear(64, 32, weight_bits=weight_bits, input_bits=input_bits)
+    total = summary_of(to_graph(layer, np.zeros((1, 64), np.float32))).total
+    assert total.multiply_adds_by_operands == {operands: 2048}
+    assert total.weight_bits == 2048 * stored
+    held = {1: 1, None: 32}.get(input_bits, 8)  # bits in memory for each input
+    moves = 10 * (2 * held + 32 * stored)
+    assert total.energy_pj.frozen == pytest.approx(2048 * picojoules + moves)

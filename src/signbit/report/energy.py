@@ -15,8 +15,9 @@ ASSUMPTIONS = (
     f"multiply-add costs {_FLOAT_MULTIPLY + _FLOAT_ADD:g} pJ with real weights and "
     f"{_INT8_MULTIPLY + _INT8_ADD:g} pJ in int8. With binary weights it costs one add: "
     f"{_INT8_ADD:g} pJ on bits or bytes (there is no figure for XNOR and popcount) and "
-    f"{_FLOAT_ADD:g} pJ on other inputs. For each sample, a layer's weights are read once, and its "
-    "input is written once and read once. 64 bits cost "
+    f"{_FLOAT_ADD:g} pJ on other inputs. Wider codes add int8's multiply, scaled by both widths. "
+    "For each sample, a layer's weights are read once at their width, and its input is written "
+    "once and read once. 64 bits cost "
     + ", ".join(
         f"{cost} pJ within {size // 2**10} KiB" for size, cost in _ACCESS_BY_CAPACITY.items()
     )
@@ -62,13 +63,20 @@ def estimate(
         )
         return multiply_adds * per_product + 2 * _moving(inputs, inputs) + _moving(own, memory)
 
-    real = _FLOAT_MULTIPLY + _FLOAT_ADD
-    add = _INT8_ADD if input_grid and input_grid.bits <= 8 else _FLOAT_ADD
     return Energy(
-        frozen=total(add if weight_grid == BIT else real, None),
-        float32=total(real, 32),
+        frozen=total(_multiply_add(input_grid, weight_grid), None),
+        float32=total(_multiply_add(None, None), 32),
         int8=total(_INT8_MULTIPLY + _INT8_ADD, 8),
     )
+
+
+def _multiply_add(input: Grid | None, weight: Grid | None) -> float:
+    if weight is None or input is None or input.bits > 8:
+        return _FLOAT_ADD if weight == BIT else _FLOAT_MULTIPLY + _FLOAT_ADD
+    if BIT in (input, weight):
+        return _INT8_ADD
+    # A multiplier has a cell for each pair of its operands' bits.
+    return _INT8_MULTIPLY * input.bits * weight.bits / 64 + _INT8_ADD
 
 
 def _moving(bits: int, memory_bits: int) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 
 from signbit import api
 from signbit.compiler.kernels.layout import Storage
-from signbit.graph import BIT, BYTE, Graph, Grid, Node, Tensor, inputs, ops
+from signbit.graph import BIT, Graph, Grid, Node, Tensor, inputs, ops
 from signbit.graph.fold import exact_nodes
 from signbit.report import energy
 from signbit.report.energy import Amount, Energy
@@ -31,7 +31,7 @@ class LayerSummary:
     exact: bool
     shape: tuple[int, ...]
     activation_bytes: int  # of its packed result if that passes between layers, else 0
-    operands: str | None = None  # the input's values and the weights', as in "byte x bit"
+    operands: str | None = None  # the input's width and the weights', as in "2-bit x bit"
     weight_bits: int = 0
     multiply_adds: int = 0
     slices: int = 0  # binary windows of more than one weight, one for each filter and channel
@@ -149,7 +149,9 @@ def _bits(tensor: Tensor) -> int:
 def _name(grid: Grid | None) -> str:
     if grid is None:
         return "float"
-    return "bit" if grid == BIT else "byte" if grid.is_within(BYTE) else "int"
+    if grid.bits >= 8:
+        return "byte" if grid.bits == 8 else "int"
+    return "bit" if grid == BIT else "ternary" if grid.levels == 3 else f"{grid.bits}-bit"
 
 
 def _distinct_slices(conv: ops.Conv) -> int:
