@@ -20,6 +20,9 @@ TINY = Recipe(
     rate=1e-2,
     schedule="cosine",
 )
+RESIDUAL = Recipe(
+    stages=(4, 8), units=(1, 1), input_bits=2, end_bits=8, epochs=3, batch=18, validation=0.25
+)
 
 
 def blobs(shape=(1, 6, 6), dtype=np.uint8, samples=120, classes=3, seed=0):

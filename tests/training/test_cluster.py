@@ -4,19 +4,21 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from toy_data import TINY, blobs
+from toy_data import RESIDUAL, TINY, blobs
 
 from signbit import SignbitError, models
 from signbit.backends.cpu import training as cpu
 from signbit.training import Interrupted, checkpoint, history, train
 
-OPTIMIZERS = ["adam", "shift-adamax", "bop"]
+RECIPES = {name: TINY.changed(optimizer=name) for name in ("adam", "shift-adamax", "bop")}
+RECIPES["residual"] = RESIDUAL
 
 
 def work(out):
@@ -26,18 +28,18 @@ def work(out):
     cpu.OVERHEAD_MICROSECONDS = 0  # even these tiny layers run on the kernels
 
     def stop_one(done, total):
-        if rank == 1 and done == 7:
+        if rank == 1 and done in (2, 7):  # the first while quantisers are setting their steps
             signal.raise_signal(signal.SIGTERM)
 
-    for optimizer in OPTIMIZERS:
-        recipe = TINY.changed(optimizer=optimizer)
-        train(recipe, blobs(), out / optimizer, device="cpu")
-        with pytest.raises(Interrupted):
-            train(recipe, blobs(), out / f"{optimizer}-broken", device="cpu", on_step=stop_one)
-        result = train(recipe, blobs(), out / f"{optimizer}-broken", device="cpu", resume=True)
-        result.model.save(out / f"{optimizer}-{rank}.safetensors")
+    for name, recipe in RECIPES.items():
+        train(recipe, blobs(), out / name, device="cpu")
+        resume = partial(train, recipe, blobs(), out / f"{name}-broken", device="cpu", resume=True)
+        for _ in range(2):
+            with pytest.raises(Interrupted):
+                resume(on_step=stop_one)
+        resume().model.save(out / f"{name}-{rank}.safetensors")
     with pytest.raises(SignbitError, match="holds an earlier run"):
-        train(recipe, blobs(), out / optimizer, device="cpu")
+        train(recipe, blobs(), out / name, device="cpu")
 
     net, seen = models.mlp((8,), input_shape=(1, 6, 6), classes=3), []
     net.register_forward_pre_hook(lambda net, x: seen.extend(x) if net.training else None)
@@ -56,14 +58,14 @@ def out(tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_both_processes_end_as_an_unbroken_run_does(optimizer, out):
-    whole, broken = (out / optimizer, out / f"{optimizer}-broken")
+@pytest.mark.parametrize("name", RECIPES)
+def test_both_processes_end_as_an_unbroken_run_does(name, out):
+    whole, broken = (out / name, out / f"{name}-broken")
     weights = [checkpoint.load(run / "checkpoint.pt")["weights"] for run in (whole, broken)]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert len((broken / "log.jsonl").read_text().splitlines()) == TINY.epochs
     for rank in range(2):
-        saved = (out / f"{optimizer}-{rank}.safetensors").read_bytes()
+        saved = (out / f"{name}-{rank}.safetensors").read_bytes()
         assert saved == (whole / "model.safetensors").read_bytes()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from toy_data import TINY, blobs
+from toy_data import RESIDUAL, TINY, blobs
 
 import signbit
 from signbit import SignbitError
@@ -51,10 +51,17 @@ def unbroken(tmp_path_factory):
     return outcome(out)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "shift-adamax", "bop"])
-def test_signals_lose_not_even_a_step(optimizer, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        *(TINY.changed(optimizer=x, batch_norm="shift") for x in ("adam", "shift-adamax", "bop")),
+        TINY.changed(weight_bits="ternary", input_bits=4, end_bits=8, offsets=True),
+        RESIDUAL.changed(optimizer="bop"),
+    ],
+    ids=["adam", "shift-adamax", "bop", "wide", "residual"],
+)
+def test_signals_lose_not_even_a_step(recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(cpu, "OVERHEAD_MICROSECONDS", 0)  # even tiny layers run on the kernels
-    recipe = TINY.changed(optimizer=optimizer, batch_norm="shift")
     train(recipe, blobs(), tmp_path / "whole")
     handler, steps = signal.getsignal(signal.SIGTERM), []
     interrupt(recipe, tmp_path / "broken", 2)

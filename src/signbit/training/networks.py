@@ -12,6 +12,7 @@ from torch import Tensor
 from signbit import models, nn
 from signbit.errors import require
 from signbit.graph import limits
+from signbit.graph.grid import Width
 from signbit.training.recipes import Recipe
 
 # Real values are quantised over the range of all but this share at either end, so that a few
@@ -74,9 +75,12 @@ def binary_weights(net: torch.nn.Module) -> dict[str, Tensor]:
 
 def _stack(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Sequential:
     sizes = (recipe.stages, recipe.dense)
+    factor = recipe.width
+    if recipe.units:  # a stage's channels must stay a multiple of those before
+        factor = max(1, round(recipe.stages[0] * factor)) / recipe.stages[0]
     stages, dense = (
-        [max(1, round(size * recipe.width)) for size in part]
-        for part in (sizes if any(sizes) else _sizes_for(shape, classes))
+        [max(1, round(size * factor)) for size in part]
+        for part in (sizes if any(sizes) else _sizes_for(shape, classes, recipe.end_bits))
     )
     options: dict[str, Any] = {
         "input_shape": shape,
@@ -113,11 +117,15 @@ def _stack(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Seq
     )
 
 
-def _sizes_for(shape: tuple[int, ...], classes: int) -> tuple[list[int], list[int]]:
+def _sizes_for(
+    shape: tuple[int, ...], classes: int, end_bits: Width
+) -> tuple[list[int], list[int]]:
     """The widths of the convolution stages and the dense layers that suit such samples."""
     last = min(max(256, 8 * classes), 2048)  # a score is a sum of bits, and needs enough of them
     if len(shape) not in (2, 3):
-        # Each first-layer unit mixes every feature equally, so telling them apart takes many.
+        if end_bits == 8:
+            return [], [min(max(32, 2 * math.prod(shape), 4 * classes), 256)]
+        # A binary unit mixes every feature equally, so telling them apart takes many.
         return [], [1024, last]
     # Each stage halves the sample, until about four positions a side are left.
     count = max(1, round(math.log2(max(shape[1:]) / 4)))

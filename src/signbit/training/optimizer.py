@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from signbit import optim
+from signbit.errors import require
+from signbit.nn.layers import is_latent
 from signbit.training.recipes import Recipe
 
 
@@ -12,6 +14,11 @@ def optimizer_for(recipe: Recipe, net: torch.nn.Module) -> torch.optim.Optimizer
     beta1, beta2 = recipe.betas
     arguments = (net.parameters(), recipe.rate, (beta1, beta2))
     if recipe.optimizer == "bop":
+        require(
+            any(map(is_latent, net.parameters())),
+            "Bop flips binary weights, and this network has none. "
+            'Set optimizer = "adam", or set weight_bits and end_bits to 1.',
+        )
         return optim.Bop(*arguments, adaptivity=recipe.adaptivity, threshold=recipe.threshold)
     kind = optim.Adam if recipe.optimizer == "adam" else optim.ShiftAdaMax
     return kind(

@@ -19,6 +19,11 @@ BUILT_IN = Path(__file__).parent
 FORMER = BUILT_IN / "former"
 # What runs did before each of these settings existed. For any other, that is its default.
 BEFORE_IT_EXISTED = {"kind": ""}
+# A residual unit has one form, which these settings cannot change.
+_NOT_FOR_UNITS = (
+    *("convs_per_stage", "kernel", "dense", "signs", "weight_signs", "gradient", "offsets"),
+    *("channel_scale", "batch_norm", "input_dropout", "dropout"),
+)
 MAX_RECIPE_BYTES = 2**16
 MAX_WIDTH = 2**16
 MAX_LAYERS = 100
@@ -127,6 +132,15 @@ class Recipe:
         require(
             not self.units or len(self.units) == len(self.stages),
             f"units must have a number for each of the {len(self.stages)} stages, or be empty.",
+        )
+        for key in _NOT_FOR_UNITS if self.units else ():
+            require(
+                getattr(self, key) == getattr(Recipe, key),
+                f"{key} has no effect on residual units. Remove it, or set units = [].",
+            )
+        require(
+            not (self.latent_scale and self.round_scale),
+            "round_scale rounds the Glorot scale, which latent_scale replaces. Set only one.",
         )
         require(
             self.betas[0] < 1 and (self.betas[1] < 1 or self.optimizer == "shift-adamax"),
