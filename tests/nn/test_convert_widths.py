@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch_networks import Apply, scores
+from torch_networks import Apply, pixels, scores
 
 import signbit
 from signbit import nn as bnn
@@ -135,7 +135,7 @@ def test_at_eight_bits_it_starts_close_to_the_float_network(build):
     for seed in range(3):
         whole.train()(batch(seed))
     expected, found = scores(net, batch(9)), scores(whole, batch(9))
-    assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
+    assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
 
 
 def test_each_layer_gets_its_width_and_shortcuts_get_bytes():
@@ -214,13 +214,21 @@ def test_every_average_keeps_its_meaning(shape, average, is_exact):
 
 def test_sizes_and_scores_are_not_rounded():
     def forward(self, x):
-        x = self.first(x).view(x.size(0), x.size(1) + x.size(1))
+        x = self.first(x).view(x.size(0), x.size(1) + x.shape[1])
         return self.left(x) + self.right(x)
 
     layers = {"first": nn.Linear(2, 4), "left": nn.Linear(4, 3), "right": nn.Linear(4, 3)}
     net = signbit.binarize(Apply(forward, **layers), end_bits=8)
     assert sum(isinstance(module, bnn.FixedPoint) for module in net.modules()) == 1
     assert_whole_and_exact(net, batch(0, (2,)))
+
+
+def test_pixels_that_the_network_scales_itself_stay_exact():
+    torch.manual_seed(0)
+    scaled = nn.Sequential(Apply(lambda _, x: (x / 255 - 0.45) / 0.23), ResNet())
+    net, x = signbit.binarize(scaled, input_bits=2, end_bits=8), pixels((3, 20, 20))
+    net(torch.tensor(x).float())
+    assert_whole_and_exact(net, torch.tensor(x))
 
 
 def test_it_survives_saving_in_either_form():

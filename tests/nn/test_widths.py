@@ -200,6 +200,14 @@ def test_resetting_makes_it_new(build):
     assert_close(module.state_dict(), build().state_dict())
 
 
+def test_it_compiles_as_one_graph_once_its_steps_are_set():
+    net, x = small_resnet(), images()
+    for _ in range(4):
+        net(x)
+    expected = copy.deepcopy(net)(x)
+    assert_close(torch.compile(net, fullgraph=True, backend="eager")(x), expected)
+
+
 def test_calibrating_batch_norm_moves_no_step():
     net = small_resnet()
     net(images())

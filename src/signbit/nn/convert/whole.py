@@ -9,7 +9,7 @@ from signbit.nn.quantizers import FixedPoint
 
 _EXACT_NORMS = {nn.BatchNorm1d: ExactBatchNorm1d, nn.BatchNorm2d: ExactBatchNorm2d}
 # Operations as `Traced.name` gives them.
-_READ_SIZES = {"size", "getattr", "dim", "numel", "len"}
+_READ_NO_VALUES = {"size", "shape", "dim", "ndim", "numel", "len", "device", "dtype"}
 _ADDS = {"add", "iadd", "sub", "isub"}
 _ACTIVATIONS = {"relu", "relu6", "leakyrelu", "prelu", "hardtanh"}
 
@@ -40,7 +40,8 @@ class _Flow:
         self.inputs: dict[fx.Node, list[fx.Node]] = {}
         for node in traced.nodes:
             inputs = [x for x in node.all_input_nodes if x in self.inputs]
-            if node.op == "placeholder" or (inputs and traced.name(node) not in _READ_SIZES):
+            name = node.args[1] if node.target is getattr else traced.name(node)
+            if node.op == "placeholder" or (inputs and name not in _READ_NO_VALUES):
                 self.inputs[node] = inputs
         self._readers = {node: [x for x in node.users if x in self.inputs] for node in self.inputs}
 
