@@ -8,6 +8,7 @@ from onnx_models import Sketch
 from random_graphs import random_graph, random_input
 
 from signbit.graph import file, reference
+from signbit.graph.onnx_names import CHANNELS_LAST_DOMAIN
 from signbit.importers.onnx import constants, converters
 from signbit.onnx import read, to_proto
 
@@ -18,6 +19,8 @@ TEXTS = [b"SAME_UPPER", b"SAME_LOWER", b"VALID", b"NHWC", b"NC", b"FLOOR", b"", 
 ATTRIBUTES = {
     "axis group keepdims ceil_mode count_include_pad transB signed narrow to start": INTEGERS,
     "axes perm pads strides dilations kernel_shape starts ends value_ints": None,
+    "kernel_size stride pad_amount": None,
+    "pad_value output_dtype": INTEGERS,
     "alpha beta epsilon out_scale out_bias min value": FLOATS,
     "auto_pad data_layout rounding_mode mode": TEXTS,
 }
@@ -37,7 +40,19 @@ def foreign_models():
     x = s.MatMul(x, s.Transpose(s.Quant(np.eye(4) - 0.5, 1.0, 0.0, 1.0, signed=1)))
     x = s.MultiThreshold(s.BatchNormalization(x, vector, vector, vector, [1.0] * 4), [[0.0]])
     s.TopK(s.Div(s.XnorPopcountMatMul(x, np.eye(4)), s.Pow(2.0, 0.5)), [1])
-    return [larq.model(), brevitas.model()]
+    lowered = s = Sketch(3, 3, 2, batch=1)
+    x = s.Quant("x", 0.25, 1, 4.0, signed=0, rounding_mode="HALF_UP")
+    x = s.Im2Col(s.Trunc(x, 0.25, 0.0, 4.0, 2.0), kernel_size=[2, 2], stride=[1, 1])
+    x = s.MatMul(x, s.Transpose(s.Quant(np.eye(4, 8), np.full((4, 1), 0.3), 0.0, s.Ceil(2.5))))
+    x = s.MultiThreshold(s.Trunc(x, 1.0, 0.0, 8.0, 2.0, 3.0), [vector], data_layout="NHWC")
+    s.Conv(x, np.eye(4).reshape(1, 2, 2, 4), domain=CHANNELS_LAST_DOMAIN)
+    pairs = s = Sketch(4)
+    x = s.Mul(s.Cast(s.Greater(s.Abs("x"), 0.5), to=1), s.Sign("x"))
+    x = s.Clip(s.QuantizeLinear(x, 0.3, np.int8(1)), np.int8(-2), np.int8(1))
+    codes = s.QuantizeLinear(np.eye(4) * 300, vector, np.uint8([0, 9, 99, 255]))
+    x = s.MatMul(s.DequantizeLinear(x, 0.3), s.DequantizeLinear(codes, vector, np.uint8([7] * 4)))
+    s.Cast(s.MatMulInteger(s.QuantizeLinear(x, 2.0), codes, np.uint8(3), np.uint8(128)), to=1)
+    return [model.model() for model in (larq, brevitas, lowered, pairs)]
 
 
 def small_exports():

@@ -99,6 +99,8 @@ def model_graph(content, folder, run=reference.run):
     description, arrays = pickle.loads(unsealed(choose.ConsumeIntInRange(0, 59)))
     for _ in range(choose.ConsumeIntInRange(1, 4)):
         places = list(slots(description))
+        if not places:
+            break
         holder, key = choose.PickValueInList(places)
         match choose.ConsumeIntInRange(0, 5):
             case 0:

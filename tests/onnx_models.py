@@ -11,6 +11,7 @@ from signbit.graph.onnx_names import QONNX_DOMAIN
 from signbit.report.summary import summarize
 
 QONNX_OPS = {"BipolarQuant", "Quant", "IntQuant", "MultiThreshold", "XnorPopcountMatMul"}
+QONNX_OPS |= {"Trunc", "Im2Col"}
 
 
 class Sketch:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from signbit.errors import SignbitError, needs_extra, require
 from signbit.graph import Graph, file, inputs, ops
@@ -75,7 +76,7 @@ class Model:
         return self.graph.classes
 
     def weights(self) -> dict[str, np.ndarray]:
-        """Each layer's weights by name, shaped as in torch. Binary ones are +1 and -1 in int8."""
+        """Each layer's weights by name, shaped as in torch. Whole ones are int8 levels."""
         found = {}
         for node in self.graph.nodes:
             if isinstance(node.op, ops.Conv):
@@ -88,6 +89,20 @@ class Model:
         """The name of the kernel that runs each op."""
         return self._executor.kernels()
 
+    def with_pixels(
+        self, black: ArrayLike, white: ArrayLike, mean: ArrayLike = 0, std: ArrayLike = 1
+    ) -> "Model":
+        """A model that takes 8-bit pixels, where this one takes them scaled to floats.
+
+        >>> model.with_pixels(0, 1, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+
+        Pixels 0 and 255 become `black` and `white`, less `mean`, over `std`. Each of these is a
+        number, or one for each channel.
+        """
+        from signbit.importers.builder.pixels import with_pixels
+
+        return Model(with_pixels(self.graph, black, white, mean, std), *self._settings)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. An earlier file stays whole until the new one is complete."""
         file.save(self.graph, path)
@@ -97,6 +112,11 @@ class Model:
 
         A call under way sees the old weights or the new, never a mixture.
         """
+        require(
+            not self.graph.inputs[0].is_rescaled,
+            "this model scales its pixels, and the network does not. "
+            "Update the model that takes floats, and call with_pixels again.",
+        )
         example = np.zeros((1, *self.input_shape), self.input_dtype)
         graph = _frozen_graph(net, example, check=False).labelled(self.classes)
         require(

@@ -1,17 +1,19 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 import torch
 from device_graphs import convnet
-from onnx_models import run_onnxruntime, run_qonnx
+from mixed_graphs import BITS, mixed_graph
+from onnx_models import layers, run_onnxruntime, run_qonnx
 from random_graphs import Grower, random_graph, random_input
 
 import signbit
 from signbit.export.onnx import finn
-from signbit.graph import BYTE, INPUT, Draft, Tensor, Window, file, ops, reference
+from signbit.graph import BYTE, INPUT, INT8, Draft, Grid, Tensor, Window, file, ops, reference
 from signbit.onnx import read, to_proto, write
 
 DIALECTS = {"onnx": run_onnxruntime, "qonnx": run_qonnx}
@@ -29,6 +31,12 @@ CHAINS = {
         for zero in (0, 7, 128)
     },
     "clamp, quantize": [ops.Clamp(0.0), ops.Quantize(128)],
+    **{
+        f"quantize {zero} to {top}": [ops.Quantize(zero, top)]
+        for zero, top in [(0, 1), (1, 1), (0, 2), (1, 2), (1, 3), (2, 3), (3, 6), (0, 4), (9, 5)]
+    },
+    "thresholds": [ops.Threshold(np.float32([[1, 0, -np.inf], [0, 1, np.inf]] * 2)[:3], ONES < 0)],
+    "flipped thresholds": [ops.Threshold(np.float32([[0, 1, np.inf, -np.inf]] * 3), ONES > 0)],
     "max pool": [ops.MaxPool(SAME)],
     "wide max pool": [ops.MaxPool(WIDE)],
     "average": [ops.AvgPool(SAME)],
@@ -75,7 +83,15 @@ def assert_exports_exactly(graph, x, dialect, imported):
     model, expected = to_proto(graph, dialect), reference.run(graph, x)
     onnx.checker.check_model(model, full_check=True)
     np.testing.assert_array_equal(DIALECTS[dialect](model, x), expected, strict=True)
-    np.testing.assert_array_equal(reference.run(imported(model), x), expected, strict=True)
+    again = imported(model)
+    np.testing.assert_array_equal(reference.run(again, x), expected, strict=True)
+    return again
+
+
+def widths(graph):
+    """The bits of each layer's weights and input."""
+    convs = [node for node in graph.nodes if isinstance(node.op, ops.Conv)]
+    return [(node.op.grid.bits, graph.tensors[node.inputs[0]].grid.bits) for node in convs]
 
 
 @pytest.mark.parametrize(
@@ -84,6 +100,61 @@ def assert_exports_exactly(graph, x, dialect, imported):
 def test_random_graphs(dialect, seed, imported):
     graph = random_graph(seed)
     assert_exports_exactly(graph, random_input(graph, 3, seed), dialect, imported)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("seed", range(9))
+def test_every_mix_of_widths(dialect, seed, imported):
+    graph = mixed_graph(seed)
+    again = assert_exports_exactly(graph, random_input(graph, 2, seed), dialect, imported)
+    assert widths(again) == widths(graph)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_residual_network_with_whole_shortcuts(dialect, imported):
+    torch.manual_seed(0)
+    net = signbit.models.resnet(8, input_bits=2, end_bits=8)
+    x = np.random.default_rng(0).integers(0, 256, (4, 3, 32, 32), dtype=np.uint8)
+    net(torch.tensor(x).float())  # which sets its steps
+    graph = signbit.freeze(net, x).graph
+    assert layers(assert_exports_exactly(graph, x[:2], dialect, imported)) == layers(graph)
+
+
+@pytest.mark.parametrize("bits", BITS)
+def test_files_state_each_width(bits):
+    weights, inputs = Grid.of_width(bits), Grid.of_width(bits, signed=False)
+    codes = np.random.default_rng(0).integers(weights.levels, size=(99, 99, 1, 1), dtype=np.uint8)
+    layer = ops.Conv(codes, grid=weights)
+    graph = chain((99,), layer, ops.Quantize(0, inputs.high), layer)
+    assert to_proto(graph).ByteSize() < 2 * codes.size + 2000
+    proto = to_proto(graph, "qonnx").graph
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in proto.initializer}
+    found = [stored[node.input[3]] for node in proto.node if node.op_type == "Quant"]
+    assert found == [weights.bits] * 3
+
+
+@pytest.mark.parametrize(("shape", "window"), [((4000,), Window()), ((450, 3, 3), SAME)])
+@pytest.mark.parametrize("offset", [0, -7])
+def test_sums_that_float32_cannot_hold_round_once(shape, window, offset, imported):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(200, 256, (8, shape[0], *window.size), np.uint8)
+    codes[0] = 255 - codes[0]
+    graph = chain(shape, ops.Conv(codes, window, byte_offset=offset, grid=INT8), grid=BYTE)
+    x = rng.integers(200, 256, (4, *shape), np.uint8)
+    assert reference.run(graph, x).max() > 2**26
+    assert layers(assert_exports_exactly(graph, x, "onnx", imported)) == ["byte x ints"]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_the_input_keeps_how_it_is_read(dialect, imported):
+    graph = chain((3,), ops.Sigmoid())
+    port = replace(graph.inputs[0], pixels=(-1.0, 0.1), decimal="comma", layout="NHWC", bits=12)
+    model = to_proto(replace(graph, inputs=(port,)), dialect)
+    assert imported(model).inputs == (port,)
+    for damaged in ["[]", "{", '{"pixels": [1, 1]}', '{"bits": "many"}']:
+        model.metadata_props[0].value = damaged
+        with pytest.raises(signbit.SignbitError, match=r"'signbit\.input' is damaged"):
+            imported(model)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -191,7 +262,7 @@ def test_a_refused_export_leaves_the_earlier_file(tmp_path):
         write(chain((3, 5, 7), ops.AvgPool(WIDE)), path)
     huge = np.broadcast_to(True, (2**15, 2**14, 1, 1))
     with pytest.raises(signbit.SignbitError, match="2 GiB"):
-        write(chain((2**14,), ops.Conv(huge)), path)
+        write(chain((2**14,), ops.Conv(huge)), path, "qonnx")
     assert path.read_bytes() == b"earlier"
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from signbit.cli import display
-from signbit.cli.options import ModelPath
-from signbit.errors import require
+from signbit.cli.options import ModelPath, Pixels
+from signbit.errors import SignbitError, require
 
 
 def export(
@@ -34,6 +34,14 @@ def export(
     ram: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Refuse to need more RAM, such as 24K.")
     ] = None,
+    pixels: Pixels = None,
+    mean: Annotated[
+        str | None,
+        typer.Option(metavar="M,M,M", help="What is taken from the scaled pixels of each channel."),
+    ] = None,
+    std: Annotated[
+        str | None, typer.Option(metavar="S,S,S", help="What they are then divided by.")
+    ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace your own or edited files too.")
     ] = False,
@@ -43,6 +51,12 @@ def export(
     from signbit.export import FORMATS, write
 
     loaded = api.load(model)
+    if pixels:
+        loaded = loaded.with_pixels(*pixels, _numbers("--mean", mean, 0), _numbers("--std", std, 1))
+    else:
+        require(
+            mean is None and std is None, "--mean and --std need --pixels, such as --pixels 0 1."
+        )
     if target in FORMATS:
         path = out / (name + FORMATS[target])
         require(
@@ -58,3 +72,10 @@ def export(
         display.say(f"\nflash  {needs.describe_flash()}\nRAM    {needs.describe_ram()}\n")
     for path in bundle.files:
         display.say(f"wrote {path}")
+
+
+def _numbers(option: str, text: str | None, default: float) -> list[float]:
+    try:
+        return [default] if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise SignbitError(f"{option} takes numbers with commas between, not {text!r}.") from None

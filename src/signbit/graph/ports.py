@@ -32,7 +32,8 @@ class Port:
 class Input(Port):
     """Nodes read it by its name. `pixels` is what black and white become, if it takes floats.
 
-    The other fields are the `ReadOptions` by which its training data was read.
+    `is_rescaled` says that the model scales bytes to the floats that its source took. The other
+    fields are the `ReadOptions` by which its training data was read.
     """
 
     tensor: Tensor
@@ -40,6 +41,7 @@ class Input(Port):
     decimal: str | None = None
     layout: str | None = None
     bits: int | None = None
+    is_rescaled: bool = False
 
     def __post_init__(self) -> None:
         require(self.tensor.grid in (BYTE, None), "an input must be uint8 or float32")

@@ -46,7 +46,7 @@ NETWORKS = {
     ),
     "8-bit weights": (
         lambda s: s.MatMul("x", s.Quant(LATENT, 2.0**-6, 0.0, 8.0, **SIGNED)),
-        "float x floats",
+        "float x ints",
     ),
 }
 
@@ -94,11 +94,12 @@ def test_older_domains_need_no_opset_entry(domain, imported):
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
-        (lambda s: s.Quant("x", 1.0, 0.0, 4.0, name="q", **SIGNED), "4 bits"),
-        (lambda s: s.MatMul("x", s.Quant(LATENT, 1.0, 0.0, 2.0, name="q", **SIGNED)), "2 bits"),
-        (lambda s: s.Quant("x", 1.0, 0.0, 1.0, name="q", signed=0), "1 unsigned"),
-        (lambda s: s.Quant("x", 1.0, 0.0, 8.0, name="q", rounding_mode="FLOOR"), "FLOOR"),
-        (lambda s: s.MultiThreshold("x", [[0.0, 1, 2]], name="q"), "3 thresholds"),
+        (lambda s: s.Quant("x", 1.0, 0.0, 9.0, name="q", **SIGNED), "9 bits"),
+        (lambda s: s.Quant("x", 1.0, 0.0, 2.5, name="q", **SIGNED), "width is 2.5"),
+        (lambda s: s.Quant("x", 1.0, 0.0, 8.0, name="q", rounding_mode="NEAR"), "NEAR"),
+        (lambda s: s.MultiThreshold("x", [np.arange(256.0)], name="q"), "256 thresholds"),
+        (lambda s: s.Trunc("x", 1.0, 0.0, 8.0, 4.0, name="q"), "nothing limits"),
+        (lambda s: s.QuantizeLinear("x", 1.0, np.int16(0), name="q"), "16 bits"),
     ],
 )
 def test_other_widths_are_refused_by_name(build, reason, imported):
@@ -133,9 +134,29 @@ def test_tfc_gives_the_scores_of_the_qonnx_package(shared, mnist):
     np.testing.assert_allclose(signbit.load(path)(x), expected, atol=1e-6)
 
 
-def test_two_bit_tfc_is_refused(shared):
-    with pytest.raises(signbit.SignbitError, match=r"node 'Quant_13'.*2 bits"):
-        signbit.load(shared / "models/TFC_2W2A.onnx")
+@pytest.mark.parametrize("name", ["TFC_1W2A", "TFC_2W2A", "kws_w3a3", "hls4ml_4bit_bias"])
+def test_published_models_of_other_widths(name, shared):
+    model = signbit.load(shared / f"models/{name}.onnx")
+    with np.load(shared / f"models/{name}.npz") as expected:
+        np.testing.assert_allclose(model(expected["x"]), expected["y"], atol=1e-5)
+    assert not any("float" in operands for operands in layers(model.graph))
+
+
+def test_an_8_bit_model_differs_only_where_its_source_rounded_across_a_tie(shared):
+    model = signbit.load(shared / "models/radioml_w8a8.onnx")
+    with np.load(shared / "models/radioml_w8a8.npz") as expected:
+        errors = np.abs(model(expected["x"]) - expected["y"]).max(1)
+        assert (model.predict(expected["x"]) == expected["y"].argmax(1)).all()
+    # The same file computed in float64 differs in two of these samples too, by 0.02 and 0.03.
+    assert np.median(errors) < 1e-6 and errors.max() < 0.1
+    assert set(layers(model.graph)) == {"byte x ints"}
+
+
+@pytest.mark.parametrize("name", ["qkeras_binary", "qkeras_ternary"])
+def test_straight_through_terms_keep_their_values(name, shared):
+    with np.load(shared / f"models/{name}.npz") as expected:
+        scores = signbit.load(shared / f"models/{name}.onnx")(expected["x"])
+        np.testing.assert_allclose(scores, expected["y"], atol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "permutes"), [("brevitas_odd37", []), ("larq_small", [0])])

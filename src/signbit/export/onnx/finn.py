@@ -26,6 +26,15 @@ def zero_padded(graph: Graph) -> set[str]:
     return names
 
 
+def before_layers(graph: Graph) -> set[str]:
+    """The tensors that no convolution leads to. FINN leaves them to the host."""
+    names = {port.name for port in graph.inputs}
+    for node in graph.nodes:
+        if not isinstance(node.op, ops.Conv) and names.issuperset(node.inputs):
+            names.add(node.name)
+    return names
+
+
 def _flips_into_weights(graph: Graph) -> Graph:
     """Negate the weights that read a flipped channel, in place of the channel."""
     only_reader = graph.only_reader()

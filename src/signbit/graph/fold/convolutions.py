@@ -65,28 +65,33 @@ class AbsorbScaling(Rewrite):
             path.insert(0, above)
             name = above.inputs[0]
         raw, is_scaled = self.graph.tensors[name], (conv.byte_scale, conv.byte_offset) != (1, 0)
-        if is_scaled or not path or not raw.is_whole or (scaling := self.scaling(path)) is None:
+        if is_scaled or not path or not raw.is_whole:
             return None
-        factor, shifts = scaling  # the operand is factor * (x + shifts)
+        if (scaling := self.scaling(path, conv.groups)) is None:
+            return None
+        factors, shifts = scaling  # the operand is factors * (x + shifts)
         if raw.is_within(BYTE) and (ratio := _small_ratio(shifts)) is not None:
             conv = replace(conv, byte_scale=ratio.denominator, byte_offset=ratio.numerator)
-            factor, shifts = factor / ratio.denominator, np.zeros_like(shifts)
-        if conv.window.is_padded and (shifts.any() or (conv.pad_value and factor != 1)):
+            factors, shifts = factors / ratio.denominator, np.zeros_like(shifts)
+        is_unscaled = (factors == 1).all()
+        if conv.window.is_padded and (shifts.any() or (conv.pad_value and not is_unscaled)):
             return None
         x = self.renamed[name]
         for step in path:
             if not isinstance(step.op, ops.Affine):
                 x = self.add(step.name, step.op, x)
-        is_power_of_two = abs(math.frexp(factor)[0]) == 0.5
+        is_power_of_two = (np.abs(np.frexp(factors)[0]) == 0.5).all()
         is_rounded = conv.rounded or not is_power_of_two or bool((shifts % 1).any())
         conv = replace(conv, rounded=is_rounded)
         sums = self.replace(node, conv, x)
-        if factor == 1 and not shifts.any():
+        if is_unscaled and not shifts.any():
             return sums
         totals = conv.values().sum((2, 3)).reshape(conv.groups, -1, conv.weights.shape[1])
-        offsets = factor * np.einsum("gfc,gc->gf", totals, shifts.reshape(conv.groups, -1))
+        offsets = factors[:, None] * np.einsum(
+            "gfc,gc->gf", totals, shifts.reshape(conv.groups, -1)
+        )
         scale = ops.Affine(
-            np.full(conv.filters, factor, np.float32),
+            np.repeat(factors, conv.filters // conv.groups).astype(np.float32),
             offsets.ravel().astype(np.float32),
             learned=bool(shifts.any()),  # the offsets then depend on the weights
             exact=True,
@@ -100,8 +105,8 @@ class AbsorbScaling(Rewrite):
             moves and x.grid != BIT and not x.is_within(BYTE)
         )
 
-    def scaling(self, path: list[Node]) -> tuple[float, np.ndarray] | None:
-        """What `path` does to values, as one factor and a shift for each channel."""
+    def scaling(self, path: list[Node], groups: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """What `path` does to values, as a factor for each group and a shift for each channel."""
         channels = self.graph.tensors[path[0].inputs[0]].channels
         scales, offsets = np.ones(channels), np.zeros(channels)
         for step in path:
@@ -118,9 +123,10 @@ class AbsorbScaling(Rewrite):
                     scales, offsets = (rows[:, 0] for rows in moved)
                 case _:
                     return None
-        if scales[0] == 0 or (scales != scales[0]).any():
+        grouped = scales.reshape(groups, -1)
+        if not scales.all() or (grouped != grouped[:, :1]).any():
             return None
-        return float(scales[0]), offsets / scales
+        return grouped[:, 0], offsets / scales
 
 
 def _small_ratio(shifts: np.ndarray) -> Fraction | None:

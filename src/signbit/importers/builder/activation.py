@@ -63,6 +63,12 @@ class Activation:
         return node.op if node else None
 
     @property
+    def operand(self) -> "Activation":
+        """The producer's only input. The view is kept, which suits a pointwise producer."""
+        (source,) = self.builder.nodes[self.tensor].inputs
+        return replace(self, tensor=source)
+
+    @property
     def view(self) -> tuple[object, ...]:
         """Equal for two activations whose tensors' elements appear in the same places."""
         return self.type.shape, self.shape, self.base, self.axes
@@ -149,8 +155,7 @@ class Activation:
 
     def amended(self, op: ops.Op, name: str = "") -> "Activation":
         """What `op` gives in place of the pointwise op that makes this tensor."""
-        (source,) = self.builder.nodes[self.tensor].inputs
-        return replace(self, tensor=source).pointwise(op, name or self.builder.names[self.tensor])
+        return self.operand.pointwise(op, name or self.builder.names[self.tensor])
 
     def along(
         self, axis: int, function: Callable[..., "Activation"], *others: "Activation"

@@ -1,4 +1,4 @@
-"""Element by element: arithmetic with constants, activation functions and signs."""
+"""Element by element: arithmetic with constants, activation functions, codes and signs."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import numpy as np
 from signbit.errors import require
 from signbit.graph import BIT, Grid, ops
 from signbit.graph.fold import Oracle
+from signbit.graph.fold.staircase import Staircase
 from signbit.importers.builder.activation import Activation, PendingSign
 
 Constant = np.ndarray | float
@@ -71,6 +72,44 @@ def quantized(x: Activation, grid: Grid, zero_point: int = 0) -> Activation:
     return affine(codes, grid.step, grid.low, name=x.builder.role("levels"), learned=False)
 
 
+def rounded(x: Activation, low: int, high: int, function: Oracle = np.rint) -> Activation:
+    """The code, counted from `low`, of `x` rounded by a rising function and clamped."""
+    top = high - low
+    require(
+        top <= 255,
+        f"it quantises an activation to {top.bit_length()} bits, and signbit runs 1 to 8",
+    )
+    if function is np.rint and x.type.is_within(Grid(low, high)):
+        return shifted(x, -low)
+    if top == 0:
+        return affine(x, 0)
+    if function is np.rint and -low in range(256):
+        return x.pointwise(ops.Quantize(-low, top))
+    return counted(x, Staircase.of(lambda y: function(y) - low, 1, top, None).edges)
+
+
+def counted(x: Activation, thresholds: np.ndarray) -> Activation:
+    """How many thresholds `x` reaches. They lie along the last axis, and the others broadcast."""
+    count = thresholds.shape[-1]
+    require(count <= 255, f"it has {count} thresholds a channel, and 8 bits count 255 at most")
+    x.builder.reserve((x.type.channels, count))
+    x, columns = x.per_channel(*np.moveaxis(thresholds, -1, 0))
+    rows = np.sort(np.stack(columns, axis=1))
+    op = ops.Threshold(rows, np.zeros(len(rows), np.bool_))
+    if count == 1:  # that gives -1 or +1
+        return x.pointwise(op).pointwise(ops.Clamp(0.0))
+    return x.pointwise(op, oracle=lambda values: _reached(rows, values))
+
+
+def _reached(rows: ops.Floats, x: ops.Floats) -> ops.Floats:
+    """The same count by bisection, since folding asks for it many times over."""
+    counts, channels = np.zeros(x.shape, np.intp), np.arange(len(rows))
+    for bit in reversed(range(rows.shape[1].bit_length())):
+        tried = np.minimum(counts + 2**bit, rows.shape[1])
+        counts = np.where(x >= rows[channels, tried - 1], tried, counts)
+    return counts.astype(np.float32)
+
+
 def compare(x: Activation, pivot: Constant, *levels: Constant) -> Activation:
     """One of three `levels`, for `x` below, at and above `pivot`. It may be left pending."""
     for constant in (pivot, *levels):
@@ -78,6 +117,21 @@ def compare(x: Activation, pivot: Constant, *levels: Constant) -> Activation:
     arrays = np.broadcast_arrays(*levels, np.empty((1,) * x.rank))[:3]
     x.builder.reserve(arrays[0].shape)
     return with_sign(x, PendingSign(x.builder.name, np.asarray(pivot), np.concatenate(arrays)))
+
+
+def gated(x: Activation, mask: Activation) -> Activation:
+    """A pending sign where another, whose levels are 0 and 1, gives 1. Elsewhere it is 0."""
+    assert x.sign and mask.sign
+    bits = replace(mask.sign, levels=2 * mask.sign.levels.astype(np.float32) - 1)
+    is_open = clamp(realized(replace(mask, sign=bits)), 0)
+    below, at, above = np.split(x.sign.levels.astype(np.float32), 3)
+    total = affine(is_open, below)
+    # The sign steps up twice: on reaching its pivot, and on passing it.
+    for height, outcomes in ((at - below, [-1, 1, 1]), (above - at, [-1, -1, 1])):
+        step = compare(replace(x, sign=None), x.sign.pivot, *np.array(outcomes, np.float32))
+        both = clamp(add(step, shifted(is_open, -1)), 0)
+        total = add(total, affine(both, height))
+    return total
 
 
 def with_sign(x: Activation, sign: PendingSign) -> Activation:

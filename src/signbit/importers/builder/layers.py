@@ -21,10 +21,12 @@ def convolve(
     pad_value: int = 0,
     stays_real: bool = False,
     grid: Grid | None = None,
+    rounded: bool = False,
 ) -> Activation:
     """A convolution, whose filters become bits and a scale if each is all +a or -a.
 
-    With a `grid`, the weights are its levels.
+    With a `grid`, the weights are its levels, and `rounded` says that the source scaled them
+    before its sums.
     """
     x.builder.reserve(weights.shape)
     weights = weights.reshape(*weights.shape[:2], *window.size)
@@ -34,7 +36,7 @@ def convolve(
             (codes.astype(np.int16) * grid.step + grid.low == weights).all(),
             f"its weights are not on {grid}",
         )
-        return x.apply(ops.Conv(codes, window, groups, pad_value, grid=grid))
+        return x.apply(ops.Conv(codes, window, groups, pad_value, rounded=rounded, grid=grid))
     scales = np.abs(weights[:, 0, 0, 0])
     # Any filter of one weight is +a or -a, which says nothing about the layer.
     is_telling = weights[0].size > 1 or x.type.grid == BIT or (scales == 1).all()
@@ -49,7 +51,11 @@ def convolve(
 
 
 def dense(
-    x: Activation, weights: np.ndarray, stays_real: bool = False, grid: Grid | None = None
+    x: Activation,
+    weights: np.ndarray,
+    stays_real: bool = False,
+    grid: Grid | None = None,
+    rounded: bool = False,
 ) -> Activation:
     """The product of the last axis and `weights`, which have a row for each output."""
     require(
@@ -60,7 +66,7 @@ def dense(
         x = x.flat()
         x, weights = Activation.of(x.builder, x.tensor), x.to_tensor(weights)
     return x.along(
-        len(x.shape) - 1, lambda x: convolve(x, weights, Window(), stays_real=stays_real, grid=grid)
+        len(x.shape) - 1, lambda x: convolve(x, weights, Window(), 1, 0, stays_real, grid, rounded)
     )
 
 

@@ -16,7 +16,7 @@ from onnx import TensorProto
 
 from signbit.errors import SignbitError, require
 from signbit.files import reading
-from signbit.graph import BYTE, INPUT, Graph, Tensor, limits, onnx_names
+from signbit.graph import BYTE, INPUT, Graph, Input, Tensor, limits, onnx_names
 from signbit.importers.builder import Activation, Builder, realized
 from signbit.importers.onnx import signs
 from signbit.importers.onnx.call import NodeCall, Ranking, Value
@@ -55,7 +55,9 @@ def _to_graph(storage: Storage) -> Graph:
     if builder.other_ties:
         signs.require_no_ties(graph, builder.folded(output, other_ties=True))
     keys = onnx_names.CLASSES_KEY, onnx_names.COLUMNS_KEY
-    return graph.labelled(*(_names(storage.model, key) for key in keys))
+    return _with_input_fields(graph, storage.model).labelled(
+        *(_names(storage.model, key) for key in keys)
+    )
 
 
 def _input_type(declared: onnx.ValueInfoProto, proto: onnx.GraphProto) -> tuple[int, Tensor]:
@@ -88,6 +90,7 @@ def _convert_nodes(
     proto, opset = storage.model.graph, _opset(storage.model)
     stored = {tensor.name: tensor for tensor in proto.initializer}
     measured: set[str] = set()  # constants from Shape, which may hold the batch size
+    steps: dict[str, np.ndarray] = {}
 
     def value_of(name: str) -> Value:
         if name not in values:
@@ -99,7 +102,7 @@ def _convert_nodes(
         builder.name = builder.scope = str(node.name or node.output[0])
         try:
             call = NodeCall(
-                node, [value_of(x) if x else None for x in node.input], opset, batch, storage
+                node, [value_of(x) if x else None for x in node.input], opset, batch, storage, steps
             )
             result = convert(call)
             if not isinstance(result, np.ndarray):
@@ -148,11 +151,26 @@ def _opset(model: onnx.ModelProto) -> int:
 
 
 def _names(model: onnx.ModelProto, key: str) -> tuple[str, ...]:
-    text = {entry.key: entry.value for entry in model.metadata_props}.get(key, "[]")
     try:
-        return msgspec.convert(json.loads(text), tuple[str, ...])
+        return msgspec.convert(json.loads(_metadata(model).get(key, "[]")), tuple[str, ...])
     except (msgspec.ValidationError, ValueError, RecursionError):
         raise SignbitError(f"its metadata entry {key!r} is not a JSON list of names") from None
+
+
+def _with_input_fields(graph: Graph, model: onnx.ModelProto) -> Graph:
+    """The graph with what the file records of how its input is read."""
+    key, (port,) = onnx_names.INPUT_KEY, graph.inputs
+    try:
+        stored = msgspec.convert(json.loads(_metadata(model).get(key, "{}")), dict[str, object])
+        fields = {name: stored[name] for name in onnx_names.INPUT_FIELDS if name in stored}
+        port = msgspec.convert(msgspec.to_builtins(port) | fields, Input)
+    except (SignbitError, msgspec.ValidationError, ValueError, RecursionError) as error:
+        raise SignbitError(f"its metadata entry {key!r} is damaged: {error}") from None
+    return replace(graph, inputs=(port,))
+
+
+def _metadata(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
 
 
 def _printable(text: str) -> str:

@@ -29,13 +29,22 @@ class Bordered:
 
 
 @dataclass(frozen=True)
+class Patches:
+    """What a window sees of a channels-first activation, which only a matrix product can take."""
+
+    inner: Activation
+    window: Window
+    pad_value: int
+
+
+@dataclass(frozen=True)
 class Ranking:
     """The best classes by `scores`. It can only be the model's output."""
 
     scores: Activation
 
 
-Value = np.ndarray | Activation | Bordered | Ranking
+Value = np.ndarray | Activation | Bordered | Patches | Ranking
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class NodeCall:
     opset: int
     batch: int  # the size that the file's shapes assume
     storage: Storage
+    steps: dict[str, np.ndarray]  # by name, for the constants that are quantised, in their shapes
     read: set[str | int] = field(default_factory=set)  # the attributes and inputs asked for
 
     def has(self, index: int) -> bool:

@@ -5,6 +5,7 @@ They prepare weights and shapes. Whatever can outgrow its inputs reserves its si
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,24 @@ from onnx import AttributeProto
 
 from signbit.errors import SignbitError, require
 from signbit.importers.builder.activation import position
+from signbit.importers.onnx import rounding
 from signbit.importers.onnx.call import NodeCall
 from signbit.importers.onnx.storage import dtype_of
 
 Shape = tuple[int, ...]
 Folder = Callable[[NodeCall], Any]
 
-_ROUNDING = {"ROUND": np.rint, "HALF_EVEN": np.rint, "CEIL": np.ceil, "FLOOR": np.floor}
-
 
 def evaluate(call: NodeCall) -> np.ndarray:
-    """The node's result."""
+    """The node's result. If it only moves a quantised constant, the steps move with it."""
+    node = call.node
+    if node.op_type in _MOVES and node.input and node.input[0] in call.steps:
+        inputs = [call.steps[node.input[0]], *call.inputs[1:]]
+        call.steps[node.output[0]] = _evaluate(replace(call, inputs=inputs))
+    return _evaluate(call)
+
+
+def _evaluate(call: NodeCall) -> np.ndarray:
     op_type = call.node.op_type
     if op_type in POINTWISE:
         shapes = [value.shape for value in call.inputs if isinstance(value, np.ndarray)]
@@ -33,25 +41,6 @@ def evaluate(call: NodeCall) -> np.ndarray:
         return call.constant().reshape(RESHAPES[op_type](call, call.constant().shape))
     require(op_type in OTHERS, "it is supported on activations, but its inputs are constants")
     return np.asarray(OTHERS[op_type](call))
-
-
-def integer_range(call: NodeCall) -> tuple[int, int]:
-    """The lowest and highest level of a Quant node that is not a sign."""
-    bits, narrow = int(call.scalar(3, "bit width", 0)), int(call.attribute("narrow", 0) != 0)
-    if call.attribute("signed", 1):
-        return -(2 ** (bits - 1)) + narrow, 2 ** (bits - 1) - 1
-    return 0, 2**bits - 1 - narrow
-
-
-def bit_width(call: NodeCall, widest: int) -> int:
-    """A Quant node's width: 1 for a sign, else from 8 to `widest`."""
-    bits, is_signed = call.scalar(3, "bit width", 0), call.attribute("signed", 1)
-    require(
-        (bits == 1 and is_signed) or bits in range(8, widest + 1),
-        f"it quantises to {bits:g} {'' if is_signed else 'unsigned '}bits, and signbit runs "
-        "1-bit layers, with 8-bit or real ones among them. Train with a signed bit width of 1",
-    )
-    return int(bits)
 
 
 def _apply(function: Callable[..., Any], arity: int = 1) -> Folder:
@@ -66,39 +55,46 @@ def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-def _sign(x: np.ndarray) -> np.ndarray:
-    return np.where(x >= 0, np.float32(1), np.float32(-1))
-
-
 def _clip(call: NodeCall) -> np.ndarray:
     x = call.constant()
     return np.clip(x, call.scalar(1, "min", -np.inf), call.scalar(2, "max", np.inf)).astype(x.dtype)
 
 
 def _quant(call: NodeCall) -> np.ndarray:
-    scale, zero_point = call.floats(1), call.floats(2)
-    levels = call.floats(0) / scale + zero_point
-    if bit_width(call, widest=32) == 1:
-        return (_sign(levels) - zero_point) * scale
-    mode = call.attribute("rounding_mode", "ROUND").upper()
-    require(mode in _ROUNDING, f"rounding mode {mode!r} is not supported")
-    return (_ROUNDING[mode](np.clip(levels, *integer_range(call))) - zero_point) * scale
+    quantizer = rounding.quantizer(call)
+    return _with_steps(call, quantizer(call.floats(0)), quantizer.result_scale)
+
+
+def _quantize(call: NodeCall) -> np.ndarray:
+    zero_point, low, high = rounding.linear_zero_point(call)
+    scale, shift = _along_axis(call, zero_point)
+    return np.clip(np.rint(call.floats(0) / scale) + shift, low, high).astype(zero_point.dtype)
 
 
 def _dequantize(call: NodeCall) -> np.ndarray:
+    scale, shift = _along_axis(call, call.constant(2) if call.has(2) else np.zeros(()))
+    return _with_steps(call, (call.constant().astype(np.float32) - shift) * scale, scale)
+
+
+def _along_axis(call: NodeCall, zero_point: np.ndarray) -> list[np.ndarray]:
+    """The scale and zero point of a QuantizeLinear or its inverse, shaped to broadcast."""
     x, scale = call.constant(), call.floats(1)
     require(
         not call.attribute("block_size", 0),
         "its attribute 'block_size' is not supported. Use one scale a tensor or a channel",
     )
-    zero_point = call.constant(2) if call.has(2) else np.zeros_like(scale)
     call.storage.reserve(x.shape)
     shape = [1] * x.ndim
     if scale.size > 1:
         axis = position(call.attribute("axis", 1), x.ndim)
         shape[axis] = x.shape[axis]
-    centred = x.astype(np.float32) - zero_point.astype(np.float32).reshape(shape)
-    return centred * scale.reshape(shape)
+    vectors = np.broadcast_arrays(scale.ravel(), zero_point.astype(np.float32).ravel())
+    return [vector.reshape(shape) for vector in vectors]
+
+
+def _with_steps(call: NodeCall, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    call.steps[call.node.output[0]] = np.broadcast_to(steps, np.shape(values))
+    return values
 
 
 def _reshape(call: NodeCall, shape: Shape) -> Shape:
@@ -202,11 +198,13 @@ def shape_of(call: NodeCall, shape: Shape) -> np.ndarray:
 POINTWISE: dict[str, Folder] = {
     "Abs": _apply(np.abs),
     "Add": _apply(np.add, 2),
-    "BipolarQuant": _apply(lambda x, scale: _sign(x) * scale, 2),
+    "BipolarQuant": _apply(lambda x, scale: rounding.sign(x) * scale, 2),
     "Cast": lambda call: call.constant().astype(dtype_of(call.attribute("to", 0))),
+    "Ceil": _apply(np.ceil),
     "Clip": _clip,
     "Div": _apply(_divide, 2),
     "Equal": _apply(np.equal, 2),
+    "Floor": _apply(np.floor),
     "Greater": _apply(np.greater, 2),
     "GreaterOrEqual": _apply(np.greater_equal, 2),
     "Identity": NodeCall.constant,
@@ -225,6 +223,7 @@ POINTWISE: dict[str, Folder] = {
     "Sign": _apply(np.sign),
     "Sqrt": _apply(np.sqrt),
     "Sub": _apply(np.subtract, 2),
+    "Trunc": _quant,
     "Where": _apply(np.where, 3),
 }
 
@@ -236,6 +235,8 @@ RESHAPES: dict[str, Callable[[NodeCall, Shape], Shape]] = {
     "Unsqueeze": _unsqueeze,
 }
 
+_MOVES = {*RESHAPES, "Identity", "Transpose"}
+
 OTHERS: dict[str, Folder] = {
     "Concat": _concat,
     "Constant": _constant,
@@ -243,6 +244,7 @@ OTHERS: dict[str, Folder] = {
     "DequantizeLinear": _dequantize,
     "Expand": _expand,
     "Gather": _gather,
+    "QuantizeLinear": _quantize,
     "ReduceMean": _reduce(lambda x, **how: np.sum(x, **how) / np.sum(np.ones_like(x), **how)),
     "ReduceProd": _reduce(np.prod),
     "ReduceSum": _reduce(np.sum),

@@ -1,20 +1,43 @@
 """Converters for convolutions, dense layers, pools and padding."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from signbit.errors import require
 from signbit.graph import Window
+from signbit.graph.onnx_names import CHANNELS_LAST_DOMAIN
 from signbit.graph.tensor import as_pair
 from signbit.importers import builder
 from signbit.importers.builder import Activation, affine, shifted
 from signbit.importers.builder.activation import position
-from signbit.importers.onnx.call import Bordered, NodeCall
+from signbit.importers.onnx.call import Bordered, NodeCall, Patches
+from signbit.importers.onnx.weights import Weights
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
 def conv(call: NodeCall) -> Activation:
-    x, weights, groups = call.activation(), call.floats(1), call.attribute("group", 1)
+    x, filters = call.activation(), Weights.of(call)
+    if call.node.domain == CHANNELS_LAST_DOMAIN:
+        filters = filters.moved(lambda array: np.moveaxis(array, -1, 1))
+    sums = _convolved(call, x, filters)
+    return shifted(sums, call.floats(2).reshape(-1, *[1] * (x.rank - 2))) if call.has(2) else sums
+
+
+def integer_layer(call: NodeCall) -> Activation:
+    """ConvInteger or MatMulInteger, which take a zero point from each operand."""
+    x = shifted(replace(call.activation(), is_integer=False), -call.scalar(2, "zero point", 0))
+    levels = call.constant(1).astype(np.float32) - np.float32(call.scalar(3, "zero point", 0))
+    weights = Weights(levels, np.ones_like(levels))
+    is_conv = call.node.op_type == "ConvInteger"
+    return replace(
+        _convolved(call, x, weights) if is_conv else _product(x, weights), is_integer=True
+    )
+
+
+def _convolved(call: NodeCall, x: Activation, filters: Weights) -> Activation:
+    weights, groups = filters.values, call.attribute("group", 1)
     require(
         weights.ndim == x.rank and weights.size and groups >= 1,
         f"weights of shape {weights.shape} in {groups} groups do not fit input shape {x.shape}",
@@ -23,20 +46,45 @@ def conv(call: NodeCall) -> Activation:
         call.integers("kernel_shape") in ((), weights.shape[2:]),
         f"its kernel_shape does not fit weights of shape {weights.shape}",
     )
-    sums = builder.convolve(x, weights, _window(call, x, weights.shape[2:]), groups)
-    return shifted(sums, call.floats(2).reshape(-1, *[1] * (x.rank - 2))) if call.has(2) else sums
+    return filters.convolve(x, _window(call, x, weights.shape[2:]), groups)
 
 
 def matmul(call: NodeCall) -> Activation:
     """MatMul, by a constant matrix."""
-    return builder.dense(call.activation(), call.floats(1).T)
+    x = call.inputs[0]
+    return _product(x if isinstance(x, Patches) else call.activation(), Weights.of(call))
+
+
+def im2col(call: NodeCall) -> Patches:
+    """QONNX's first half of a convolution, on a channels-last image."""
+    x, size, stride = call.activation(), call.integers("kernel_size"), call.integers("stride")
+    dilation, pads = call.integers("dilations") or (1, 1), call.integers("pad_amount") or (0,) * 4
+    require(
+        x.rank == len(pads) == 4 and len(size) == len(stride) == len(dilation) == 2,
+        f"its window does not fit input shape {x.shape}",
+    )
+    window = Window.of(size, stride, dilation, pads[:2], pads[2:])
+    return Patches(x.transposed([2, 0, 1]), window, call.attribute("pad_value", 0))
+
+
+def _product(x: Activation | Patches, matrix: Weights) -> Activation:
+    filters = matrix.moved(np.transpose)
+    if isinstance(x, Activation):
+        return filters.dense(x)
+    shape, patch = matrix.values.shape, (*x.window.size, x.inner.shape[0])
+    require(
+        len(shape) == 2 and shape[0] == np.prod(patch),
+        f"weights of shape {shape} do not fit patches of shape {patch}",
+    )
+    filters = filters.moved(lambda rows: rows.reshape(-1, *patch).transpose(0, 3, 1, 2))
+    return filters.convolve(x.inner, x.window, pad=x.pad_value).transposed([1, 2, 0])
 
 
 def gemm(call: NodeCall) -> Activation:
     """Gemm, by a constant matrix."""
-    x, weights = call.activation(), call.floats(1)
+    x, weights = call.activation(), Weights.of(call)
     require(x.rank == 2 and not call.attribute("transA", 0), "its input must be (batch, features)")
-    sums = builder.dense(x, weights if call.attribute("transB", 0) else weights.T)
+    sums = weights.dense(x) if call.attribute("transB", 0) else _product(x, weights)
     sums = affine(sums, call.attribute("alpha", 1.0))
     if not call.has(2):
         return sums
@@ -45,14 +93,18 @@ def gemm(call: NodeCall) -> Activation:
 
 def xnor_popcount(call: NodeCall) -> Activation:
     """The matches between operands of 0 and 1, from their product as -1 and +1."""
-    weights = call.floats(1)
-    sums = builder.dense(affine(call.activation(), 2, -1), 2 * weights.T - 1)
+    x, weights = call.inputs[0], call.floats(1)
+    if isinstance(x, Patches):
+        x = replace(x, inner=affine(x.inner, 2, -1), pad_value=2 * x.pad_value - 1)
+    else:
+        x = affine(call.activation(), 2, -1)
+    sums = _product(x, Weights(2 * weights - 1))
     return affine(sums, 0.5, len(weights) / 2)
 
 
 def pool(call: NodeCall) -> Activation:
     """MaxPool or AveragePool."""
-    is_max, border = call.node.op_type == "MaxPool", Window()
+    is_max, border = call.node.op_type.startswith("MaxPool"), Window()
     mode, ceil_mode = call.attribute("auto_pad", "NOTSET"), bool(call.attribute("ceil_mode", 0))
     if is_max and isinstance(padded := call.inputs[0], Bordered):
         require(mode == "NOTSET", "its input is already padded")

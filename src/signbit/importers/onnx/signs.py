@@ -1,4 +1,4 @@
-"""Every way to write a sign, as a comparison that the builder turns into a threshold."""
+"""Every way to write a sign or a count of thresholds, as comparisons for the builder."""
 
 from dataclasses import replace
 
@@ -37,18 +37,52 @@ def bipolar_quant(call: NodeCall) -> Activation:
 def multi_threshold(call: NodeCall) -> Activation:
     """FINN's quantiser, which counts the thresholds that a value reaches."""
     x, thresholds = call.activation(), call.floats(1)
-    require(thresholds.ndim == 2, f"its thresholds have shape {thresholds.shape}")
     require(
-        (thresholds == thresholds[:, :1]).all(),
-        f"it has {thresholds.shape[1]} thresholds a channel, so it quantises to more than 1 bit. "
-        "Train with a bit width of 1, or load the QONNX file from before FINN's conversion",
+        thresholds.ndim == 2 and thresholds.size, f"its thresholds have shape {thresholds.shape}"
     )
     layout = call.attribute("data_layout", "") or ("NWC" if x.rank == 3 else "NC")
     shape = [1] * x.rank
     shape[layout.index("C") if "C" in layout else 1] = -1
-    low = np.float32(call.attribute("out_bias", 0.0))
-    high = np.float32(call.attribute("out_scale", 1.0) * thresholds.shape[1]) + low
+    low, step = np.float32(call.attribute("out_bias", 0.0)), call.attribute("out_scale", 1.0)
+    if (thresholds != thresholds[:, :1]).any():
+        counts = builder.counted(x, thresholds.reshape(*shape, thresholds.shape[1]))
+        return builder.affine(counts, step, float(low), name=x.builder.role("levels"))
+    high = np.float32(step * thresholds.shape[1]) + low
     return builder.compare(x, thresholds[:, 0].reshape(shape), *np.array([low, high, high]))
+
+
+def count_of_comparisons(call: NodeCall) -> Activation | None:
+    """A Sum of ones for the pivots that one activation reaches, as thresholds, or None."""
+    x, pivots = call.inputs[0], []
+    if call.node.op_type != "Sum" or not isinstance(x, Activation):
+        return None
+    for term in call.inputs:
+        if not (
+            isinstance(term, Activation)
+            and term.sign
+            and (term.tensor, term.view) == (x.tensor, x.view)
+            and term.sign.levels.ravel().tolist() == [0, 1, 1]
+        ):
+            return None
+        pivots.append(term.sign.pivot)
+    call.read.update(range(len(pivots)))
+    call.storage.reserve((len(pivots), *np.broadcast_shapes(*map(np.shape, pivots))))
+    return builder.counted(replace(x, sign=None), np.stack(np.broadcast_arrays(*pivots), axis=-1))
+
+
+def masked(call: NodeCall) -> Activation | None:
+    """A Mul of a pending sign by a comparison that gives 0 or 1, as in a ternary value, or None."""
+    if call.node.op_type != "Mul" or len(call.inputs) != 2:
+        return None
+    for x, mask in (call.inputs, call.inputs[::-1]):
+        if not (
+            isinstance(x, Activation) and x.sign and isinstance(mask, Activation) and mask.sign
+        ):
+            return None
+        if np.isin(mask.sign.levels, (0, 1)).all():
+            call.read.add(1)
+            return builder.gated(x, mask)
+    return None
 
 
 def through_levels(call: NodeCall) -> Activation | None:

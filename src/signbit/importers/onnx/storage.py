@@ -12,9 +12,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from signbit.errors import SignbitError, require
 from signbit.graph import limits
+from signbit.sizes import ceil_div
 
-# One array may have this many elements, plus one for each byte read. All together may have
-# `_COPIES` times that, which lets float32 weights pass through some thirty nodes.
+# One array may have this many elements, plus as many as the bytes read could hold. All together
+# may have `_COPIES` times that, which lets float32 weights pass through some thirty nodes.
 _FREE_ELEMENTS = 2**20
 _COPIES = 8
 
@@ -24,6 +25,15 @@ _DTYPES: dict[int, np.dtype] = {
         np.dtype, ["?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
     )
 }
+# The bits of the types that are packed several to a byte. Older releases of onnx lack some,
+# or read them as bytes, which would lose their range.
+_PACKED = {
+    code: int(name[-1])
+    for name, code in TensorProto.DataType.items()
+    if name in ("INT2", "UINT2", "INT4", "UINT4")
+    and helper.tensor_dtype_to_np_dtype(code).name == name.lower()
+}
+_DTYPES |= {code: helper.tensor_dtype_to_np_dtype(code) for code in _PACKED}
 
 
 def dtype_of(code: int) -> np.dtype:
@@ -44,6 +54,7 @@ class Storage:
         self._folder = path.parent.resolve()
         self._file_sizes: dict[Path, int] = {}
         self._reserved = 0
+        self._elements_a_byte = 1
         self._admit(path)
         try:
             self.model = onnx.load_model_from_string(path.read_bytes())
@@ -55,7 +66,7 @@ class Storage:
         """Refuse an array that is out of proportion to the files, before it is made."""
         require(min(shape, default=0) >= 0, f"shape {tuple(shape)!r:.80} is negative")
         size = math.prod(max(1, int(length)) for length in shape[:64])
-        largest = _FREE_ELEMENTS + sum(self._file_sizes.values())
+        largest = _FREE_ELEMENTS + self._elements_a_byte * sum(self._file_sizes.values())
         self._reserved += size
         require(
             size <= largest and self._reserved <= _COPIES * largest,
@@ -67,6 +78,8 @@ class Storage:
         """A stored tensor's values."""
         try:
             dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+            density = 8 // _PACKED.get(tensor.data_type, 8)
+            self._elements_a_byte = max(self._elements_a_byte, density)
             if tensor.data_location == TensorProto.EXTERNAL:
                 return self._external(tensor, dtype, shape)
             self.reserve(shape)
@@ -86,15 +99,16 @@ class Storage:
         require(path.exists(), f"its data file {str(location)!r} is missing. Put it by the model")
         self._admit(path)
         self.reserve(shape)
-        count = math.prod(shape)
-        offset, size = int(entries.get("offset", 0)), count * dtype.itemsize
+        bits = _PACKED.get(tensor.data_type, 8 * dtype.itemsize)
+        offset, size = int(entries.get("offset", 0)), ceil_div(math.prod(shape) * bits, 8)
         require(
             int(entries.get("length", size)) == size
             and 0 <= offset <= self._file_sizes[path] - size,
             f"its data file {str(location)!r} is truncated, or belongs to another model",
         )
-        values = np.fromfile(path, dtype.newbyteorder("<"), count, offset=offset)
-        return values.astype(dtype, copy=False).reshape(shape)
+        data = np.fromfile(path, np.uint8, size, offset=offset).tobytes()
+        inline = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=data)
+        return numpy_helper.to_array(inline)
 
     def _admit(self, path: Path) -> None:
         self._file_sizes[path] = path.stat().st_size

@@ -17,10 +17,9 @@ _HARMLESS: dict[str, tuple[str | int, ...]] = {
     "DequantizeLinear": ("axis",),  # with a single scale
     "Dropout": ("ratio", "seed", 1),
     "Gemm": ("beta",),  # with no bias
-    "IntQuant": ("narrow", "rounding_mode"),  # with 1 bit
+    "Im2Col": ("depthwise", "input_shape"),
     "MaxPool": ("storage_order",),  # of the indices, which are refused
     "MultiThreshold": ("out_dtype",),
-    "Quant": ("narrow", "rounding_mode"),
     "QuantizeLinear": ("axis", "saturate"),
     "ReduceMax": ("noop_with_empty_axes",),  # with axes
     "ReduceMean": ("noop_with_empty_axes",),
