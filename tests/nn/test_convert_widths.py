@@ -194,8 +194,8 @@ def test_without_end_bits_the_ends_and_what_is_skipped_stay_real():
         ((7, 6), Apply(lambda _, x: torch.mean(x, dim=-1, keepdim=True)), True),
         ((11,), nn.AvgPool1d(3, 2, 1), True),
         ((11,), nn.AdaptiveAvgPool1d(1), True),
-        ((7, 6), nn.AvgPool2d(3, ceil_mode=True), False),
-        ((7, 6), nn.AvgPool2d(3, 1, 1, count_include_pad=False), False),
+        ((7, 6), nn.AvgPool2d(3, ceil_mode=True), True),
+        ((7, 6), nn.AvgPool2d(3, 1, 1, count_include_pad=False), True),
         ((7, 6), nn.AdaptiveAvgPool2d(4), False),
     ],
 )
@@ -229,6 +229,16 @@ def test_pixels_that_the_network_scales_itself_stay_exact():
     net, x = signbit.binarize(scaled, input_bits=2, end_bits=8), pixels((3, 20, 20))
     net(torch.tensor(x).float())
     assert_whole_and_exact(net, torch.tensor(x))
+
+
+@pytest.mark.parametrize("name", ["convnet", "birealnet", "resnet"])
+def test_the_float_twin_of_a_ready_network_converts(name):
+    torch.manual_seed(0)
+    ready = getattr(signbit.models, name)(width=4, input_shape=(3, 12, 12), classes=3)
+    net = signbit.binarize(bnn.float_twin(ready, nn.ReLU), input_bits=2, end_bits=8)
+    x = torch.tensor(pixels((3, 12, 12)))
+    net(x.float())
+    assert_whole_and_exact(net, x)
 
 
 def test_it_survives_saving_in_either_form():

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -56,13 +57,16 @@ def _pool(
         for sizes, fill in ((kernel_size, 1), (stride or kernel_size, 1), (padding, 0))
     )
     images = x if axes == 2 else x.unsqueeze(-2)
-    pool = partial(F.avg_pool2d, images, size, steps, border, ceil_mode, count_include_pad)
+    pool = partial(
+        F.avg_pool2d, kernel_size=size, stride=steps, padding=border, ceil_mode=ceil_mode
+    )
     spare = [(images.shape[a] + 2 * border[a] - size[a]) % steps[a] for a in (-2, -1)]
     divisors_differ = (ceil_mode and any(spare)) or (any(border) and not count_include_pad)
+    factor: float | Tensor = 1 / (divisor_override or math.prod(size))
     if divisors_differ and not divisor_override:
-        averages = pool()
-    else:
-        averages = pool(divisor_override=1) * (1 / (divisor_override or math.prod(size)))
+        ones = torch.ones(1, *images.shape[-2:], dtype=x.dtype, device=x.device)
+        factor = pool(ones, count_include_pad=count_include_pad) / pool(ones, divisor_override=1)
+    averages = pool(images, divisor_override=1) * factor
     return averages if axes == 2 else averages.squeeze(-2)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 from torch import fx, nn
 
 from signbit.errors import SignbitError, require
-from signbit.nn.block import BinaryBlock
 from signbit.nn.twin import BINARY_TWINS
 
 
@@ -112,8 +111,8 @@ def replace_module(net: nn.Module, old: nn.Module, new: nn.Module) -> None:
 
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, path: str) -> bool:
-        ours = type(module).__module__.startswith("signbit.nn.")
-        is_our_leaf = ours and not isinstance(module, BinaryBlock)
+        is_ours = type(module).__module__.startswith("signbit.")
+        is_our_leaf = is_ours and not any(map(has_weights, module.modules()))
         return is_our_leaf or has_weights(module) or super().is_leaf_module(module, path)
 
 

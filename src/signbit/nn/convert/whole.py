@@ -22,7 +22,7 @@ def make_exact(traced: Traced) -> None:
         average = summed_twin(traced.spelling(node), traced.modules.get(path_of(node)))
         if average is not None:
             traced.replace(node, average, keep_arguments=True)
-        if average is not None or traced.name(node) == "sum":
+        if average is not None or traced.name(node) in ("sum", "exactaverage"):
             rounded.update(flow.inputs[node])
     weight = traced.modules[path_of(traced.layers[0])].weight
     for node in sorted(rounded):
