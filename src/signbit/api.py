@@ -181,6 +181,6 @@ def _executor(graph: Graph, threads: int | None, device: str) -> Executor:
         return CpuExecutor(graph, threads)
     if device.partition(":")[0] == "cuda":
         with needs_extra("gpu", "running on a GPU"):
-            from signbit.backends.cuda import GpuExecutor
+            from signbit.backends.cuda.executor import GpuExecutor
         return GpuExecutor(graph, device)
     raise SignbitError(f"device must be 'cpu' or 'cuda', not {device!r}.")

@@ -142,7 +142,7 @@ def test_sums_that_float32_cannot_hold_round_once(shape, window, offset, importe
     graph = chain(shape, ops.Conv(codes, window, byte_offset=offset, grid=INT8), grid=BYTE)
     x = rng.integers(200, 256, (4, *shape), np.uint8)
     assert reference.run(graph, x).max() > 2**26
-    assert layers(assert_exports_exactly(graph, x, "onnx", imported)) == ["byte x ints"]
+    assert layers(assert_exports_exactly(graph, x, "onnx", imported)) == ["byte x bytes"]
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

@@ -46,7 +46,7 @@ NETWORKS = {
     ),
     "8-bit weights": (
         lambda s: s.MatMul("x", s.Quant(LATENT, 2.0**-6, 0.0, 8.0, **SIGNED)),
-        "float x ints",
+        "float x bytes",
     ),
 }
 
@@ -149,7 +149,7 @@ def test_an_8_bit_model_differs_only_where_its_source_rounded_across_a_tie(share
         assert (model.predict(expected["x"]) == expected["y"].argmax(1)).all()
     # The same file computed in float64 differs in two of these samples too, by 0.02 and 0.03.
     assert np.median(errors) < 1e-6 and errors.max() < 0.1
-    assert set(layers(model.graph)) == {"byte x ints"}
+    assert set(layers(model.graph)) == {"byte x bytes"}
 
 
 @pytest.mark.parametrize("name", ["qkeras_binary", "qkeras_ternary"])

@@ -125,7 +125,7 @@ def test_residual_networks_are_exact_from_end_to_end(build, input_bits, tmp_path
     signbit.freeze(settled(net, x), x).save(tmp_path / "net.safetensors")
     model = signbit.load(tmp_path / "net.safetensors")
     np.testing.assert_array_equal(model(x), scores(net, x))
-    assert list(exact_nodes(model.graph).values()).count(False) <= 1  # the scores' own scale
+    assert all(exact_nodes(model.graph).values())
 
 
 def test_sums_past_float32_are_rounded_once():

@@ -76,26 +76,29 @@ class MergeAffines(Rewrite):
     def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
         super().__init__(graph, oracles)
         self.readers = graph.only_reader()
-        # Quantising magnifies any change in rounding, so what leads to it must keep its own.
-        self.quantized: set[str] = set()
+        # Quantising magnifies any change in rounding, so what leads to it keeps its own. With
+        # weights of several bits so do the scores, which then equal the source's to the last bit.
+        is_wide = any(
+            isinstance(x.op, ops.Conv) and x.op.grid not in (None, BIT) for x in graph.nodes
+        )
+        self.literal = {port.node for port in graph.outputs if is_wide}
         for node in reversed(graph.nodes):
-            if _gives_codes(node.op) or node.name in self.quantized:
-                self.quantized.update(node.inputs)
+            if _gives_codes(node.op) or node.name in self.literal:
+                self.literal.update(node.inputs)
 
     def visit(self, node: Node) -> str | None:
         above, outer = self.new_source(node), node.op
         if not isinstance(outer, ops.Affine):
             return None
-        is_quantized = node.name in self.quantized
-        # The note matters only on the way to a quantiser, whose own scaling is exact by definition.
-        reader = self.readers.get(node.name)
+        is_literal, reader = node.name in self.literal, self.readers.get(node.name)
+        # A quantiser's own scaling is exact by definition, and needs no note of it.
         is_implied = reader is not None and isinstance(reader.op, ops.Quantize)
-        outer = replace(outer, exact=outer.exact and is_quantized and not is_implied)
+        outer = replace(outer, exact=outer.exact and is_literal and not is_implied)
         if (
             above
             and isinstance(inner := above.op, ops.Affine)
             and node.inputs[0] in self.readers
-            and (not is_quantized or _merge_exactly(inner, outer))
+            and (not is_literal or _merge_exactly(inner, outer))
         ):
             return self.replace(node, _merged(inner, outer), *above.inputs)
         return self.replace(node, outer, self.renamed[node.inputs[0]])
