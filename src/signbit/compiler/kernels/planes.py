@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from signbit.compiler.codegen import Buffer, Builder, Value
-from signbit.compiler.codegen.ir import f32, i32, u8
+from signbit.compiler.codegen.ir import f32, i16, i32, u8
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.layout import (
     Position,
@@ -60,9 +60,10 @@ def from_planes(context: Context, planes: Buffer, tail: Tail) -> None:
 
 
 def _are_pixels(k: Builder, planes: Buffer, result: StoredTensor) -> bool:
-    """Whether a few channels of bytes stay bytes. A square tile of them would be mostly empty."""
+    """Whether a few channels of bytes stay whole. A square tile of them would be mostly empty."""
     is_narrow = result.layout.channels <= 4 and result.layout.plane[1] >= _PIXELS_AT_ONCE
-    return k.lanes > 1 and planes.element == result.buffer.element == u8 and is_narrow
+    stays_whole = planes.element == u8 and result.buffer.element in (u8, i16)
+    return k.lanes > 1 and stays_whole and is_narrow
 
 
 def _interleave_pixels(context: Context, planes: Buffer, result: StoredTensor) -> None:
@@ -75,7 +76,8 @@ def _interleave_pixels(context: Context, planes: Buffer, result: StoredTensor) -
             corner = planes.at(at.sample * channels * layout.positions + at.y * width + at.x)
             a, b, c, d = (corner.load(n % channels * layout.positions, run) for n in range(4))
             both = range(2 * run)
-            result.at(at)[0] = a.shuffle(both, b).shuffle(order, c.shuffle(both, d))
+            pixels = a.shuffle(both, b).shuffle(order, c.shuffle(both, d))
+            result.at(at)[0] = pixels.to(result.buffer.element)
 
 
 def to_planes(context: Context, source: StoredTensor, planes: Buffer) -> None:

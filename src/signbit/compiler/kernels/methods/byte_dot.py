@@ -15,6 +15,7 @@ from signbit.compiler.kernels.methods.base import CACHED_WEIGHTS, ConvShape, Met
 from signbit.graph import BYTE, INT8, ops
 
 _MOST_UNROLLED_PAIRS = 28
+_POSITIONS_WORTH_WIDE_WEIGHTS = 16
 
 
 class ByteDot(Method):
@@ -115,12 +116,18 @@ class ShortDot(ByteDot):
     name = "short dot"
     step = 2
     special = "dot2"
+    unroll = 2
 
     def instructions(self) -> float:
         return 2
 
     def storage(self) -> Storage:
         return Storage.SHORTS
+
+    def pack(self, op: ops.Conv) -> np.ndarray:
+        # Widening them on the way costs a tenth of the time, but halves what a single use reads.
+        is_reused = self.shape.positions >= _POSITIONS_WORTH_WIDE_WEIGHTS and self.target.lanes > 4
+        return super().pack(op).astype(np.int16 if is_reused else np.int8)
 
     def accumulate(self, total: Variable, inputs: Value, weights: Value) -> None:
         total += total.k.special(self.special, total.type, inputs, weights.to(i16))
