@@ -15,8 +15,10 @@ def main() -> None:
     report = json.load(sys.stdin)
     rows = [row for row in report["times"] if row["batch"] == row["threads"] == 1]
     tasks = list(dict.fromkeys(row["task"] for row in rows))
-    figure = Figure(figsize=(9, 2.1), layout="constrained")
-    for axes, task in zip(figure.subplots(1, len(tasks), sharey=True), tasks, strict=True):
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    for axes, task in zip(
+        figure.subplots(2, len(tasks) // 2, sharey=True).flat, tasks, strict=True
+    ):
         own = [row for row in rows if row["task"] == task]
         times = [
             min(row["seconds"] for row in own if row["engine"].endswith(name.split()[-1]))

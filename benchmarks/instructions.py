@@ -17,7 +17,16 @@ from device_graphs import conv64
 from instruction_counts import Count, count, per_binary_multiply_add
 from toolchains import TOOLCHAINS
 
-USUAL = ["cortex-m0", "cortex-m4", "cortex-m7", "cortex-m33", "riscv32", "armv7", "aarch64"]
+USUAL = [
+    "cortex-m0",
+    "cortex-m4",
+    "cortex-m7",
+    "cortex-m33",
+    "riscv32",
+    "armv7",
+    "aarch64",
+    "aarch64-dotprod",
+]
 
 
 def show_layers(counts: list[Count]) -> None:

@@ -20,6 +20,10 @@ def test_every_layer_is_binary_with_whole_sums(name):
     assert others[-1].exact
 
 
+def test_the_residual_network_is_exact_from_end_to_end():
+    assert summarize_file(PRETRAINED / "cifar10-resnet.safetensors").total.exact
+
+
 def errors(name, dataset):
     model = signbit.load(PRETRAINED / f"{name}.safetensors")
     return (model.predict(dataset.test.x) != dataset.test.y).sum()
@@ -36,7 +40,8 @@ def test_fashion_mnist(missing):
     assert errors("fashion", data.official("fashion-mnist", folder)) == 720
 
 
-def test_cifar10():
+@pytest.mark.parametrize(("name", "count"), [("cifar10", 912), ("cifar10-resnet", 1476)])
+def test_cifar10(name, count):
     if not (folder := os.environ.get("SIGNBIT_CIFAR10")):
         pytest.skip("SIGNBIT_CIFAR10 does not name a folder with CIFAR-10")
-    assert errors("cifar10", data.official("cifar10", folder)) == 912
+    assert errors(name, data.official("cifar10", folder)) == count
