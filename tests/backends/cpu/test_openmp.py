@@ -10,7 +10,7 @@ from signbit.backends.cpu.training import openmp
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="torch uses libgomp on Linux alone")
-@pytest.mark.parametrize(("preemptions", "is_busy"), [(5, False), (300, True)])
+@pytest.mark.parametrize(("preemptions", "is_busy"), [(5, False), (80, False), (140, True)])
 def test_threads_outnumber_cores_just_while_the_machine_is_busy(preemptions, is_busy, monkeypatch):
     teams, has_slept, wake = [], threading.Event(), threading.Event()
     clock, start_team = [0.0], openmp.parallel()

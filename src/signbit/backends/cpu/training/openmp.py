@@ -17,9 +17,10 @@ from collections.abc import Callable
 
 import torch
 
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_LOOKS = 0.25
 # A thread that shares a core loses it every few milliseconds, and one that does not seldom does.
 _BUSY_PREEMPTIONS_A_SECOND = 60
+_IDLE_PREEMPTIONS_A_SECOND = 20  # of each thread
 _SECONDS_TO_STAY_WARY = 1.0
 
 
@@ -43,7 +44,7 @@ class SpinControl:
         preemptions = _preemptions()
         rate = (preemptions - self._preemptions) / (now - self._looked)
         self._looked, self._preemptions = now, preemptions
-        if rate > _BUSY_PREEMPTIONS_A_SECOND:
+        if rate - _IDLE_PREEMPTIONS_A_SECOND * torch.get_num_threads() > _BUSY_PREEMPTIONS_A_SECOND:
             self._wary_until = now + _SECONDS_TO_STAY_WARY
             if not (self.spare_team and self.spare_team.is_alive()):
                 self.spare_team = threading.Thread(target=self._keep_team, daemon=True)
