@@ -184,3 +184,14 @@ def test_pixels_reach_the_first_layer_in_order(shape):
     grower = Grower(0, shape, BYTE)
     first = grower.conv(INPUT, 20, grower.same_window(INPUT))
     assert_matches_reference(grower.draft.finish(first))
+
+
+@pytest.mark.parametrize("grid", [BYTE, None])
+@pytest.mark.parametrize("shape", [(1, 10, 7), (3, 11), (5,)])
+def test_an_input_that_is_scaled_and_then_flattened(shape, grid):
+    grower = Grower(0, shape, grid)
+    for finish in (grower.threshold, grower.quantized):
+        x = grower.flatten(finish(grower.clamped(grower.affine(INPUT))))
+        graph = grower.draft.finish(grower.conv(x, 9))
+        assert_matches_reference(graph)
+        assert Model(graph).kernels()[graph.nodes[0].name] == "from planes"

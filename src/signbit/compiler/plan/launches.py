@@ -60,7 +60,7 @@ class Plan:
 
     def __init__(self, graph: Graph, target: Target, samples: int) -> None:
         self._names = [node.name for node in graph.nodes]
-        graph = lowered(graph)
+        graph = lowered(graph, target)
         self.graph, self.target, self.samples = graph, target, samples
         self.layouts: dict[Place, Layout] = {}
         steps, self._planar = cut(graph)
