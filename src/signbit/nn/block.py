@@ -51,7 +51,7 @@ class BinaryBlock(torch.nn.Sequential):
         if not (
             can_bypass(layer, BinaryLayer)
             and layer.bias is None
-            and not layer.is_scaled
+            and not layer.is_scaled()
             and x.dim() == layer.weight.dim()
             and _is_common_norm(norm, layer.weight)
         ):

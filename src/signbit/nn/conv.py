@@ -69,13 +69,13 @@ class _BinaryConv(BinaryLayer, _ConvNd):
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         sums = self._convolve(x, weight)
-        if not self.has_whole_weights:
+        if not self.has_whole_weights():
             return sums
         # Winograd's and Fourier's methods are inexact even on whole numbers. In float32 they are
         # off by far less than a half, but cuDNN may run them in TF32.
         with torch.no_grad():
             exact = self._convolve(x.double(), weight.double()) if x.is_cuda else sums
-            if self.has_whole_input:
+            if self.has_whole_input():
                 exact = exact.round()
             else:
                 whole = (x == x.round()).all(list(range(1 - weight.dim(), 0)), keepdim=True)

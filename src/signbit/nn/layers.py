@@ -65,17 +65,14 @@ class BinaryLayer(torch.nn.Module):
         """The layer's geometry as a 2-D convolution, with its padding spelt out."""
         return Window()
 
-    @property
     def has_whole_weights(self) -> bool:
         """Whether the product's weights are whole numbers."""
         return self.weight_sign is not None and self.weight_sign.gives_bits
 
-    @property
     def has_whole_input(self) -> bool:
         """Whether the product's input is whole numbers, whatever the layer is given."""
         return self.input_sign is not None and self.input_sign.gives_bits
 
-    @property
     def is_scaled(self) -> bool:
         """Whether anything multiplies the sums."""
         return self.channel_scale

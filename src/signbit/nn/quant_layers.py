@@ -50,21 +50,18 @@ class QuantLayer(BinaryLayer):
             self.input_quantizer = Quantizer(input_bits, signed, channels)
         self.to(self.weight.device, self.weight.dtype)
 
-    @property
     def has_whole_weights(self) -> bool:
         """Whether the product's weights are whole numbers."""
-        return self.weight_grid != BIT or super().has_whole_weights
+        return self.weight_grid != BIT or super().has_whole_weights()
 
-    @property
     def has_whole_input(self) -> bool:
         """Whether the product's input is whole numbers, whatever the layer is given."""
-        return self.input_quantizer is not None or super().has_whole_input
+        return self.input_quantizer is not None or super().has_whole_input()
 
-    @property
     def is_scaled(self) -> bool:
         """Whether anything multiplies the sums."""
         has_steps = self.weight_grid != BIT or self.input_quantizer is not None
-        return super().is_scaled or (self.rescale and has_steps)
+        return super().is_scaled() or (self.rescale and has_steps)
 
     def evaluation_weight(self) -> Tensor:
         """The levels that evaluation multiplies by."""
