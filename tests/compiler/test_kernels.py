@@ -6,17 +6,11 @@ import mmap
 import numpy as np
 import pytest
 import scipy.special
+from device_graphs import chain
 from random_graphs import Grower, random_graph, random_input
 
 from signbit import Model
-from signbit.graph import BYTE, INPUT, Draft, Grid, Tensor, Window, ops, reference
-
-
-def chain(shape, *steps, grid=None):
-    draft, x = Draft(Tensor(shape, grid)), INPUT
-    for op in steps:
-        x = draft.add("op", op, x)
-    return draft.finish(x)
+from signbit.graph import BYTE, INPUT, Grid, Window, ops, reference
 
 
 def sums_of_ones(channels, filters, side, window, pad_value=0):

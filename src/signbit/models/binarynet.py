@@ -152,13 +152,14 @@ class _Stack:
             rescale=False,
         )
         dropout = self.input_dropout if first else self.dropout
-        layer = make(channels, *sizes, **geometry, input_dropout=dropout)
+        layer = make(
+            channels, *sizes, **geometry, input_dropout=dropout, channel_scale=self.channel_scale
+        )
         if layer.input_sign is not None:
             offsets = channels if self.offsets else None
             layer.input_sign = _SIGNS[self.gradient](self.stochastic, offsets)
         if layer.weight_grid == BIT:
             layer.weight_sign = Sign(self.stochastic_weights)
-            layer.channel_scale = self.channel_scale
         return layer
 
     def norm(self, channels: int, images: bool = False, last: bool = False) -> nn.Module:

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from signbit.errors import require
-from signbit.graph.grid import BIT, Width
+from signbit.graph.grid import Width
 from signbit.models.pixels import CenterPixels
 from signbit.nn import (
     ApproxSign,
@@ -93,8 +93,7 @@ class _Parts:
 
     def narrow_conv(self, channels: int, filters: int, stride: int) -> nn.Module:
         make = layer_of_widths(nn.Conv2d, self.weight_bits, self.input_bits, rescale=False)
-        conv = make(channels, filters, 3, stride, 1)
-        conv.channel_scale = self.channel_scale and conv.weight_grid == BIT
+        conv = make(channels, filters, 3, stride, 1, channel_scale=self.channel_scale)
         if conv.input_sign is not None:
             conv.input_sign = ApproxSign()
         return conv

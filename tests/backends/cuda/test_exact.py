@@ -4,21 +4,15 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
+from device_graphs import chain
 from mixed_graphs import mixed_graph
 from random_graphs import Grower, random_graph, random_input
 
 from signbit.backends.cuda import tiles
-from signbit.graph import BYTE, INPUT, Draft, Tensor, Window, ops
+from signbit.graph import BYTE, INPUT, Window, ops
 
 SAME = Window((3, 3), before=(1, 1), after=(1, 1))
 HALVE = Window((2, 2), (2, 2))
-
-
-def chain(shape, *layers, grid=None):
-    draft, x = Draft(Tensor(shape, grid)), INPUT
-    for op in layers:
-        x = draft.add("op", op, x)
-    return draft.finish(x)
 
 
 def ones(filters, channels, window=SAME, **options):

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from mixed_graphs import BITS
 from torch import nn
 from torch_networks import Apply, pixels, scores, unsettle
 
@@ -13,8 +14,6 @@ from signbit import nn as bnn
 from signbit.graph import file, ops, reference
 from signbit.graph.fold import exact_nodes
 from signbit.importers.torch import to_graph
-
-BITS = [1, 2, "ternary", 3, 4, 5, 6, 7, 8]
 
 
 def settled(net, x, seed=0):

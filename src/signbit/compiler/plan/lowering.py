@@ -54,9 +54,7 @@ class _BitsAsCodes(Rewrite):
 
     def visit(self, node: Node) -> str | None:
         conv, (x, *_) = node.op, node.inputs
-        if not isinstance(conv, ops.Conv) or conv.grid in (None, BIT):
-            return None
-        if self.graph.tensors[x].grid != BIT:
+        if not (isinstance(conv, ops.Conv) and conv.is_wide and self.graph.tensors[x].grid == BIT):
             return None
         codes = self.add(f"{x}.codes", ops.Clamp(0), self.renamed[x])
         return self.replace(node, replace(conv, byte_scale=2, byte_offset=-1), codes)

@@ -47,9 +47,8 @@ class ExactCodes(Rewrite):
 
     def visit(self, node: Node) -> str | None:
         result = self.graph.tensors[node.name]
-        if not isinstance(node.op, ops.Quantize | ops.Threshold) or result.grid in (None, BIT):
+        if not (gives_codes(node.op) and result.grid):
             return None
-        assert result.grid
         function, top = self.function(node.inputs[0]).then(self.oracle(node.op)), result.grid.high
         is_cheaper = isinstance(node.op, ops.Threshold) or top <= _FEW_THRESHOLDS
         is_needed = function.grid and not function.is_literal
@@ -64,7 +63,7 @@ class ExactCodes(Rewrite):
         if len(terms) == 1:
             return terms[0]
         if not function.is_monotone:
-            offsets -= function.parts[2](offsets)
+            offsets -= function.parts[2](np.zeros_like(offsets))
         total = functools.reduce(lambda a, b: self.add(node.name, ops.Add(), a, b), terms)
         # The clamp changes no value. It tells the grid.
         return self.chain(
@@ -107,13 +106,8 @@ class ExactCodes(Rewrite):
         arguments, grids = [x.argument for x in inputs], [x.grid for x in inputs if x.grid]
         match node.op:
             case ops.MaxPool():
-                # Where the function falls, its largest value comes from the largest negated sum.
-                ends = np.full(channels[0], grids[0].bound, np.float32)
-                signs = np.where(part(ends) >= part(-ends), np.float32(1), np.float32(-1))
-                negate = ops.Affine(signs, np.zeros_like(signs), learned=True, exact=True)
-                arguments = [self.add(f"{node.name}.negate", negate, x.argument)]
+                arguments[0], part = self.rising(node, x.argument, grids[0], part)
                 grids.append(grids[0].scaled(-1))
-                part = _composed(lambda y: y * signs, part)
             case ops.Reshape(shape) if shape[0] % channels[0] == 0:
                 part = _repeated(part, shape[0] // channels[0])
             case ops.Concat():
@@ -125,6 +119,11 @@ class ExactCodes(Rewrite):
             functools.reduce(operator.or_, grids),
         )
         return _Function(moved, grid, (part,), all(x.is_literal for x in inputs))
+
+
+def gives_codes(op: ops.Op) -> bool:
+    """Whether it is a quantiser, and not a sign."""
+    return isinstance(op, ops.Quantize) or (isinstance(op, ops.Threshold) and op.grid != BIT)
 
 
 def _composed(first: Oracle, second: Oracle) -> Oracle:

@@ -1,6 +1,7 @@
 """The cheapest ops that give the codes of a monotone function, to the last step."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Staircase:
     def top(self) -> int:
         return self.edges.shape[1]
 
-    @property
+    @cached_property
     def thresholds(self) -> Floats:
         return self.grid.rounded_up(self.edges) if self.grid else self.edges
 

@@ -116,8 +116,7 @@ class LiftThresholds(Rewrite):
     def after_pool(self, node: Node, test: Comparison) -> str | None:
         """Windows may overlap, so a test that varies by position has to stay after the pool.
 
-        The ops before the pool join it there. Where they fall, their largest value comes from the
-        largest negated sum.
+        The ops before the pool join it there.
         """
         oracles: list[Oracle] = []
         name = node.inputs[0]
@@ -130,11 +129,8 @@ class LiftThresholds(Rewrite):
         def chain(x: ops.Floats) -> ops.Floats:
             return functools.reduce(lambda y, oracle: oracle(y), oracles, x)
 
-        ends = np.full(self.graph.tensors[name].channels, grid.bound, np.float32)
-        signs = np.where(chain(ends) >= chain(-ends), np.float32(1), np.float32(-1))
-        negate = ops.Affine(signs, np.zeros_like(signs), learned=True, exact=True)
-        pooled = self.copy(node, self.add(f"{node.name}.negate", negate, self.renamed[name]))
-        return self.compare(pooled, test.before(lambda x: chain(x * signs), False))
+        negated, function = self.rising(node, self.renamed[name], grid, chain)
+        return self.compare(self.copy(node, negated), test.before(function, False))
 
     def changes_nothing(self, name: str, test: Comparison) -> bool:
         is_bits = self.graph.tensors[name].grid == BIT

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from signbit.graph import ops
+from signbit.graph.fold.codes import gives_codes
 from signbit.graph.fold.comparison import Oracle
 from signbit.graph.fold.rewrite import Rewrite
 from signbit.graph.grid import BIT, BYTE
@@ -78,12 +79,10 @@ class MergeAffines(Rewrite):
         self.readers = graph.only_reader()
         # Quantising magnifies any change in rounding, so what leads to it keeps its own. With
         # weights of several bits so do the scores, which then equal the source's to the last bit.
-        is_wide = any(
-            isinstance(x.op, ops.Conv) and x.op.grid not in (None, BIT) for x in graph.nodes
-        )
+        is_wide = any(isinstance(x.op, ops.Conv) and x.op.is_wide for x in graph.nodes)
         self.literal = {port.node for port in graph.outputs if is_wide}
         for node in reversed(graph.nodes):
-            if _gives_codes(node.op) or node.name in self.literal:
+            if gives_codes(node.op) or node.name in self.literal:
                 self.literal.update(node.inputs)
 
     def visit(self, node: Node) -> str | None:
@@ -102,10 +101,6 @@ class MergeAffines(Rewrite):
         ):
             return self.replace(node, _merged(inner, outer), *above.inputs)
         return self.replace(node, outer, self.renamed[node.inputs[0]])
-
-
-def _gives_codes(op: ops.Op) -> bool:
-    return isinstance(op, ops.Quantize) or (isinstance(op, ops.Threshold) and op.grid != BIT)
 
 
 def _merge_exactly(inner: ops.Affine, outer: ops.Affine) -> bool:

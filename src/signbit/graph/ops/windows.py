@@ -48,6 +48,11 @@ class Conv(Op):
     def fan_in(self) -> int:
         return math.prod(self.weights.shape[1:])
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether its weights are codes, and not signs."""
+        return self.grid not in (None, BIT)
+
     def values(self) -> np.ndarray:
         """The weights as numbers: levels in int8, or float32."""
         if self.grid is None:
@@ -96,8 +101,8 @@ class Conv(Op):
         if self.window.is_padded:
             operands |= Grid(self.pad_value, self.pad_value)
         sums = (operands * self.grid).summed(self.fan_in)
-        is_wide = self.grid != BIT and (x.grid == BIT or x.is_within(BYTE))
-        return sums if sums.bound <= (MAX_WIDE_SUM if is_wide else MAX_EXACT) else None
+        in_integers = self.is_wide and (x.grid == BIT or x.is_within(BYTE))
+        return sums if sums.bound <= (MAX_WIDE_SUM if in_integers else MAX_EXACT) else None
 
     def multiply_adds(self, result: Tensor) -> int:
         return result.size * self.fan_in
