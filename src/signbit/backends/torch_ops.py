@@ -41,6 +41,12 @@ class TorchOp(torch.nn.Module):
                 return x.clamp(*op.ends)
             case ops.Sigmoid():
                 return x.sigmoid()
+            case ops.Tanh():
+                return x.tanh()
+            case ops.Sqrt():
+                return x.sqrt()
+            case ops.Reciprocal():
+                return x.reciprocal()
             case ops.Quantize(zero_point, top):
                 return (x.round() + zero_point).clamp(0, top)
             case ops.MaxPool(window):
@@ -58,6 +64,12 @@ class TorchOp(torch.nn.Module):
                 return self.windows(x, op.window, op.value)
             case ops.Add():
                 return x + others[0]
+            case ops.Multiply():
+                return x * others[0]
+            case ops.Maximum():
+                return x.maximum(others[0])
+            case ops.Minimum():
+                return x.minimum(others[0])
             case ops.Concat():
                 return torch.cat([x, *others], 1)
             case ops.Softmax(log):

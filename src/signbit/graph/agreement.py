@@ -36,7 +36,7 @@ def first_disagreement(graph: Graph, found: Mapping[str, Floats]) -> str | None:
                 source, doubt = graph.tensors[node.inputs[0]], slack * (not exact[node.name])
                 slack = _slack_of_step(node.op, source, inputs[0], doubt)
             else:
-                slack = node.op.gain * slack
+                slack = np.where(slack == 0, 0, node.op.gain_at(*inputs) * slack)
                 # A whole scale may stand for a division that rounds, as 10 does for x / 0.1.
                 is_scaled = isinstance(node.op, ops.Affine) or getattr(node.op, "rounded", False)
                 if is_scaled or not result.is_whole:

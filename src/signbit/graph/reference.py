@@ -33,7 +33,7 @@ def trace(graph: Graph, *batches: np.ndarray) -> dict[str, Floats]:
 
 def apply(op: ops.Op, inputs: list[Floats], result: Tensor) -> Floats:
     """One op on a batch."""
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         return _compute(op, *inputs).astype(np.float32).reshape(len(inputs[0]), *result.shape)
 
 
@@ -55,6 +55,12 @@ def _compute(op: ops.Op, x: Floats, *others: Floats) -> np.ndarray:
             return np.clip(x, *op.ends)
         case ops.Sigmoid():
             return 1 / (1 + np.exp(-x.astype(np.float64)))
+        case ops.Tanh():
+            return np.tanh(x.astype(np.float64))
+        case ops.Sqrt():
+            return np.sqrt(x)
+        case ops.Reciprocal():
+            return 1 / x
         case ops.Quantize(zero_point, top):
             return np.clip(np.rint(x) + zero_point, 0, top)
         case ops.MaxPool(window):
@@ -66,6 +72,12 @@ def _compute(op: ops.Op, x: Floats, *others: Floats) -> np.ndarray:
             return next(_taps(x, op.window, op.value))
         case ops.Add():
             return x + others[0]
+        case ops.Multiply():
+            return x * others[0]
+        case ops.Maximum():
+            return np.maximum(x, others[0])
+        case ops.Minimum():
+            return np.minimum(x, others[0])
         case ops.Concat():
             return np.concatenate([x, *others], axis=1)
         case ops.Softmax(log):

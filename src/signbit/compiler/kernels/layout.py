@@ -129,6 +129,24 @@ class StoredTensor:
     def load(self, position: Position, channel: Any, width: int) -> Strip:
         return load_strip(self.at(position), channel, width)
 
+    def element(self, position: Position, channel: Any) -> Value:
+        """One channel's value, as an int32 or a float32."""
+        k, start = self.buffer.address.k, self.at(position)
+        if self.layout.storage is Storage.BITS:
+            (word,) = Bits.load(start, channel, 1).words
+            return k.select((word & 1).differs(0), 1, -1, i32)
+        return start[channel].to(f32 if start.element == f32 else i32)
+
+    def broadcast(self, position: Position, channel: Any, width: int) -> Strip:
+        """A strip of the tensor, as if it were repeated along each axis of length 1."""
+        (rows, columns), lanes = self.layout.plane, self.buffer.address.k.lanes
+        at = Position(
+            position.sample, position.y if rows > 1 else 0, position.x if columns > 1 else 0
+        )
+        if self.layout.channels > 1:
+            return self.load(at, channel, width)
+        return Numbers([self.element(at, 0).broadcast(lanes)] * (width // lanes))
+
     def store(self, position: Position, channel: Any, strip: Strip) -> None:
         k, destination = self.buffer.address.k, self.at(position)
         for count in strip_cases(k, channel, strip.width, self.layout.channels):

@@ -13,8 +13,8 @@ import numpy as np
 
 from signbit.compiler.codegen import Buffer, Type, Value
 from signbit.compiler.codegen.ir import f32, i32
+from signbit.compiler.kernels import elementary
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.elementary import exp
 from signbit.compiler.kernels.layout import Position, StoredTensor, load_strip
 from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip, pack_bits
 from signbit.graph import Node, Tensor, ops
@@ -51,7 +51,7 @@ class TailWriter:
         strips = {self.tail.source: strip}
         for node in self.tail.nodes:
             inputs = [
-                strips.get(name) or self.tail.loads[name].load(at, channel, self.width)
+                strips.get(name) or self.tail.loads[name].broadcast(at, channel, self.width)
                 for name in node.inputs
             ]
             strips[node.name] = self._apply(node, inputs, channel)
@@ -116,6 +116,12 @@ class TailWriter:
         match op:
             case ops.Add():
                 return x + others[0]
+            case ops.Multiply():
+                return x * others[0]
+            case ops.Maximum():
+                return k.max(x, others[0])
+            case ops.Minimum():
+                return k.min(x, others[0])
             case ops.Affine():
                 return x * others[0] + others[1]
             case ops.PRelu():
@@ -125,8 +131,13 @@ class TailWriter:
                 x = x if low is None else k.max(low, x)
                 return x if high is None else k.min(high, x)
             case ops.Sigmoid():
-                small = exp(k, k.min(x, 0 - x))
-                return k.select(x < 0, small, 1) / (1 + small)
+                return elementary.sigmoid(k, x)
+            case ops.Tanh():
+                return elementary.tanh(k, x)
+            case ops.Sqrt():
+                return elementary.sqrt(k, x)
+            case ops.Reciprocal():
+                return 1 / x
             case ops.Quantize(zero_point, top):
                 x = k.min(k.max(x, -zero_point), top - zero_point)
                 return (x + _ROUNDING).view(i32) + (zero_point - _ROUNDING_BITS)

@@ -65,7 +65,9 @@ def cut(graph: Graph) -> tuple[list[Step], set[str]]:
         latest = max(inputs, key=home.__getitem__)
         index, step = home[latest], steps[home[latest]]
         if node.op.is_pointwise or isinstance(node.op, ops.Reshape):
-            if isinstance(step.op, ops.Concat) or len(step.tail) >= _LONGEST_TAIL:
+            if node.op.arity == 2 and graph.tensors[latest].shape != graph.tensors[node.name].shape:
+                index = begin(Step(inputs[0]))  # a tail runs on the result's shape
+            elif isinstance(step.op, ops.Concat) or len(step.tail) >= _LONGEST_TAIL:
                 index = begin(Step(latest))
             steps[index].tail += [*late, node]
         elif _can_pool(step, node, readers):
@@ -89,7 +91,12 @@ def _waits_for_reader(
 ) -> bool:
     """Whether it scales a shortcut of bytes, which are a quarter as much to store as its result."""
     reader, *others = readers[node.name]
-    is_added = not others and isinstance(reader, Node) and isinstance(reader.op, ops.Add)
+    is_added = (
+        not others
+        and isinstance(reader, Node)
+        and isinstance(reader.op, ops.Add)
+        and len({tensors[name].shape for name in reader.inputs}) == 1
+    )
     return is_added and isinstance(node.op, ops.Affine) and tensors[node.inputs[0]].is_within(BYTE)
 
 

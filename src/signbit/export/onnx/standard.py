@@ -28,6 +28,18 @@ from signbit.graph.network import only
 OPSET = 13
 DILATED_AVERAGE_OPSET = 19
 
+# These have no settings, and a twin in ONNX.
+_PLAIN_OPS: dict[type[ops.Op], str] = {
+    ops.Add: "Add",
+    ops.Maximum: "Max",
+    ops.Minimum: "Min",
+    ops.Multiply: "Mul",
+    ops.Reciprocal: "Reciprocal",
+    ops.Sigmoid: "Sigmoid",
+    ops.Sqrt: "Sqrt",
+    ops.Tanh: "Tanh",
+}
+
 
 class OnnxWriter:
     """Standard ops. Activations on any grid are float32, channels first."""
@@ -89,8 +101,8 @@ class OnnxWriter:
                 return self.main("Relu", x)
             case ops.Clamp():
                 return self.main("Clip", x, *op.ends)
-            case ops.Sigmoid():
-                return self.main("Sigmoid", x)
+            case _ if type(op) in _PLAIN_OPS:
+                return self.main(_PLAIN_OPS[type(op)], x, *others)
             case ops.Quantize():
                 return self.quantize(op, x)
             case ops.MaxPool() | ops.AvgPool():
@@ -99,8 +111,6 @@ class OnnxWriter:
                 spatial = len(source.shape) - 1
                 # Before 1.32, ONNX Runtime loses a border of +0 ahead of a max pool.
                 return self.main("Pad", x, _borders(op.window, spatial), op.value or -0.0)
-            case ops.Add():
-                return self.main("Add", x, *others)
             case ops.Concat():
                 return self.main("Concat", x, *others, axis=1)
             case ops.Softmax(log):

@@ -90,6 +90,8 @@ class ExactCodes(Rewrite):
     def past_pointwise(self, op: ops.Op, name: str) -> _Function | None:
         if isinstance(op, ops.Quantize | ops.Threshold):
             return None
+        if not (op.is_monotone or isinstance(op, ops.PRelu)):
+            return None
         x, oracle = self.function(name), self.oracle(op)
         x = replace(x, is_literal=x.is_literal and op not in self.oracles)
         if not isinstance(op, ops.PRelu) or (op.slopes >= 0).all():

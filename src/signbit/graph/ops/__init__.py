@@ -2,7 +2,18 @@
 
 from signbit.graph.ops.base import OPS, Bools, Floats, Op
 from signbit.graph.ops.layout import Concat, Permute, Reshape, Softmax
-from signbit.graph.ops.pointwise import Add, Affine, Clamp, PRelu, Quantize, Sigmoid, Threshold
+from signbit.graph.ops.pairs import Add, Maximum, Minimum, Multiply
+from signbit.graph.ops.pointwise import (
+    Affine,
+    Clamp,
+    PRelu,
+    Quantize,
+    Reciprocal,
+    Sigmoid,
+    Sqrt,
+    Tanh,
+    Threshold,
+)
 from signbit.graph.ops.windows import AvgPool, Conv, MaxPool, Pad
 
 __all__ = [
@@ -16,13 +27,19 @@ __all__ = [
     "Conv",
     "Floats",
     "MaxPool",
+    "Maximum",
+    "Minimum",
+    "Multiply",
     "Op",
     "PRelu",
     "Pad",
     "Permute",
     "Quantize",
+    "Reciprocal",
     "Reshape",
     "Sigmoid",
     "Softmax",
+    "Sqrt",
+    "Tanh",
     "Threshold",
 ]

@@ -64,6 +64,10 @@ class Op:
         """The most that it multiplies a small change of an input by."""
         return 1
 
+    def gain_at(self, *inputs: Floats) -> float:
+        """The same near these inputs, for an op whose `gain` has no bound."""
+        return self.gain
+
 
 def require_floats(**arrays: np.ndarray) -> None:
     for name, array in arrays.items():

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -159,6 +158,42 @@ class Sigmoid(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Tanh(Op):
+    """The hyperbolic tangent."""
+
+    is_pointwise = is_monotone = True
+
+    def is_exact(self, *inputs: Tensor) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Sqrt(Op):
+    """The square root, which is NaN below 0."""
+
+    is_pointwise = True
+
+    def is_exact(self, *inputs: Tensor) -> bool:
+        return False
+
+    def gain_at(self, *inputs: Floats) -> float:
+        return float(1 / np.sqrt(inputs[0].min()))
+
+
+@dataclass(frozen=True, eq=False)
+class Reciprocal(Op):
+    """`1 / x`. With a product it stands for a division, which rounds otherwise."""
+
+    is_pointwise = True
+
+    def is_exact(self, *inputs: Tensor) -> bool:
+        return False
+
+    def gain_at(self, *inputs: Floats) -> float:
+        return float(1 / np.square(inputs[0]).min())
+
+
+@dataclass(frozen=True, eq=False)
 class Quantize(Op):
     """Round to the nearest whole number, ties to even, add `zero_point`, and clamp to 0..`top`."""
 
@@ -171,19 +206,6 @@ class Quantize(Op):
         require(0 <= self.zero_point <= 255, f"zero point {self.zero_point} is not within 0..255")
         require(1 <= self.top <= 255, f"the highest code, {self.top}, is not within 1..255")
         return Tensor(inputs[0].shape, Grid(0, self.top))
-
-
-@dataclass(frozen=True, eq=False)
-class Add(Op):
-    """The sum of two tensors of one shape."""
-
-    arity: ClassVar[int | None] = 2
-    is_pointwise = True
-
-    def infer(self, *inputs: Tensor) -> Tensor:
-        a, b = inputs
-        require(a.shape == b.shape, f"cannot add shapes {a.shape} and {b.shape}")
-        return Tensor.of_sums(a.shape, a.grid and b.grid and a.grid + b.grid)
 
 
 def _require_per_channel(x: Tensor, **vectors: np.ndarray) -> None:

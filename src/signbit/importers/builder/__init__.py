@@ -6,7 +6,6 @@ and return an `Activation`, with axes and broadcasting as a sample has them in t
 
 from signbit.importers.builder.activation import Activation
 from signbit.importers.builder.arithmetic import (
-    add,
     affine,
     clamp,
     compare,
@@ -20,6 +19,7 @@ from signbit.importers.builder.arithmetic import (
 )
 from signbit.importers.builder.core import Builder
 from signbit.importers.builder.layers import concat, convolve, dense, pad, pool, reduce, softmax
+from signbit.importers.builder.pairs import add, multiply
 
 __all__ = [
     "Activation",
@@ -33,6 +33,7 @@ __all__ = [
     "counted",
     "dense",
     "gated",
+    "multiply",
     "pad",
     "pool",
     "prelu",

@@ -11,6 +11,7 @@ from signbit.graph import BIT, Grid, ops
 from signbit.graph.fold import Oracle
 from signbit.graph.fold.staircase import Staircase
 from signbit.importers.builder.activation import Activation, PendingSign
+from signbit.importers.builder.pairs import add
 
 Constant = np.ndarray | float
 # The source's own arithmetic for a call, given how its operand came to be arranged.
@@ -47,13 +48,6 @@ def shifted(x: Activation, offset: Constant) -> Activation:
     ):
         return x.amended(replace(product, offsets=offsets))
     return x.pointwise(ops.Affine(np.ones_like(offsets), offsets))
-
-
-def add(a: Activation, b: Activation) -> Activation:
-    require(a.shape == b.shape, f"shapes {a.shape} and {b.shape} must be equal")
-    if a.view == b.view:
-        return replace(a, tensor=a.builder.add(ops.Add(), a.tensor, b.tensor))
-    return a.apply(ops.Add(), b)
 
 
 def clamp(x: Activation, low: float = -math.inf, high: float = math.inf) -> Activation:

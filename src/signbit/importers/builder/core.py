@@ -86,5 +86,5 @@ class Builder:
             self._search_cost += depth * (thresholds + _SEARCH_OVERHEAD)
             subject = "the work between the layers and their signs"
             limits.require_within(self._search_cost, _MAX_SEARCH_COST, "steps of folding", subject)
-        is_layer = searches or isinstance(node.op, ops.Conv | ops.Add)
+        is_layer = searches or isinstance(node.op, ops.Conv) or node.op.arity == 2
         self._depths[node.name] = 0 if is_layer else depth

@@ -11,6 +11,9 @@ from signbit.errors import require
 from signbit.graph import BIT, Grid, Window, ops
 from signbit.graph.tensor import as_pair
 from signbit.importers.builder.activation import Activation
+from signbit.importers.builder.arithmetic import affine
+
+Reduction = Literal["max", "min", "mean", "sum"]
 
 
 def convolve(
@@ -92,10 +95,10 @@ def pool(
     return x.apply(ops.AvgPool(window, count_padding and not any(extra)))
 
 
-def reduce(
-    x: Activation, kind: Literal["max", "mean", "sum"], axes: Sequence[int], keeps_axes: bool
-) -> Activation:
+def reduce(x: Activation, kind: Reduction, axes: Sequence[int], keeps_axes: bool) -> Activation:
     """A reduction over some axes of each sample."""
+    if kind == "min":
+        return affine(reduce(affine(x, -1), "max", axes, keeps_axes), -1)
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     shape = [
         n if axis in kept else 1 for axis, n in enumerate(x.shape) if keeps_axes or axis in kept

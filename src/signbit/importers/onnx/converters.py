@@ -6,11 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from signbit.errors import require
-from signbit.graph import ops
 from signbit.graph.onnx_names import CHANNELS_LAST_DOMAIN, QONNX_DOMAINS
 from signbit.importers import builder
 from signbit.importers.builder import Activation
-from signbit.importers.onnx import constants, layers, layout, pointwise, quantizers, signs
+from signbit.importers.onnx import (
+    constants,
+    functions,
+    layers,
+    layout,
+    pointwise,
+    quantizers,
+    signs,
+)
 from signbit.importers.onnx.call import NodeCall, Ranking, Value
 from signbit.importers.onnx.unread import refuse_unread
 
@@ -38,7 +45,7 @@ _QONNX: dict[str, Converter] = {
 CONVERTERS: dict[str, Converter] = {
     **_PASSIVE,
     **_QONNX,
-    "Abs": lambda call: builder.prelu(call.activation(), -1),
+    **functions.CONVERTERS,
     "Add": pointwise.add,
     "ArgMax": layout.ranking,
     "AveragePool": layers.pool,
@@ -48,7 +55,7 @@ CONVERTERS: dict[str, Converter] = {
     "Conv": layers.conv,
     "ConvInteger": layers.integer_layer,
     "DequantizeLinear": quantizers.dequantize_linear,
-    "Div": lambda call: pointwise.divided(call.activation(), call.floats(1)),
+    "Div": pointwise.divide,
     "Gemm": layers.gemm,
     "GlobalAveragePool": layers.global_pool,
     "GlobalMaxPool": layers.global_pool,
@@ -68,9 +75,10 @@ CONVERTERS: dict[str, Converter] = {
     "QuantizeLinear": quantizers.quantize_linear,
     "ReduceMax": layers.global_pool,
     "ReduceMean": layers.global_pool,
+    "ReduceMin": layers.global_pool,
+    "ReduceSum": layers.global_pool,
     "Relu": lambda call: builder.clamp(call.activation(), 0),
     "Round": quantizers.round_,
-    "Sigmoid": lambda call: call.activation().pointwise(ops.Sigmoid()),
     "Sign": signs.sign,
     "Softmax": layout.softmax,
     "Sub": pointwise.add,

@@ -15,6 +15,14 @@ from signbit.importers.onnx.call import Bordered, NodeCall, Patches
 from signbit.importers.onnx.weights import Weights
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
+_REDUCTIONS: dict[str, builder.layers.Reduction] = {
+    "GlobalAveragePool": "mean",
+    "GlobalMaxPool": "max",
+    "ReduceMax": "max",
+    "ReduceMean": "mean",
+    "ReduceMin": "min",
+    "ReduceSum": "sum",
+}
 
 
 def conv(call: NodeCall) -> Activation:
@@ -122,14 +130,15 @@ def pool(call: NodeCall) -> Activation:
 
 
 def global_pool(call: NodeCall) -> Activation:
-    """The global pools, ReduceMean and ReduceMax."""
+    """The global pools and the reductions."""
     x, op_type = call.activation(), call.node.op_type
     axes = list(range(1, len(x.shape)))
     if op_type.startswith("Reduce"):
         axes = [x.sample_axis(axis) for axis in call.integers("axes", 1) or [0]]
+    kind = _REDUCTIONS[op_type]
     keeps_axes = bool(call.attribute("keepdims", 1))
     require(keeps_axes or len(set(axes)) < len(x.shape), "it must leave an axis after the batch")
-    return builder.reduce(x, "max" if "Max" in op_type else "mean", axes, keeps_axes)
+    return builder.reduce(x, kind, axes, keeps_axes)
 
 
 def pad(call: NodeCall) -> Activation | Bordered:

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from signbit.errors import require
 from signbit.graph import BYTE, ops
 from signbit.importers import builder
-from signbit.importers.builder import Activation, affine, shifted
+from signbit.importers.builder import Activation, affine, functions, shifted
 from signbit.importers.onnx.call import NodeCall
 from signbit.importers.onnx.storage import type_name
 
@@ -38,9 +38,21 @@ def add(call: NodeCall) -> Activation:
 
 
 def multiply(call: NodeCall) -> Activation:
-    """Mul, with a constant on either side."""
+    """Mul, of two activations or with a constant on either side."""
     side = int(isinstance(call.inputs[0], np.ndarray))
-    return affine(call.activation(side), call.floats(1 - side))
+    return _times(call.activation(side), call, 1 - side)
+
+
+def divide(call: NodeCall) -> Activation:
+    if call.has(1) and isinstance(call.inputs[1], Activation):
+        return _times(functions.reciprocal(call.activation(1)), call, 0)
+    return divided(call.activation(), call.floats(1))
+
+
+def _times(x: Activation, call: NodeCall, index: int) -> Activation:
+    if call.has(index) and isinstance(call.inputs[index], Activation):
+        return builder.multiply(x, call.activation(index))
+    return affine(x, call.floats(index))
 
 
 def batch_norm(call: NodeCall) -> Activation:

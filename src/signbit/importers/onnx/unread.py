@@ -23,6 +23,7 @@ _HARMLESS: dict[str, tuple[str | int, ...]] = {
     "QuantizeLinear": ("axis", "saturate"),
     "ReduceMax": ("noop_with_empty_axes",),  # with axes
     "ReduceMean": ("noop_with_empty_axes",),
+    "ReduceMin": ("noop_with_empty_axes",),
     "ReduceProd": ("noop_with_empty_axes",),
     "ReduceSum": ("noop_with_empty_axes",),
     "TopK": ("k", "sorted", 1),

@@ -2,7 +2,8 @@
 
 import torch
 
-from signbit.importers.torch.rules import layout, pointwise, windows  # noqa: F401  (they fill the table)
+# These fill the table.
+from signbit.importers.torch.rules import functions, layout, pointwise, windows  # noqa: F401
 from signbit.importers.torch.rules.layers import of_layer
 from signbit.importers.torch.rules.table import FUNCTIONS, spellings
 

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from signbit.errors import require
-from signbit.graph import ops
 from signbit.importers import builder
-from signbit.importers.builder import Activation
+from signbit.importers.builder import Activation, functions
 from signbit.importers.torch.rules.table import FUNCTIONS, TorchCall, along_channels, constant, rule
 
 BATCH_STATISTICS = (
@@ -50,6 +49,8 @@ def subtract(call: TorchCall, input: Any, other: Any, *, alpha: float = 1) -> Ac
 
 @rule("mul", "multiply", "rmul")
 def multiply(call: TorchCall, input: Any, other: Any) -> Activation:
+    if isinstance(input, Activation) and isinstance(other, Activation):
+        return builder.multiply(input, other)
     x, factor = (input, other) if isinstance(input, Activation) else (other, input)
     return builder.affine(x, constant(factor))
 
@@ -57,6 +58,8 @@ def multiply(call: TorchCall, input: Any, other: Any) -> Activation:
 @rule("div", "divide", "true_divide", "truediv")
 def divide(call: TorchCall, input: Any, other: Any, *, rounding_mode: Any = None) -> Activation:
     require(rounding_mode is None, "rounding has no frozen form")
+    if isinstance(other, Activation):
+        return multiply(call, input, functions.reciprocal(other))
     with np.errstate(divide="ignore"):
         return builder.affine(input, 1 / constant(other).astype(np.float64), 0, call.arithmetic)
 
@@ -140,12 +143,12 @@ def where(call: TorchCall, condition: Activation, input: Any, other: Any) -> Act
 
 
 rule("rsub")(lambda call, input, other: add(call, other, input, alpha=-1))
+rule("rdiv", "rtruediv")(lambda call, input, other: divide(call, other, input))
 rule("neg", "negative")(lambda call, input: multiply(call, input, -1))
 rule("clamp_max")(lambda call, input, max: clamp(call, input, None, max))
 rule("relu")(lambda call, input, inplace=False: builder.clamp(input, 0))
 rule("relu6")(lambda call, input, inplace=False: builder.clamp(input, 0, 6))
 rule("prelu")(lambda call, input, weight: builder.prelu(input, along_channels(weight, input)))
-rule("sigmoid")(lambda call, input: input.pointwise(ops.Sigmoid(), oracle=call.arithmetic(input)))
 rule("softmax")(partial(softmax, False))
 rule("log_softmax")(partial(softmax, True))
 rule("ge")(partial(compare, (0, 1, 1)))

@@ -152,5 +152,6 @@ for _axes in (1, 2):
     rule(f"adaptive_max_pool{_axes}d")(partial(adaptive_pool, "max", _axes))
     rule(f"adaptive_avg_pool{_axes}d")(partial(adaptive_pool, "mean", _axes))
 rule("mean")(partial(reduction, "mean"))
-rule("amax", "max")(partial(reduction, "max"))
+rule("amax")(partial(reduction, "max"))
+rule("amin")(partial(reduction, "min"))
 rule("sum")(partial(reduction, "sum"))

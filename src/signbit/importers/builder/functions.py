@@ -1,0 +1,55 @@
+"""Functions that have no op of their own, and are made of others."""
+
+import numpy as np
+
+from signbit.errors import require
+from signbit.graph import ops
+from signbit.importers.builder.activation import Activation
+from signbit.importers.builder.arithmetic import affine, clamp, prelu
+from signbit.importers.builder.pairs import combine, multiply
+
+
+def absolute(x: Activation) -> Activation:
+    return prelu(x, -1)
+
+
+def reciprocal(x: Activation) -> Activation:
+    return x.pointwise(ops.Reciprocal(), x.builder.role("reciprocal"))
+
+
+def silu(x: Activation) -> Activation:
+    return multiply(x, x.pointwise(ops.Sigmoid(), x.builder.role("sigmoid")))
+
+
+def hard_sigmoid(x: Activation, slope: float = 1 / 6, offset: float = 0.5) -> Activation:
+    # Sources round this line each in their own way, so its oracle only marks it as inexact.
+    line = affine(x, slope, offset, lambda _: lambda y: y * slope + offset, x.builder.role("line"))
+    return clamp(line, 0, 1)
+
+
+def hard_swish(x: Activation) -> Activation:
+    return multiply(x, hard_sigmoid(x))
+
+
+def power(x: Activation, exponent: float) -> Activation:
+    require(
+        abs(exponent) in (0.5, 1, 2, 3),
+        f"it raises to the power {exponent:g}. The powers are 0.5, 1, 2, 3 and their negatives",
+    )
+    result = x.pointwise(ops.Sqrt()) if abs(exponent) == 0.5 else x
+    for _ in range(int(abs(exponent)) - 1):
+        result = multiply(result, x)
+    return reciprocal(result) if exponent < 0 else result
+
+
+def extreme(
+    op: ops.Maximum | ops.Minimum, x: Activation, other: Activation | np.ndarray
+) -> Activation:
+    """The larger or the smaller of `x` and an activation or a constant."""
+    if isinstance(other, Activation):
+        return combine(op, x, other)
+    if other.size > 1:
+        return combine(op, x, affine(x, 0, other, name=x.builder.role("limit")))
+    x.require_fit(other.shape)
+    is_floor = isinstance(op, ops.Maximum)
+    return clamp(x, low=other.item()) if is_floor else clamp(x, high=other.item())
