@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from signbit import SignbitError, models, nn, optim
-from signbit.nn.layers import is_latent
+from signbit.nn.latent import is_latent
 
 
 def count(net, chosen=is_latent):

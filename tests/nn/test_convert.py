@@ -5,7 +5,7 @@ from torch import nn
 
 import signbit
 from signbit.nn import BinaryLayer
-from signbit.nn.layers import is_latent
+from signbit.nn.latent import is_latent
 
 
 def sequential():

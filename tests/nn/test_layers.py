@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from signbit import SignbitError, nn
 from signbit.nn import BinaryConv1d, BinaryConv2d, BinaryLinear, Sign
-from signbit.nn.layers import is_latent
+from signbit.nn.latent import is_latent
 
 
 @pytest.fixture(autouse=True, params=[True, False], ids=["plain", "default"])
@@ -148,11 +148,10 @@ def test_real_weights_are_left_as_they_are():
     assert torch.equal(layer(x), F.linear(nn.sign(x), layer.weight))
 
 
-def test_latent_weights_start_all_over_their_range():
-    layer = BinaryConv2d(64, 64, 3)
-    for _ in range(2):
-        assert 0.99 < layer.weight.max() < 1 and -1 <= layer.weight.min() < -0.99
-        layer.reset_parameters()
+def test_latent_weights_start_small_unless_their_sign_is_stochastic():
+    for sign, reach in ((True, 1 / 16), (nn.Sign(stochastic=True), 1)):
+        weight = BinaryLinear(100, 100, binarize_weight=sign).weight / reach
+        assert -1 <= weight.min() < -0.99 and 0.99 < weight.max() <= 1
 
 
 def loaded(layer, **options):

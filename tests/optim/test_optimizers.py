@@ -40,7 +40,7 @@ def test_the_glorot_scales_of_the_paper():
 def test_adam_scales_the_step_and_clips():
     layer = nn.BinaryLinear(30, 24)
     w, m, v = layer.weight.detach().double().numpy(), 0, 0
-    for t, g in steps(layer, Adam(layer.parameters(), 0.02)):
+    for t, g in steps(layer, Adam(layer.parameters(), 0.02, scale="glorot")):
         m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
         w = np.clip(w - 6 * 0.02 * m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8), -1, 1)
     np.testing.assert_allclose(layer.weight.detach(), w, atol=1e-5)
@@ -62,7 +62,10 @@ def test_other_parameters_take_torchs_step(kind):
 
 @pytest.mark.parametrize(
     "options, c, b1, b2",
-    [({}, 6, 7 / 8, 1023 / 1024), ({"scale": "glorot-ap2", "betas": (0.9, 1.0)}, 8, 0.9, 1)],
+    [
+        ({"scale": "glorot"}, 6, 7 / 8, 1023 / 1024),
+        ({"scale": "glorot-ap2", "betas": (0.9, 1.0)}, 8, 0.9, 1),
+    ],
 )
 def test_shift_adamax_equals_its_formulas(options, c, b1, b2):
     layer = nn.BinaryLinear(30, 24)
@@ -158,3 +161,40 @@ def test_nan_shows_and_a_parameter_with_no_gradient_is_left(kind):
 def test_a_bad_argument_is_refused_by_name(kind, options):
     with pytest.raises(SignbitError, match=next(iter(options))):
         kind(nn.BinaryLinear(2, 2).parameters(), **options)
+
+
+@pytest.mark.parametrize("kind", [Adam, ShiftAdaMax])
+def test_the_default_step_suits_the_size_of_the_weights(kind):
+    torch.manual_seed(0)
+    for deviation, scale in ((0.03, 1.0), (0.6, "glorot")):
+        layers = [nn.BinaryLinear(256, 256), nn.BinaryLinear(256, 256)]
+        start, gradient = torch.randn(256, 256) * deviation, torch.randn(256, 256)
+        for layer, options in zip(layers, ({}, {"scale": scale}), strict=True):
+            layer.weight.data, layer.weight.grad = start.clone(), gradient
+            kind(layer.parameters(), **options).step()
+        assert torch.equal(layers[0].weight, layers[1].weight)
+        assert ((layers[0].weight >= 0) != (start >= 0)).float().mean() < 0.03
+
+
+def test_a_restored_optimiser_keeps_the_scale_that_it_chose():
+    layer = nn.BinaryLinear(64, 64)
+    layer.weight.grad = torch.ones(64, 64)
+    first, second = Adam(layer.parameters()), Adam(layer.parameters())
+    first.step()
+    torch.nn.init.constant_(layer.weight, 0.9)
+    second.load_state_dict(first.state_dict())
+    second.step()
+    assert torch.allclose(layer.weight, torch.tensor(0.899))
+
+
+def test_adamw_flips_new_weights_soon_and_leaves_none_past_one():
+    torch.manual_seed(0)
+    layer = nn.BinaryLinear(256, 256, bias=True)
+    for rate, steps in ((1e-3, 40), (1.0, 3)):
+        optimizer = torch.optim.AdamW(layer.parameters(), rate)
+        for _ in range(steps):
+            optimizer.zero_grad()
+            layer(torch.ones(1, 256)).sum().backward()
+            optimizer.step()
+        assert (layer.weight < 0).all()
+    assert layer.weight.min() == -1 and layer.bias.max() < -2

@@ -10,12 +10,8 @@ from signbit.errors import require
 from signbit.graph.grid import BIT, Grid
 from signbit.graph.tensor import Window
 from signbit.nn.backend import Backend, Product, Rounding, backend_for, can_bypass
+from signbit.nn.latent import initial_reach, is_latent
 from signbit.nn.signs import ApproxSign, Sign, sign
-
-
-def is_latent(parameter: Tensor) -> bool:
-    """Whether this is the real weight behind a binary layer's +1/-1 one."""
-    return getattr(parameter, "is_latent", False)
 
 
 class BinaryLayer(torch.nn.Module):
@@ -55,10 +51,16 @@ class BinaryLayer(torch.nn.Module):
             self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw latent weights uniformly from (-1, 1), and real ones as torch does."""
+        """Draw latent weights uniformly within `initial_reach`, and real ones as torch does."""
         super().reset_parameters()  # type: ignore[misc]
         if is_latent(self.weight):
-            torch.nn.init.uniform_(self.weight, -1, 1)
+            torch.nn.init.uniform_(self.weight, -self.initial_reach, self.initial_reach)
+
+    @property
+    def initial_reach(self) -> float:
+        """A stochastic sign takes a weight as a probability, and so needs the whole range."""
+        is_stochastic = self.weight_sign is not None and self.weight_sign.stochastic
+        return 1.0 if is_stochastic else initial_reach(self.weight)
 
     @property
     def window(self) -> Window:

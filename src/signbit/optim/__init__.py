@@ -1,5 +1,6 @@
 """Optimisers that know a binary layer's latent weights from any other parameter."""
 
-from signbit.optim.optimizers import Adam, Bop, ShiftAdaMax, glorot_scale
+from signbit.nn.latent import glorot_scale
+from signbit.optim.optimizers import Adam, Bop, ShiftAdaMax
 
 __all__ = ["Adam", "Bop", "ShiftAdaMax", "glorot_scale"]

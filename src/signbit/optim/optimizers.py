@@ -1,6 +1,5 @@
 """The optimisers' parameter groups and state. `rules.py` has their arithmetic."""
 
-import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -10,7 +9,7 @@ from torch.optim.optimizer import ParamsT
 
 from signbit.errors import require
 from signbit.nn.backend import StepRule, Update, backend_for
-from signbit.nn.layers import is_latent
+from signbit.nn.latent import glorot_scale, is_latent
 from signbit.nn.shift import ap2
 from signbit.optim import rules
 
@@ -22,10 +21,8 @@ _MOMENTS = {
     "bop": ("exp_avg",),
 }
 
-
-def glorot_scale(weight: Tensor) -> float:
-    """sqrt((fan_in + fan_out) / 1.5), by which the paper multiplies a latent weight's step."""
-    return math.sqrt(sum(weight.shape[:2]) * math.prod(weight.shape[2:]) / 1.5)
+# Weights that fill [-1, 1] have a mean magnitude of a half, and a float layer's have far less.
+_FULL_RANGE_MEAN = 0.25
 
 
 class _LatentOptimizer(torch.optim.Optimizer):
@@ -56,10 +53,10 @@ class _LatentOptimizer(torch.optim.Optimizer):
             loaded = float(group["lr"])
             group["lr"] = rate.fill_(loaded) if isinstance(rate, Tensor) else loaded
         for parameter, state in self.state.items():
-            for name, value in state.items():
+            for name in state.keys() - {"scale"}:
                 # Kernels walk a parameter and its moments through memory side by side.
-                like = value.to(parameter.device) if name == "step" else parameter
-                state[name] = torch.empty_like(like).copy_(value)
+                like = state[name].to(parameter.device) if name == "step" else parameter
+                state[name] = torch.empty_like(like).copy_(state[name])
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -92,7 +89,12 @@ class _LatentOptimizer(torch.optim.Optimizer):
             state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
             state.update({name: torch.zeros_like(parameter) for name in _MOMENTS[step.rule]})
         scale = group.get("scale", 1.0) if group["latent"] else 1.0
-        if isinstance(scale, str):
+        if scale == "auto":
+            if "scale" not in state:
+                is_full = not parameter.is_meta and parameter.abs().mean() > _FULL_RANGE_MEAN
+                state["scale"] = glorot_scale(parameter) if is_full else 1.0
+            scale = state["scale"]
+        elif isinstance(scale, str):
             glorot = glorot_scale(parameter)
             scale = glorot if scale == "glorot" else ap2(torch.tensor(glorot, device="cpu")).item()
         moments = tuple(state[name] for name in _MOMENTS[step.rule])
@@ -105,6 +107,7 @@ class Adam(_LatentOptimizer):
     >>> optimizer = signbit.optim.Adam(net.parameters(), lr=1e-3)
 
     `scale` is "glorot" for `glorot_scale`, "glorot-ap2" for the nearest power of two, or a number.
+    "auto" is "glorot" for a layer whose weights fill [-1, 1] at its first step, and otherwise 1.
     `weight_decay` is decoupled, as in AdamW. Latent weights get groups of their own, marked
     `"latent": True`; a group that comes with that key is taken at its word.
     """
@@ -119,7 +122,7 @@ class Adam(_LatentOptimizer):
         eps: float = 1e-8,
         weight_decay: float = 0.0,
         *,
-        scale: str | float = "glorot",
+        scale: str | float = "auto",
     ) -> None:
         super().__init__(
             params,
@@ -143,7 +146,7 @@ class ShiftAdaMax(_LatentOptimizer):
         betas: tuple[float, float] = (1 - 2**-3, 1 - 2**-10),
         eps: float = 2**-27,
         *,
-        scale: str | float = "glorot",
+        scale: str | float = "auto",
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "scale": scale})
 
@@ -216,8 +219,8 @@ def _check(group: Group, rule: str) -> None:
     )
     scale = group.get("scale", 1.0)
     require(
-        scale in ("glorot", "glorot-ap2") if isinstance(scale, str) else scale > 0,
-        f"scale must be 'glorot', 'glorot-ap2' or a positive number, not {scale!r}.",
+        scale in ("auto", "glorot", "glorot-ap2") if isinstance(scale, str) else scale > 0,
+        f"scale must be 'auto', 'glorot', 'glorot-ap2' or a positive number, not {scale!r}.",
     )
 
 

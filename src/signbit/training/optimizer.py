@@ -5,7 +5,7 @@ from torch import Tensor
 
 from signbit import optim
 from signbit.errors import require
-from signbit.nn.layers import is_latent
+from signbit.nn.latent import is_latent
 from signbit.training.recipes import Recipe
 
 
@@ -22,7 +22,7 @@ def optimizer_for(recipe: Recipe, net: torch.nn.Module) -> torch.optim.Optimizer
         return optim.Bop(*arguments, adaptivity=recipe.adaptivity, threshold=recipe.threshold)
     kind = optim.Adam if recipe.optimizer == "adam" else optim.ShiftAdaMax
     return kind(
-        *arguments, scale=recipe.latent_scale or ("glorot-ap2" if recipe.round_scale else "glorot")
+        *arguments, scale=recipe.latent_scale or ("glorot-ap2" if recipe.round_scale else "auto")
     )
 
 

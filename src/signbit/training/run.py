@@ -215,7 +215,7 @@ class Run:
         tensors = [("the loss", tally), *self.net.state_dict().items()]
         for name, parameter in self.net.named_parameters():
             moments = self._step.optimizer.state.get(parameter, {}).values()
-            tensors += [(f"the gradient of {name}", moment) for moment in moments]
+            tensors += [(f"the gradient of {name}", x) for x in moments if torch.is_tensor(x)]
         sums = torch.stack([tensor.sum().to(tally) for _, tensor in tensors])
         finite = np.isfinite(self._cluster.gather(*sums.tolist())).all(0)
         require(
