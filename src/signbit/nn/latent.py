@@ -27,7 +27,7 @@ def initial_reach(weight: Tensor) -> float:
 
 @torch.no_grad()
 def _clip(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    """A weight past 1 gets no gradient, and would stay there. Our own optimisers clip as they go."""
+    """A weight past 1 gets no gradient, and would stay there. Our optimisers clip as they go."""
     for group in optimizer.param_groups:
         if "latent" not in group:
             for weight in filter(is_latent, group["params"]):

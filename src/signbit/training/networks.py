@@ -39,8 +39,9 @@ def network_for(recipe: Recipe, x: np.ndarray, rows: np.ndarray, classes: int) -
         "Lower the recipe's width, or shrink images with its shape.",
     )
     net = _stack(recipe, x.shape[1:], classes)
-    for name, weight in binary_weights(net).items():  # recipes' rates are for the paper's range
-        weight.data /= net.get_submodule(name).initial_reach
+    for layer in net.modules():
+        if isinstance(layer, nn.BinaryLayer) and layer.weight_sign is not None:
+            layer.weight.data /= layer.initial_reach  # recipes' rates are for the paper's range
     if recipe.gradient == "unmasked":
         for layer in net.modules():
             if isinstance(layer, nn.BinaryLayer) and (sign := layer.input_sign) is not None:
