@@ -41,7 +41,7 @@ def test_a_bundle_that_ignores_its_input_fails(toolchain, tmp_path, name, target
             "void *workspace)\n{\n",
             "static float zeros[NET_INPUT_SIZE]; input = zeros;",
         ),
-        "wasm": ("net.mjs", "input.set(sample);", "input.fill(0);"),
+        "wasm": ("net.mjs", "input.set(samples[0]);", "input.fill(0);"),
     }[target]
     before, _, after = (tmp_path / path).read_text().rpartition(line)
     (tmp_path / path).write_text(before + line + deaf + after)
@@ -51,13 +51,13 @@ def test_a_bundle_that_ignores_its_input_fails(toolchain, tmp_path, name, target
 
 @pytest.mark.parametrize("name", MEASUREMENTS)
 def test_the_expected_scores_differ(name):
-    first, second = self_test(MEASUREMENTS[name]).expected
+    first, second = self_test(MEASUREMENTS[name]).outputs[0].expected
     assert np.abs(first - second).max() > 0.1
 
 
 def test_inputs_span_each_channel_s_range():
     graph = chain((3, 2000), *TO_BYTES)
-    inputs = self_test(graph).inputs
+    (inputs,) = self_test(graph).inputs
     for levels in reference.run(graph, inputs.sample(0)[None])[0]:
         assert np.histogram(levels, 8, (0, 256))[0].min() > 200  # of 250 on average
     assert len(inputs.steps) == 3

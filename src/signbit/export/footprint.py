@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from signbit.compiler.plan.launches import Launch
 from signbit.compiler.plan.program import Program
 from signbit.errors import SignbitError
+from signbit.export.interface import arguments
 from signbit.export.machine_code import MachineCode
-from signbit.graph import Graph, inputs
+from signbit.graph import Graph
 from signbit.sizes import round_up
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
@@ -103,7 +104,7 @@ def measure(graph: Graph, program: Program, code: MachineCode, is_estimate: bool
         tuple(layers),
         code.flash - program.constants.size,
         workspace_bytes(program),
-        graph.input.size * inputs.dtype_of(graph.input).itemsize + 4 * graph.output.size,
+        sum(argument.bytes for argument in arguments(graph)),
         code.stack,
         is_estimate,
     )

@@ -24,33 +24,37 @@ class KnownInputs:
     firsts: np.ndarray
     steps: np.ndarray
     run: int
+    offset: int  # of its counter, past the earlier inputs' values
 
     @classmethod
-    def spanning(cls, graph: Graph, widening: float) -> Self:
-        """Inputs over `widening` times the ranges to which the network responds."""
-        if graph.input.is_whole:
-            return cls(graph.input, np.zeros(1, int), np.ones(1, np.float32), graph.input.size)
-        middles, widths = (array.ravel() for array in _responsive_range(graph))
+    def spanning(cls, graph: Graph, index: int, widening: float) -> Self:
+        """Values for one input, over `widening` times the ranges to which the network responds."""
+        port, offset = graph.inputs[index], sum(x.tensor.size for x in graph.inputs[:index])
+        type = port.tensor
+        if type.is_whole:
+            return cls(type, np.zeros(1, int), np.ones(1, np.float32), type.size, offset)
+        middles, widths = (array.ravel() for array in _responsive_range(graph, port.name))
         steps = np.maximum(widths * widening / 256, np.abs(middles) / _MOST_STEPS)
         firsts = np.rint(middles / steps).astype(int) - 128
         changes = np.flatnonzero((np.diff(firsts) != 0) | (np.diff(steps) != 0)) + 1
-        run = int(np.gcd.reduce([*changes, graph.input.size]))
-        return cls(graph.input, firsts[::run], steps[::run].astype(np.float32), run)
+        run = int(np.gcd.reduce([*changes, type.size]))
+        return cls(type, firsts[::run], steps[::run].astype(np.float32), run, offset)
 
     def sample(self, start: int) -> np.ndarray:
-        """What `known_value` in the example programs gives for the counter's value `start`."""
-        mixed = np.arange(start, start + self.type.size).astype(np.uint32) * np.uint32(2654435761)
+        """What the example programs compute for the counter's value `start`."""
+        counters = start + self.offset + np.arange(self.type.size)
+        mixed = counters.astype(np.uint32) * np.uint32(2654435761)
         numbers = (mixed ^ mixed >> 15) * np.uint32(2246822519) >> 24
         values = (self.firsts.repeat(self.run) + numbers) * self.steps.repeat(self.run)
         return values.astype(inputs.dtype_of(self.type)).reshape(self.type.shape)
 
 
-def _responsive_range(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+def _responsive_range(graph: Graph, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Each input's middle and width, traced back from the first quantiser, sign or layer."""
-    readers, name, leading = graph.consumers(), graph.inputs[0].name, []
+    readers, leading = graph.consumers(), []
     middle: np.ndarray | float = 0.0
     width: np.ndarray | float = _USUAL_WIDTH
-    while isinstance(node := readers[name][0], Node):
+    while readers[name] and isinstance(node := readers[name][0], Node):
         tensor = graph.tensors[name]
         match node.op:
             case ops.Affine() | ops.Clamp() | ops.Reshape() | ops.Permute():

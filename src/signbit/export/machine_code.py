@@ -40,9 +40,10 @@ def build(program: Program, target: Target, name: str) -> MachineCode:
 
 def _entry(program: Program, target: Target, name: str) -> Function:
     k = Builder(target, f"{name}_run", exported=True)
-    input, scores, workspace = (k.parameter(pointer) for _ in range(3))
+    # The ports and the workspace. A kernel takes the constants too.
+    addresses = [k.parameter(pointer) for _ in program.kernels[0].function.parameters[1:]]
     for kernel in program.kernels:
-        k.call(kernel.function, input, scores, workspace, k.address_of(Function(_CONSTANTS)))
+        k.call(kernel.function, *addresses, k.address_of(Function(_CONSTANTS)))
     return k.function
 
 

@@ -17,54 +17,69 @@ _WIDENINGS = (1, 2**4, 2**8, 2**12, 2**16)
 
 
 @dataclass(frozen=True)
-class SelfTest:
-    """The input that starts at each counter value in `starts` gives a row of `expected`."""
+class KnownScores:
+    """What one output must hold: a row of `expected` for each case."""
 
-    inputs: KnownInputs
-    starts: list[int]
     stride: int  # between the scores that are checked
     expected: np.ndarray
     tolerance: float
 
     @property
+    def differ(self) -> bool:
+        return bool((np.abs(self.expected[0] - self.expected[1]) > 2 * self.tolerance).any())
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    """A case has the inputs that start at one of the counter values in `starts`."""
+
+    inputs: list[KnownInputs]
+    starts: list[int]
+    outputs: list[KnownScores]
+
+    @property
     def needs_its_input(self) -> bool:
         """Whether no fixed scores could pass both cases."""
-        return bool((np.abs(self.expected[0] - self.expected[1]) > 2 * self.tolerance).any())
+        return any(scores.differ for scores in self.outputs)
 
 
 def self_test(graph: Graph) -> SelfTest:
     """Two cases from the reference, whose scores differ if any of the candidates' do."""
-    widenings = (1,) if graph.input.is_whole else _WIDENINGS
-    tests = (test for by in widenings for test in _tests(graph, KnownInputs.spanning(graph, by)))
+    widenings = (1,) if all(port.tensor.is_whole for port in graph.inputs) else _WIDENINGS
+    tests = (test for widening in widenings for test in _tests(graph, widening))
     first = next(tests)
     return first if first.needs_its_input else next((x for x in tests if x.needs_its_input), first)
 
 
-def _tests(graph: Graph, inputs: KnownInputs) -> Iterator[SelfTest]:
+def _tests(graph: Graph, widening: float) -> Iterator[SelfTest]:
     """The best candidate with each other one. Only sums of real numbers need a tolerance."""
+    inputs = [KnownInputs.spanning(graph, index, widening) for index in range(len(graph.inputs))]
     is_exact = all(
         graph.tensors[node.name].is_whole
         or isinstance(node.op, ops.Affine)  # which a device rounds as the reference does
         or node.op.is_exact(*(graph.tensors[name] for name in node.inputs))
         for node in graph.nodes
     )
-    stride = ceil_div(graph.output.size, _MOST_SCORES)
 
     def trace(start: int) -> dict[str, np.ndarray]:
-        return reference.trace(graph, inputs.sample(start)[None])
+        return reference.trace(graph, *(each.sample(start)[None] for each in inputs))
 
-    def scores(start: int) -> np.ndarray:
-        return np.nan_to_num(trace(start)[graph.outputs[0].node].ravel()[::stride])
+    def known(*cases: np.ndarray) -> KnownScores:
+        stride = ceil_div(cases[0].size, _MOST_SCORES)
+        expected = np.nan_to_num([case.ravel()[::stride] for case in cases])
+        tolerance = 0.0 if is_exact else _TOLERANCE * float(np.abs(expected).max())
+        return KnownScores(stride, expected, tolerance)
 
-    starts = [number * graph.input.size for number in range(_CANDIDATES)]
+    size = sum(port.tensor.size for port in graph.inputs)
+    starts = [number * size for number in range(_CANDIDATES)]
     if not is_exact:
         # The device sums in another order, which may flip a bit that is very near its threshold.
         starts.sort(key=lambda start: -_margin(graph, trace(start)))
-    best = scores(starts[0])
+    best = trace(starts[0])
     for start in starts[1:]:
-        expected = np.array([best, scores(start)])
-        tolerance = 0.0 if is_exact else _TOLERANCE * float(np.abs(expected).max())
-        yield SelfTest(inputs, [starts[0], start], stride, expected, tolerance)
+        other = trace(start)
+        outputs = [known(best[port.node], other[port.node]) for port in graph.outputs]
+        yield SelfTest(inputs, [starts[0], start], outputs)
 
 
 def _margin(graph: Graph, values: dict[str, np.ndarray]) -> float:

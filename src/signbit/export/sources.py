@@ -1,26 +1,26 @@
 """A bundle's text files, filled in from `templates/`. Users' names are escaped on the way in."""
 
+import itertools
 import json
 import re
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import resources
 from string import Template
+from typing import Any
 
 from signbit.compiler.codegen import Target, c_text
 from signbit.compiler.plan.program import Kernel, Program
+from signbit.export import interface
 from signbit.export.footprint import layer_name, workspace_bytes
-from signbit.export.self_test import SelfTest, self_test
+from signbit.export.interface import Argument
+from signbit.export.self_test import self_test
 from signbit.graph import Graph, inputs
+from signbit.graph.ports import nested, paths
 from signbit.sizes import ceil_div, round_up
 
-_PARAMETERS = (
-    c_text.Pointer("input", is_const=True),
-    c_text.Pointer("scores"),
-    c_text.Pointer("workspace"),
-    c_text.Pointer("constants", is_const=True),
-)
 _WORDS_A_LINE = 8
 _WASM_PAGE = 2**16  # also the size of the stack
 
@@ -34,9 +34,21 @@ class Sources:
     target: Target
     name: str
 
+    @cached_property
+    def arguments(self) -> list[Argument]:
+        return interface.arguments(self.graph)
+
+    @property
+    def inputs(self) -> list[Argument]:
+        return self.arguments[: len(self.graph.inputs)]
+
+    @property
+    def outputs(self) -> list[Argument]:
+        return self.arguments[len(self.graph.inputs) :]
+
     def kernels(self) -> str:
         """The whole network as C."""
-        functions = "\n\n".join(map(_kernel_text, self.program.kernels))
+        functions = "\n\n".join(map(self._kernel_text, self.program.kernels))
         words = [f"0x{word:08X}u," for word in self.program.constants.view("<u4").tolist() or [0]]
         rows = (words[at : at + _WORDS_A_LINE] for at in range(0, len(words), _WORDS_A_LINE))
         return self._filled(
@@ -44,26 +56,23 @@ class Sources:
             preamble=c_text.preamble(functions),
             functions=functions,
             constants="\n".join("    " + " ".join(row) for row in rows),
+            parameters=self._c_parameters,
             calls="\n".join(
-                f"    {kernel.function.name}(input, scores, workspace, all_constants);"
+                f"    {kernel.function.name}({self._variables}, workspace, all_constants);"
                 for kernel in self.program.kernels
             ),
         )
 
     def for_c(self) -> dict[str, str]:
         """The header and the example program."""
-        test, prefix = self_test(self.graph), self.name.upper()
-        names = [
-            _names_macro(f"{prefix}_CLASS_NAMES", "score", self.graph.classes),
-            _names_macro(f"{prefix}_COLUMN_NAMES", "input value", self.graph.columns),
-        ]
         return {
-            ".h": self._filled("net.h", names="".join(names)),
+            ".h": self._header(),
             "_example.c": self._filled(
                 "example.c",
                 library=self.name + (".o" if self.target.triple else ".c"),
-                checked=test.expected.shape[1],
-                **_test_fields(test, c_text.float_text, "{}"),
+                fills="\n        ".join(f"fill_{x.variable}(starts[i]);" for x in self.inputs),
+                checks=" && ".join(f"check_{x.variable}(i)" for x in self.outputs),
+                **self._test_fields("c", c_text.float_text, "{}"),
             ),
         }
 
@@ -71,78 +80,184 @@ class Sources:
         """The ES module, its types and the example program."""
         # Memory holds the module's data, which is smaller than the module; then the stack, which
         # grows down; then the buffers.
-        input_at = round_up(module_bytes, 64) + _WASM_PAGE
-        scores_at = input_at + round_up(4 * self.graph.input.size, 64)
-        workspace_at = scores_at + round_up(4 * self.graph.output.size, 64)
-        takes_bytes, test = self.graph.input.is_whole, self_test(self.graph)
+        sizes = (round_up(x.bytes, 64) for x in self.arguments)
+        start = round_up(module_bytes, 64) + _WASM_PAGE
+        *addresses, workspace_at = itertools.accumulate(sizes, initial=start)
+        shorthands = self._shorthands()
         return {
             ".mjs": self._filled(
                 "net.mjs",
-                array="Uint8Array" if takes_bytes else "Float32Array",
-                input_shape=list(self.graph.input.shape),
-                output_shape=list(self.graph.output.shape),
-                classes=_json(self.graph.classes),
-                columns=_json(self.graph.columns),
-                input_at=input_at,
-                scores_at=scores_at,
+                inputs=_ports_text(self.inputs),
+                outputs=_ports_text(self.outputs),
+                shorthands="".join(f"export const {x} = {value};\n" for x, value, _ in shorthands),
+                addresses=addresses,
                 workspace_at=workspace_at,
                 pages=ceil_div(workspace_at + workspace_bytes(self.program), _WASM_PAGE),
-                is_valid="value === (value & 255)"
-                if takes_bytes
-                else 'typeof value === "number" && Number.isFinite(Math.fround(value))',
+                copies="\n    ".join(
+                    f"{x.variable}.set(samples[{number}]);" for number, x in enumerate(self.inputs)
+                ),
+                result=self._result_text(lambda x: f"{x.variable}.slice()"),
+                first_output=self.outputs[0].variable,
             ),
-            ".d.mts": self._filled("net.d.mts"),
-            "_example.mjs": self._filled("example.mjs", **_test_fields(test, repr, "[]")),
+            ".d.mts": self._filled(
+                "net.d.mts",
+                shorthands="".join(f"export const {x}: {type};\n" for x, _, type in shorthands),
+                parameters=", ".join(f"{x.variable}: ArrayLike<number>" for x in self.inputs),
+                result=self._result_text(lambda x: x.js_type),
+            ),
+            "_example.mjs": self._filled("example.mjs", **self._test_fields("mjs", repr, "[]")),
+        }
+
+    @property
+    def _variables(self) -> str:
+        return ", ".join(x.variable for x in self.arguments)
+
+    @property
+    def _c_parameters(self) -> str:
+        return ", ".join(f"{'const ' * x.is_input}{x.c_type} *{x.variable}" for x in self.arguments)
+
+    def _header(self) -> str:
+        prefix, sizes, names, meanings = self.name.upper(), [], [], {}
+        for x in self.arguments:
+            macro = f"{prefix}_{x.macro}"
+            sizes.append(f"#define {macro}_SIZE {x.type.size}")
+            sizes.append(f"#define {macro}_SHAPE {{{', '.join(map(str, x.type.shape))}}}")
+            short = {"INPUT": "COLUMN", "OUTPUT": "CLASS"}.get(x.macro, x.macro)
+            names.append(_names_macro(f"{prefix}_{short}_NAMES", x.variable, x.port.labels))
+            if x.is_input:
+                values = "whole numbers from 0 to 255" if x.type.is_whole else "finite numbers"
+                meanings[x.variable] = f"{macro}_SIZE {values}, raw as training saw them"
+            else:
+                values = "bytes" if x.type.is_whole else "floats"
+                meanings[x.variable] = f"room for {macro}_SIZE {values}"
+        meanings["workspace"] = f"{prefix}_WORKSPACE_BYTES bytes, aligned to 8, with any contents"
+        width = max(map(len, meanings))
+        return self._filled(
+            "net.h",
+            sizes="\n".join(sizes),
+            names="".join(names),
+            described="\n * ".join(f"{x:{width}}  {meaning}" for x, meaning in meanings.items()),
+            parameters=self._c_parameters,
+        )
+
+    def _shorthands(self) -> list[tuple[str, str, str]]:
+        """The name, value and type of each export that describes an only input or output."""
+        found = []
+        if len(self.inputs) == 1:
+            found.append(("inputType", "inputs[0].type", f'"{inputs.dtype_of(self.graph.input)}"'))
+        for kind, labels, ports in (
+            ("input", "columns", self.inputs),
+            ("output", "classes", self.outputs),
+        ):
+            if len(ports) == 1:
+                found += [
+                    (f"{kind}Shape", f"{kind}s[0].shape", f"readonly {list(ports[0].type.shape)}"),
+                    (f"{kind}Size", f"{kind}s[0].size", str(ports[0].type.size)),
+                    (labels, f"{kind}s[0].labels", "readonly string[]"),
+                ]
+        return found
+
+    def _result_text(self, text_of: Callable[[Argument], str]) -> str:
+        """The outputs in the form that Python gives them, as a JavaScript value or its type."""
+
+        def text(value: Any) -> str:
+            if isinstance(value, dict):  # in brackets, "__proto__" is a key like any other
+                items = (f"[{_json(key)}]: {text(item)}" for key, item in value.items())
+                return f"{{ {', '.join(items)} }}"
+            return (
+                f"[{', '.join(map(text, value))}]" if isinstance(value, tuple) else text_of(value)
+            )
+
+        return text(nested(self.graph.outputs, self.outputs))
+
+    def _kernel_text(self, kernel: Kernel) -> str:
+        name = re.sub(r"[^\w.#-]", "_", layer_name(kernel.launch), flags=re.ASCII)
+        parameters = [c_text.Pointer(x.variable, x.is_input) for x in self.arguments]
+        parameters += [c_text.Pointer("workspace"), c_text.Pointer("constants", is_const=True)]
+        comment = f"/* {name}: {kernel.launch.kernel} */"
+        return f"{comment}\n{c_text.function_text(kernel.function, parameters)}"
+
+    def _test_fields(
+        self, language: str, literal: Callable[[float], str], brackets: str
+    ) -> dict[str, str]:
+        """The self-test's parts, in a language with that way to write a float and a list."""
+
+        def part(kind: str, x: Argument, **fields: object) -> str:
+            template = f"example_{kind}.{language}"
+            return self._filled(
+                template, type=x.c_type, variable=x.variable, MACRO=x.macro, **fields
+            )
+
+        test = self_test(self.graph)
+        fills = (
+            part(
+                "input",
+                x,
+                offset=known.offset,
+                run=known.run,
+                firsts=_wrapped(map(str, known.firsts.tolist())),
+                steps=_wrapped(map(literal, known.steps.tolist())),
+            )
+            for x, known in zip(self.inputs, test.inputs, strict=True)
+        )
+        checks = (
+            part(
+                "output",
+                x,
+                path="".join(f"[{_json(key)}]" for key in path),
+                checked=known.expected.shape[1],
+                stride=known.stride,
+                tolerance=literal(known.tolerance),
+                expected=",\n".join(
+                    _wrapped([brackets[0] + ", ".join(map(literal, row)) + brackets[1]])
+                    for row in known.expected.tolist()
+                ),
+            )
+            for x, path, known in zip(
+                self.outputs, paths(self.graph.outputs), test.outputs, strict=True
+            )
+        )
+        return {
+            "starts": ", ".join(map(str, test.starts)),
+            "inputs": "".join(fills),
+            "outputs": "".join(checks),
         }
 
     def _filled(self, template: str, **fields: object) -> str:
-        input, output = self.graph.input, self.graph.output
         text = (resources.files("signbit.export") / "templates" / f"{template}.in").read_text()
         return Template(text).substitute(
             fields,
             name=self.name,
             NAME=self.name.upper(),
             target=self.target.name,
-            input_type="uint8_t" if input.is_whole else "float",
-            input_dtype=inputs.dtype_of(input).name,
-            input_values="whole numbers from 0 to 255" if input.is_whole else "finite numbers",
-            input_size=input.size,
-            input_axes=", ".join(map(str, input.shape)),
-            output_size=output.size,
-            output_axes=", ".join(map(str, output.shape)),
+            variables=self._variables,
             workspace_bytes=workspace_bytes(self.program),
         )
 
 
-def _kernel_text(kernel: Kernel) -> str:
-    name = re.sub(r"[^\w.#-]", "_", layer_name(kernel.launch), flags=re.ASCII)
-    comment = f"/* {name}: {kernel.launch.kernel} */"
-    return f"{comment}\n{c_text.function_text(kernel.function, _PARAMETERS)}"
-
-
-def _test_fields(test: SelfTest, literal: Callable[[float], str], brackets: str) -> dict[str, str]:
-    """The self-test's numbers, in a language with that way to write a float and a list."""
-    rows = (", ".join(map(literal, row)) for row in test.expected.tolist())
-    return {
-        "starts": ", ".join(map(str, test.starts)),
-        "stride": str(test.stride),
-        "expected": ",\n".join(_wrapped([brackets[0] + row + brackets[1]]) for row in rows),
-        "tolerance": literal(test.tolerance),
-        "run": str(test.inputs.run),
-        "firsts": _wrapped(map(str, test.inputs.firsts.tolist())),
-        "steps": _wrapped(map(literal, test.inputs.steps.tolist())),
-    }
+def _ports_text(arguments: Sequence[Argument]) -> str:
+    ports = (
+        {
+            "name": x.port.name,
+            "type": inputs.dtype_of(x.type).name,
+            "shape": x.type.shape,
+            "size": x.type.size,
+            "labels": x.port.labels,
+        }
+        for x in arguments
+    )
+    return "[\n" + "".join(f"  {_json(port)},\n" for port in ports) + "]"
 
 
 def _wrapped(items: Iterable[str]) -> str:
-    return textwrap.indent(textwrap.fill(", ".join(items), 96, break_on_hyphens=False), "    ")
+    return textwrap.indent(textwrap.fill(", ".join(items), 92, break_on_hyphens=False), " " * 8)
 
 
-def _names_macro(macro: str, what: str, names: tuple[str, ...]) -> str:
+def _names_macro(macro: str, variable: str, names: tuple[str, ...]) -> str:
     if not names:
         return ""
     lines = "".join(f"    {_c_string(name)}, \\\n" for name in names)
-    return f"\n/* The name of each {what}, in UTF-8. */\n#define {macro} {{ \\\n{lines}}}\n"
+    return f"\n/* The names along `{variable}`, in UTF-8. */\n#define {macro} {{ \\\n{lines}}}\n"
 
 
 def _c_string(text: str) -> str:
@@ -152,6 +267,6 @@ def _c_string(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-def _json(names: tuple[str, ...]) -> str:
+def _json(value: object) -> str:
     # A bundler may inline the module in a page, where "</script>" would end it.
-    return json.dumps(names).replace("<", "\\u003c")
+    return json.dumps(value).replace("<", "\\u003c")

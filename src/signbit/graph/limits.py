@@ -3,6 +3,7 @@
 from signbit.errors import SignbitError
 
 MAX_NODES = 10_000
+MAX_PORTS = 64  # inputs, and outputs
 MAX_RANK = 6
 MAX_ELEMENTS = 2**27  # in one activation of one sample, padding included
 MAX_WEIGHTS = 2**31  # in the whole graph

@@ -9,8 +9,9 @@ import numpy as np
 
 from signbit.errors import SignbitError, require
 from signbit.graph import limits
+from signbit.graph.grid import BYTE
 from signbit.graph.ops import Conv, Op, Reshape
-from signbit.graph.ports import INPUT, SCORES, Input, Output, Port
+from signbit.graph.ports import INPUT, SCORES, Input, Output, Port, nested
 from signbit.graph.tensor import Tensor
 
 AnyPort = TypeVar("AnyPort", bound=Port)
@@ -44,6 +45,7 @@ class Graph:
     def __post_init__(self) -> None:
         require(self.nodes, "the network has no layers")
         for ports in (self.inputs, self.outputs):
+            limits.require_within(len(ports), limits.MAX_PORTS, "inputs or outputs")
             names = {port.name for port in ports}
             require(0 < len(names) == len(ports), "its inputs and outputs need distinct names")
         draft, computed = Draft(*self.inputs), {node.name for node in self.nodes}
@@ -53,6 +55,15 @@ class Graph:
         for port in self.outputs:
             require(port.node in computed, f"no layer gives its output {port.name!r}")
             port.check_labels(self.tensors[port.node], "class")
+            fits = not port.is_bytes or self.tensors[port.node].is_within(BYTE)
+            require(fits, f"its output {port.name!r} does not fit in bytes")
+        nested(self.outputs, self.outputs)  # refuses places that do not fit together
+
+    def type_of(self, port: Port) -> Tensor:
+        """A port's shape, and whether the caller's array for it holds bytes or floats."""
+        if isinstance(port, Output):
+            return Tensor(self.tensors[port.node].shape, BYTE if port.is_bytes else None)
+        return self.tensors[port.name]
 
     @property
     def input(self) -> Tensor:

@@ -1,14 +1,20 @@
 """A network's inputs and outputs, with what their numbers mean."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from signbit.errors import require
 from signbit.graph.grid import BYTE
+from signbit.graph.limits import require_within
 from signbit.graph.tensor import Tensor
 
 # The names of a network's only input and only output.
 INPUT, SCORES = "input", "scores"
+
+Path = tuple[int | str, ...]  # places in tuples, and keys of dicts
+_DEEPEST_PATH = 8
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,38 @@ class Input(Port):
 
 @dataclass(frozen=True)
 class Output(Port):
-    """The result of the node named `node`."""
+    """The result of the node named `node`, as float32 unless it `is_bytes`.
+
+    `path` is its place in the tuples and dicts that the network returns.
+    """
 
     node: str
+    path: Path = ()
+    is_bytes: bool = False
+
+
+def paths(outputs: Sequence[Output]) -> list[Path]:
+    """Each output's place. Several outputs that name none form a tuple."""
+    if len(outputs) == 1 or any(port.path for port in outputs):
+        return [port.path for port in outputs]
+    return [(number,) for number in range(len(outputs))]
+
+
+def nested(outputs: Sequence[Output], values: Sequence[Any]) -> Any:
+    """A value for each output, in the form in which the network returns them."""
+    return _nested(list(zip(paths(outputs), values, strict=True)))
+
+
+def _nested(entries: list[tuple[Path, Any]]) -> Any:
+    if len(entries) == 1 and not entries[0][0]:
+        return entries[0][1]
+    groups: dict[int | str, list[tuple[Path, Any]]] = {}
+    for path, value in entries:
+        require(path, "two of its outputs have the same place")
+        require_within(len(path), _DEEPEST_PATH, "levels", "the nesting of its outputs")
+        groups.setdefault(path[0], []).append((path[1:], value))
+    parts = {key: _nested(group) for key, group in groups.items()}
+    if all(isinstance(key, str) for key in parts):
+        return parts
+    require(list(parts) == list(range(len(parts))), "its outputs' places form no tuple or dict")
+    return tuple(parts.values())

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from signbit.graph import ops
+from signbit.graph.inputs import dtype_of
 from signbit.graph.network import Graph
 from signbit.graph.ops import Floats
 from signbit.graph.tensor import Tensor, Window
@@ -17,7 +18,10 @@ from signbit.graph.tensor import Tensor, Window
 def run(graph: Graph, *batches: np.ndarray) -> Any:
     """The scores of a batch for each input, or a tuple if there are several outputs."""
     values = trace(graph, *batches)
-    outputs = tuple(values[port.node] for port in graph.outputs)
+    outputs = tuple(
+        values[port.node].astype(dtype_of(graph.type_of(port)), copy=False)
+        for port in graph.outputs
+    )
     return outputs if len(outputs) > 1 else outputs[0]
 
 

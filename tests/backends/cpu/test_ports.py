@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from toolchains import TOOLCHAINS
 
-from signbit import SignbitError, export
+from signbit import SignbitError
 from signbit.backends.cpu import CpuExecutor
 from signbit.graph import BYTE, Draft, Input, Output, Tensor, Window, file, ops, reference
 from signbit.graph.fold import fold
@@ -52,7 +53,7 @@ def test_inputs_that_do_not_belong_together_are_refused():
             run(*given)
 
 
-@pytest.mark.parametrize("target", ["c", "onnx"])
-def test_what_takes_one_port_says_so(target, tmp_path):
-    with pytest.raises(SignbitError, match="has 2 inputs"):
-        export.write(network(), target, tmp_path)
+@pytest.mark.parametrize("target", ["c", "cortex-m4", "aarch64", "wasm"])
+def test_a_bundle_passes_its_self_test(target, tmp_path, missing):
+    tools = TOOLCHAINS[target].require(missing)
+    tools.self_test(tmp_path, tools.export(network(), tmp_path))

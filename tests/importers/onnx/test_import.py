@@ -292,7 +292,7 @@ REFUSALS = {
     "cannot run this op": lambda s: s.Erf("x", name="culprit"),
     "its domain": lambda s: s.Relu("x", domain="com.example", name="culprit"),
     "must be a constant": lambda s: s.PRelu("x", "x", name="culprit"),
-    "must be an activation": lambda s: s.PRelu(1.0, "x", name="culprit"),
+    "must be an activation": lambda s: s.Clip(1.0, "x", name="culprit"),
     "keep the batch": lambda s: s.Transpose("x", perm=[1, 0, 2, 3], name="culprit"),
     "as the first axis": lambda s: s.Reshape("x", [2, 12], name="culprit"),
     "mixes the samples": lambda s: s.Softmax("x", axis=0, name="culprit"),

@@ -82,7 +82,8 @@ class CpuExecutor:
         self._plan = Plan(graph, self._target, 1)
         self._piece = piece_size(self._plan)
         self._inputs = [port.tensor for port in graph.inputs]
-        self._output_shapes = [graph.tensors[port.node].shape for port in graph.outputs]
+        types = map(graph.type_of, graph.outputs)
+        self._outputs = [(type.shape, inputs.dtype_of(type)) for type in types]
         # The type and shape of an array that the only input can be read from as it lies.
         self._usual = None
         if len(self._plan.ports) == 2:
@@ -94,7 +95,8 @@ class CpuExecutor:
         is_usual = type(x) is np.ndarray and (x.dtype, x.shape[1:]) == self._usual and not others
         if not (is_usual and (flags := x.flags).c_contiguous and flags.aligned):
             return self._call_in_general(x, *others)
-        scores = np.empty((len(x), *self._output_shapes[0]), np.float32)
+        shape, dtype = self._outputs[0]
+        scores = np.empty((len(x), *shape), dtype)
         self._compiled(len(x)).run(len(x), x.ctypes.data, scores.ctypes.data)
         return scores
 
@@ -105,7 +107,7 @@ class CpuExecutor:
         batches = list(map(inputs.as_batch, given, self._inputs))
         count, lengths = len(batches[0]), [len(batch) for batch in batches]
         require(len(set(lengths)) == 1, f"the inputs have different numbers of samples: {lengths}.")
-        outputs = tuple(np.empty((count, *shape), np.float32) for shape in self._output_shapes)
+        outputs = tuple(np.empty((count, *shape), dtype) for shape, dtype in self._outputs)
         compiled = self._compiled(count)
         step = max(1, _CONVERSION_BYTES // sum(input.size for input in self._inputs))
         for part in (slice(start, start + step) for start in range(0, count, step)):

@@ -81,7 +81,7 @@ def _interleave_pixels(context: Context, planes: Buffer, result: StoredTensor) -
 
 
 def to_planes(context: Context, source: StoredTensor, planes: Buffer) -> None:
-    """Generate a kernel that writes an activation as planes of floats."""
+    """Generate a kernel that writes an activation as planes."""
     k, layout = context.k, source.layout
     channels, positions = layout.channels, layout.positions
     run = _run_length(k, positions)
@@ -96,7 +96,7 @@ def to_planes(context: Context, source: StoredTensor, planes: Buffer) -> None:
             for lane, row in enumerate(transposed(k, loaded)):
                 tile[lane * run] = row
             for lane in k.range(k.min(channels - channel, k.lanes)):
-                corner[(channel + lane) * positions] = tile.load(lane * run, run)
+                corner[(channel + lane) * positions] = tile.load(lane * run, run).to(planes.element)
 
 
 def permute(

@@ -8,7 +8,7 @@ from signbit.compiler.kernels import methods
 from signbit.compiler.kernels.layout import Layout, Storage
 from signbit.compiler.plan.fusion import Step, cut
 from signbit.compiler.plan.lowering import lowered
-from signbit.graph import Graph, Window, ops
+from signbit.graph import BYTE, Graph, Window, ops
 
 
 class Place(NamedTuple):
@@ -69,7 +69,7 @@ class Plan:
             for step in steps
             if step.head and isinstance(step.op, ops.Reshape)
         }
-        self._results = [self._unaliased(port.node) for port in graph.outputs]
+        self._results = {self._unaliased(port.node): port for port in graph.outputs}
         # The caller's memory: each input, and then each output.
         self.ports = [
             self._planes(name) for name in (*(x.name for x in graph.inputs), *self._results)
@@ -94,9 +94,11 @@ class Plan:
 
     def _planes(self, name: str) -> Place:
         name = self._unaliased(name)
-        is_bytes = Storage.of(self.graph.tensors[name]) is Storage.BYTES
-        stays_bytes = is_bytes and name in self._planar and name not in self._results
-        return self._need(Place(name, Storage.BYTES if stays_bytes else Storage.FLOATS, True))
+        if name in self._results:
+            is_bytes = self._results[name].is_bytes
+        else:
+            is_bytes = name in self._planar and self.graph.tensors[name].is_within(BYTE)
+        return self._need(Place(name, Storage.BYTES if is_bytes else Storage.FLOATS, True))
 
     def _native(self, name: str) -> Place:
         return self._need(Place(name, Storage.of(self.graph.tensors[name])))
