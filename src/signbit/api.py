@@ -151,15 +151,25 @@ def freeze(
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None, device: str = "cpu") -> Model:
-    """Open a model file or an `.onnx` file, to run on "cpu" or "cuda".
+    """Open a model file, an `.onnx` file or a `.tflite` file, to run on "cpu" or "cuda".
 
     >>> labels = signbit.load("net.safetensors").predict(x)
     """
-    if Path(path).suffix.lower() == ".onnx":
-        with needs_extra("onnx", "reading ONNX"):
-            from signbit.onnx import read
-        return Model(read(path), threads, device)
-    return Model(file.load(path), threads, device)
+    return Model(read_graph(path), threads, device)
+
+
+def read_graph(path: str | os.PathLike[str]) -> Graph:
+    """The graph of any file that `load` opens."""
+    match Path(path).suffix.lower():
+        case ".onnx":
+            with needs_extra("onnx", "reading ONNX"):
+                from signbit import onnx
+            return onnx.read(path)
+        case ".tflite":
+            with needs_extra("tflite", "reading TensorFlow Lite"):
+                from signbit.importers import tflite
+            return tflite.read(path)
+    return file.load(path)
 
 
 def _frozen_graph(net: "torch.nn.Module", example: Any, check: bool) -> Graph:

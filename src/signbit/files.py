@@ -17,8 +17,6 @@ _FOREIGN = {
     (".h5", ".hdf5"): f"an HDF5 file. If it is a Keras model, {_TO_ONNX} --keras FILE. "
     f"If it is data, open it with h5py and {_TO_NPZ}",
     (".keras",): f"a Keras model. To use it as a model, {_TO_ONNX} --keras FILE",
-    (".tflite",): f"a TensorFlow Lite model. To use it as a model, {_TO_ONNX} --tflite FILE. "
-    "If it has Larq Compute Engine's ops, convert the Keras model that it came from",
     (".pt", ".pth", ".ckpt"): "a PyTorch file. Give a run's model.safetensors, or make a model "
     f"from your network with signbit.freeze. If it is data, {_TO_NPZ}",
     (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"): "a spreadsheet. "

@@ -107,7 +107,6 @@ def test_files_that_are_not_images_are_counted(run, tmp_path, command):
     ("name", "start", "advice"),
     [
         ("a.h5", b"\x89HDF\r\n\x1a\n", "HDF5.*tf2onnx.*h5py"),
-        ("a.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite.*tf2onnx"),
         ("a.XLSX", b"PK\3\4", "spreadsheet.*CSV UTF-8"),
     ],
 )

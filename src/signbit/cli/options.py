@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or an .onnx file.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, .onnx or .tflite.")]
 Device = Annotated[str, typer.Option(help="cpu or cuda.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: every core.")]
 Pixels = Annotated[

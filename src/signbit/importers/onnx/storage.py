@@ -1,8 +1,7 @@
-"""The bytes of an ONNX file and of its external data, and how far they may grow once read."""
+"""The bytes of an ONNX file and of its external data."""
 
 import math
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +10,8 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from signbit.errors import SignbitError, require
-from signbit.graph import limits
+from signbit.importers.builder.allowance import Allowance
 from signbit.sizes import ceil_div
-
-# One array may have this many elements, plus as many as the bytes read could hold. All together
-# may have `_COPIES` times that, which lets float32 weights pass through some thirty nodes.
-_FREE_ELEMENTS = 2**20
-_COPIES = 8
 
 _DTYPES: dict[int, np.dtype] = {
     helper.np_dtype_to_tensor_dtype(dtype): dtype
@@ -47,39 +41,25 @@ def type_name(code: int) -> str:
     return {code: name for name, code in TensorProto.DataType.items()}.get(code, str(code))
 
 
-class Storage:
-    """One model's files. It keeps a small file from unpacking into huge arrays."""
+class Storage(Allowance):
+    """One model's files."""
 
     def __init__(self, path: Path) -> None:
+        super().__init__()
         self._folder = path.parent.resolve()
-        self._file_sizes: dict[Path, int] = {}
-        self._reserved = 0
-        self._elements_a_byte = 1
-        self._admit(path)
+        self.admit(path)
         try:
             self.model = onnx.load_model_from_string(path.read_bytes())
         except DecodeError as error:
             raise SignbitError("it is truncated, damaged or not an ONNX file") from error
         require(self.model.graph.node, "it is empty, truncated or not an ONNX file")
 
-    def reserve(self, shape: Sequence[int]) -> None:
-        """Refuse an array that is out of proportion to the files, before it is made."""
-        require(min(shape, default=0) >= 0, f"shape {tuple(shape)!r:.80} is negative")
-        size = math.prod(max(1, int(length)) for length in shape[:64])
-        largest = _FREE_ELEMENTS + self._elements_a_byte * sum(self._file_sizes.values())
-        self._reserved += size
-        require(
-            size <= largest and self._reserved <= _COPIES * largest,
-            f"an array of shape {tuple(shape)!r:.80} takes the model past the limit on memory "
-            "for a file of its size",
-        )
-
     def array(self, tensor: TensorProto) -> np.ndarray:
         """A stored tensor's values."""
         try:
             dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
             density = 8 // _PACKED.get(tensor.data_type, 8)
-            self._elements_a_byte = max(self._elements_a_byte, density)
+            self.elements_a_byte = max(self.elements_a_byte, density)
             if tensor.data_location == TensorProto.EXTERNAL:
                 return self._external(tensor, dtype, shape)
             self.reserve(shape)
@@ -97,20 +77,15 @@ class Storage:
             "of it. Save the model again with its data beside it",
         )
         require(path.exists(), f"its data file {str(location)!r} is missing. Put it by the model")
-        self._admit(path)
+        self.admit(path)
         self.reserve(shape)
         bits = _PACKED.get(tensor.data_type, 8 * dtype.itemsize)
         offset, size = int(entries.get("offset", 0)), ceil_div(math.prod(shape) * bits, 8)
         require(
             int(entries.get("length", size)) == size
-            and 0 <= offset <= self._file_sizes[path] - size,
+            and 0 <= offset <= self.file_sizes[path] - size,
             f"its data file {str(location)!r} is truncated, or belongs to another model",
         )
         data = np.fromfile(path, np.uint8, size, offset=offset).tobytes()
         inline = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=data)
         return numpy_helper.to_array(inline)
-
-    def _admit(self, path: Path) -> None:
-        self._file_sizes[path] = path.stat().st_size
-        require(path.is_file(), f"{path.name!r} is not a file")
-        limits.require_within(sum(self._file_sizes.values()), limits.MAX_FILE_BYTES, "bytes")

@@ -1,0 +1,66 @@
+"""From a `.tflite` file, with Larq Compute Engine's binary ops or without, to a graph.
+
+Operators are taken in order, and become a literal graph for `fold`. The file is untrusted.
+"""
+
+import os
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from signbit.errors import SignbitError, require
+from signbit.files import reading
+from signbit.graph import INPUT, Graph, Tensor
+from signbit.importers.builder import Activation, Builder
+from signbit.importers.tflite.call import OperatorCall, Value
+from signbit.importers.tflite.converters import convert
+from signbit.importers.tflite.flatbuffer import ModelFile, Operator, Slot
+
+# What the schema's readers raise on a damaged file, and NumPy on operands that do not fit.
+_MISFITS = (struct.error, ValueError, TypeError, LookupError, OverflowError, ZeroDivisionError)
+
+
+def read(path: str | os.PathLike[str]) -> Graph:
+    """The folded graph of a `.tflite` file. What cannot be run is refused by the layer's name."""
+    with reading(path, *_MISFITS), np.errstate(all="ignore"):
+        return _to_graph(ModelFile(Path(path)))
+
+
+def _to_graph(file: ModelFile) -> Graph:
+    (input,), (output,) = file.inputs, file.outputs
+    builder = Builder(_input_type(input), file.reserve)
+    values: dict[Slot, Value] = {input: Activation.of(builder, INPUT)}
+    for operator in _needed(file):
+        builder.name = builder.scope = operator.outputs[0].name
+        try:
+            call = OperatorCall(operator, values, input.shape[0])
+            values.update(zip(operator.outputs, call.checked(convert(call)), strict=True))
+        except (SignbitError, *_MISFITS) as error:
+            raise SignbitError(f"layer {builder.name!r} ({operator.kind}): {error}") from None
+    scores = values.get(output)
+    if not isinstance(scores, Activation) or output.dtype != "float32":
+        raise SignbitError(f"its output {output.name!r} is not floats computed from its input")
+    return builder.folded(scores.in_order().tensor)
+
+
+def _input_type(input: Slot) -> Tensor:
+    require(
+        input.dtype == "float32",
+        f"its input {input.name!r} has type {input.dtype}. Convert the model with float32 inputs",
+    )
+    require(
+        len(input.shape) >= 2 and input.is_fixed,
+        f"its input {input.name!r} needs the batch first, and a fixed length on every other axis",
+    )
+    return Tensor(input.shape[1:])
+
+
+def _needed(file: ModelFile) -> list[Operator]:
+    slots, found = set(file.outputs), []
+    for operator in reversed(file.operators):
+        if slots.intersection(operator.outputs):
+            # A reshape's result has its shape, so nothing that works that out is needed.
+            slots.update(filter(None, operator.inputs[: 1 if operator.kind == "RESHAPE" else None]))
+            found.append(operator)
+    return found[::-1]
