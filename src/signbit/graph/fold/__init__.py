@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from signbit.errors import SignbitError
 from signbit.graph import ops
-from signbit.graph.fold.codes import ExactCodes
 from signbit.graph.fold.comparison import Oracle
 from signbit.graph.fold.convolutions import AbsorbPadding, AbsorbScaling
 from signbit.graph.fold.exactness import exact_nodes
@@ -23,7 +22,7 @@ def fold(graph: Graph, oracles: Mapping[ops.Op, Oracle] | None = None) -> Graph:
     the reference says.
     """
     passes: list[type[Rewrite]] = [Simplify, RecoverBits, AbsorbPadding, AbsorbScaling]
-    passes += [LiftThresholds, ExactCodes, Simplify, MergeAffines, ShortenNames]
+    passes += [LiftThresholds, Simplify, MergeAffines, ShortenNames]
     try:
         for rewrite in passes:
             graph = rewrite(graph, oracles or {}).run()

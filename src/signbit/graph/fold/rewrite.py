@@ -63,16 +63,6 @@ class Rewrite:
                 return conv.sums(self.graph.tensors[x])
         return self.graph.tensors[name].grid
 
-    def rising(self, pool: Node, x: str, grid: Grid, function: Oracle) -> tuple[str, Oracle]:
-        """A new node to pool in place of `function(x)`, and the function to apply afterwards.
-
-        Where a monotone function falls, its largest value comes from the largest negated argument.
-        """
-        ends = np.full(self.draft.tensors[x].channels, grid.bound, np.float32)
-        signs = np.where(function(ends) >= function(-ends), np.float32(1), np.float32(-1))
-        negate = ops.Affine(signs, np.zeros_like(signs), learned=True, exact=True)
-        return self.add(f"{pool.name}.negate", negate, x), lambda y: function(y * signs)
-
     def oracle(self, op: ops.Op) -> Oracle:
         """A pointwise op's arithmetic, as its source does it."""
 

@@ -1,45 +1,58 @@
-"""Lifting each sign up the graph, until it compares the sums themselves."""
+"""Lifting each sign and quantiser up the graph, until it compares the sums themselves."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from signbit.graph import ops
 from signbit.graph.fold.comparison import Comparison, Oracle
 from signbit.graph.fold.rewrite import Rewrite, rearranged
+from signbit.graph.fold.staircase import cheapest_terms
 from signbit.graph.grid import BIT
 from signbit.graph.network import Graph, Node
 
+_FEW_THRESHOLDS = 3  # so many comparisons cost less than scaling and rounding
+
 
 class LiftThresholds(Rewrite):
-    """Ops that a sign has passed stay in the graph only if something else reads them."""
+    """Ops that a comparison has passed stay in the graph only if something else reads them."""
 
     def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
         super().__init__(graph, oracles)
-        # Floats made from whole numbers with no sum between: lifting past these gains exactness.
-        self.rounded: set[str] = set()
-        for node in graph.nodes:
+        whole = {name for name in graph.tensors if self.whole_grid(name)}
+        # Lifting past these gains exactness.
+        self.rounded = self.with_floats_after(whole) - whole
+        # Many levels are worth lifting only from where the graph's ops round unlike the source's.
+        scaled = {x.name for x in graph.nodes if isinstance(x.op, ops.Conv) and x.op.rounded}
+        unlike = self.with_floats_after(x.name for x in graph.nodes if x.op in oracles)
+        self.worth_lifting = unlike & self.with_floats_after(whole - scaled)
+
+    def with_floats_after(self, names: Iterable[str]) -> set[str]:
+        """These nodes, and the real values that are made from them with no sum between."""
+        found = set(names)
+        for node in self.graph.nodes:
             sums_nothing = node.op.only_moves or (node.op.is_pointwise and node.op.arity == 1)
-            if (
-                sums_nothing
-                and not graph.tensors[node.name].is_whole
-                and any(self.whole_grid(x) or x in self.rounded for x in node.inputs)
-            ):
-                self.rounded.add(node.name)
+            is_real = not self.graph.tensors[node.name].is_whole
+            if sums_nothing and is_real and not found.isdisjoint(node.inputs):
+                found.add(node.name)
+        return found
 
     def visit(self, node: Node) -> str | None:
-        if not isinstance(node.op, ops.Threshold) or node.op.grid != BIT:
-            return None
-        self.sign = node
-        test = Comparison(node.op.thresholds, node.op.flips[:, None], not node.op.learned)
-        return self.bits(node.inputs[0], test)
+        self.step, x = node, node.inputs[0]
+        match op := node.op:
+            case ops.Threshold():
+                return self.lifted(x, Comparison.of(op))
+            case ops.Quantize(top=top) if top <= _FEW_THRESHOLDS or x in self.worth_lifting:
+                channels = self.graph.tensors[x].channels
+                codes = self.lifted(x, Comparison.of_codes(self.oracle(op), channels, top))
+                return codes if top > 1 else self.replace(node, ops.Clamp(0), codes)
+        return None
 
-    def bits(self, name: str, test: Comparison) -> str:
+    def lifted(self, name: str, test: Comparison) -> str:
         """Add the nodes that apply `test` to an old node's value."""
         node = self.nodes.get(name)
-        while node and not self.changes_nothing(name, test) and node.op.is_monotone:
+        while node and not self.changes_nothing(name, test) and _passes(test, node.op):
             test = test.before(self.oracle(node.op), not node.op.learned)
             name, node = node.inputs[0], self.source(node)
         if self.changes_nothing(name, test):
@@ -47,51 +60,40 @@ class LiftThresholds(Rewrite):
         return (node and self.lifted_past(node, test)) or self.compare(self.renamed[name], test)
 
     def lifted_past(self, node: Node, test: Comparison) -> str | None:
-        grid = self.graph.tensors[node.name].grid
+        grid, is_sign = self.graph.tensors[node.name].grid, test.top == 1
         match node.op:
             case ops.Reshape() | ops.Permute():
                 return self.past_layout(node, node.op, test)
             case ops.MaxPool() if node.name in self.rounded:
-                lift = self.after_pool if test.varies_by_position else self.past_pool
-                return lift(node, test)
-            case ops.PRelu() if node.inputs[0] in self.rounded:
+                if test.varies_by_position:
+                    return self.after_pool(node, test)
+                return (not is_sign and self.after_pool(node, test)) or self.past_pool(node, test)
+            case ops.PRelu() if (node.inputs[0] if is_sign else node.name) in self.rounded:
                 return self.past_prelu(node, node.op, test)
-            case ops.Concat() if node.name in self.rounded or grid not in (None, BIT):
+            case ops.Concat() if node.name in self.rounded or (is_sign and grid not in (None, BIT)):
                 return self.past_concat(node, test)
         return None
 
     def past_pool(self, node: Node, test: Comparison) -> str:
         # The largest value reaches a threshold if any does. A flip must wait until after the pool.
-        pooled = self.copy(node, self.bits(node.inputs[0], test.unflipped()))
+        pooled = self.copy(node, self.lifted(node.inputs[0], test.unflipped()))
         if test.is_fixed and not test.flips.any():
             return pooled
         return self.compare(pooled, test.flips_only())
 
     def past_concat(self, node: Node, test: Comparison) -> str:
-        parts, start = [], 0
-        for name in node.inputs:
-            end = start + self.graph.tensors[name].channels
-            part = replace(test, thresholds=test.thresholds[start:end], flips=test.flips[start:end])
-            parts.append(self.bits(name, part))
-            start = end
-        return self.copy(node, *parts)
+        ends = np.cumsum([self.graph.tensors[name].channels for name in node.inputs])
+        parts = zip(node.inputs, np.split(test.places, ends[:-1]), strict=True)
+        return self.copy(node, *(self.lifted(name, test.at(places)) for name, places in parts))
 
     def past_prelu(self, node: Node, op: ops.PRelu, test: Comparison) -> str:
-        """A PReLU with a negative slope reaches a threshold on either of its two sides."""
-        oracle, falls = self.oracle(op), op.slopes < 0
-
-        def right(x: ops.Floats) -> ops.Floats:
-            return oracle(np.where(falls, np.maximum(x, 0), x))
-
-        def left(x: ops.Floats) -> ops.Floats:
-            return oracle(np.where(falls, np.minimum(x, 0), x))
-
-        sides = [
-            self.bits(node.inputs[0], test.unflipped().before(side, not op.learned))
-            for side in (left, right)
-        ]
-        votes = self.add(node.name, ops.Add(), *sides)
-        return self.compare(votes, test.flips_only())
+        """Each side of a PReLU is monotone. Their results add up to its own plus its corner's."""
+        oracle, rising = self.oracle(op), test.unflipped()
+        sides = (lambda x: oracle(np.minimum(x, 0)), lambda x: oracle(np.maximum(x, 0)))
+        terms = [self.lifted(node.inputs[0], rising.before(f, not op.learned)) for f in sides]
+        corner = rising(0).sum(2, keepdims=True)
+        excess = corner if test.top > 1 else 2 * corner - 1
+        return self.compare(self.add(node.name, ops.Add(), *terms), test.flips_only(excess))
 
     def past_layout(
         self, node: Node, op: ops.Reshape | ops.Permute, test: Comparison
@@ -103,7 +105,7 @@ class LiftThresholds(Rewrite):
             else ops.Permute(tuple(np.argsort(op.axes).tolist()))
         )
         # Each element's place in the test, which is followed back through the op.
-        places = np.arange(test.thresholds.size).reshape(test.thresholds.shape)
+        places = test.places
         if test.is_fixed and test.is_uniform:
             places[:] = 0
         places = rearranged(places, inverse, after)
@@ -111,16 +113,17 @@ class LiftThresholds(Rewrite):
             places = places[:, :1]
         elif node.name not in self.rounded:
             return None
-        return self.copy(node, self.bits(node.inputs[0], test.at(places)))
+        return self.copy(node, self.lifted(node.inputs[0], test.at(places)))
 
     def after_pool(self, node: Node, test: Comparison) -> str | None:
-        """Windows may overlap, so a test that varies by position has to stay after the pool.
+        """The pool takes whole numbers, and the ops before it join the test after it.
 
-        The ops before the pool join it there.
+        That saves work on codes. And windows may overlap, so a test that varies by position has
+        no other place.
         """
         oracles: list[Oracle] = []
         name = node.inputs[0]
-        while (above := self.nodes.get(name)) and above.op.is_monotone:
+        while (above := self.nodes.get(name)) and _passes(test, above.op):
             oracles.insert(0, self.oracle(above.op))
             name = above.inputs[0]
         if (grid := self.whole_grid(name)) is None:
@@ -129,11 +132,15 @@ class LiftThresholds(Rewrite):
         def chain(x: ops.Floats) -> ops.Floats:
             return functools.reduce(lambda y, oracle: oracle(y), oracles, x)
 
-        negated, function = self.rising(node, self.renamed[name], grid, chain)
-        return self.compare(self.copy(node, negated), test.before(function, False))
+        # Where the chain falls, its largest value comes from the largest negated argument.
+        ends = np.full(self.graph.tensors[name].channels, grid.bound, np.float32)
+        signs = np.where(chain(ends) >= chain(-ends), np.float32(1), np.float32(-1))
+        negate = ops.Affine(signs, np.zeros_like(signs), learned=True, exact=True)
+        pooled = self.copy(node, self.add(f"{node.name}.negate", negate, self.renamed[name]))
+        return self.compare(pooled, test.before(lambda x: chain(x * signs), False))
 
     def changes_nothing(self, name: str, test: Comparison) -> bool:
-        is_bits = self.graph.tensors[name].grid == BIT
+        is_bits = self.graph.tensors[name].grid == BIT and test.top == 1
         return is_bits and test.is_fixed and bool((test(1.0) & ~test(-1.0)).all())
 
     def copy(self, node: Node, *inputs: str) -> str:
@@ -142,7 +149,30 @@ class LiftThresholds(Rewrite):
     def compare(self, name: str, test: Comparison) -> str:
         x = self.draft.tensors[name]
         if not test.varies_by_position:
-            return self.replace(self.sign, test.as_op(x), name)
-        flat = self.add(f"{self.sign.name}.flatten", ops.Reshape((x.size,)), name)
-        bits = self.replace(self.sign, test.as_op(x), flat)
-        return self.add(f"{self.sign.name}.unflatten", ops.Reshape(x.shape), bits)
+            return self.count(name, test)
+        flat = self.add(f"{self.step.name}.flatten", ops.Reshape((x.size,)), name)
+        codes = self.count(flat, test)
+        return self.add(f"{self.step.name}.unflatten", ops.Reshape(x.shape), codes)
+
+    def count(self, name: str, test: Comparison) -> str:
+        def chain(x: str, steps: list[ops.Op]) -> str:
+            return functools.reduce(lambda y, op: self.replace(self.step, op, y), steps, x)
+
+        chains, excess = cheapest_terms(test, self.draft.tensors[name])
+        total, *corrections = (chain(name, steps) for steps in chains)
+        if not corrections:
+            return total
+        for term in corrections:
+            total = self.replace(self.step, ops.Add(), total, term)
+        ones = np.ones(self.draft.tensors[name].channels, np.float32)
+        # The clamp changes no value. It tells the grid.
+        return chain(total, [ops.Affine(ones, -excess * ones), ops.Clamp(0, test.top)])
+
+
+def _passes(test: Comparison, op: ops.Op) -> bool:
+    """Whether the test moves to the op's input by bisection."""
+    if test.top == 1:
+        return op.is_monotone
+    if isinstance(op, ops.PRelu):  # learned or not, as its two sides would double many thresholds
+        return bool((op.slopes >= 0).all())
+    return op.is_monotone and not isinstance(op, ops.Threshold | ops.Quantize)

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from signbit.graph import ops
-from signbit.graph.fold.codes import gives_codes
 from signbit.graph.fold.comparison import Oracle
 from signbit.graph.fold.rewrite import Rewrite
 from signbit.graph.grid import BIT, BYTE
@@ -82,7 +81,8 @@ class MergeAffines(Rewrite):
         is_wide = any(isinstance(x.op, ops.Conv) and x.op.is_wide for x in graph.nodes)
         self.literal = {port.node for port in graph.outputs if is_wide}
         for node in reversed(graph.nodes):
-            if gives_codes(node.op) or node.name in self.literal:
+            is_step = isinstance(node.op, ops.Threshold | ops.Quantize)
+            if (is_step and graph.tensors[node.name].grid != BIT) or node.name in self.literal:
                 self.literal.update(node.inputs)
 
     def visit(self, node: Node) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 from signbit.errors import require
 from signbit.graph import BIT, Grid, ops
 from signbit.graph.fold import Oracle
-from signbit.graph.fold.staircase import Staircase
+from signbit.graph.fold.comparison import Comparison
 from signbit.importers.builder.activation import Activation, PendingSign
 from signbit.importers.builder.pairs import add
 
@@ -79,7 +79,7 @@ def rounded(x: Activation, low: int, high: int, function: Oracle = np.rint) -> A
         return affine(x, 0)
     if function is np.rint and -low in range(256):
         return x.pointwise(ops.Quantize(-low, top))
-    return counted(x, Staircase.of(lambda y: function(y) - low, 1, top, None).edges)
+    return counted(x, Comparison.of_codes(lambda y: function(y) - low, 1, top).thresholds[0])
 
 
 def counted(x: Activation, thresholds: np.ndarray) -> Activation:
@@ -90,18 +90,8 @@ def counted(x: Activation, thresholds: np.ndarray) -> Activation:
     x, columns = x.per_channel(*np.moveaxis(thresholds, -1, 0))
     rows = np.sort(np.stack(columns, axis=1))
     op = ops.Threshold(rows, np.zeros(len(rows), np.bool_))
-    if count == 1:  # that gives -1 or +1
-        return x.pointwise(op).pointwise(ops.Clamp(0.0))
-    return x.pointwise(op, oracle=lambda values: _reached(rows, values))
-
-
-def _reached(rows: ops.Floats, x: ops.Floats) -> ops.Floats:
-    """The same count by bisection, since folding asks for it many times over."""
-    counts, channels = np.zeros(x.shape, np.intp), np.arange(len(rows))
-    for bit in reversed(range(rows.shape[1].bit_length())):
-        tried = np.minimum(counts + 2**bit, rows.shape[1])
-        counts = np.where(x >= rows[channels, tried - 1], tried, counts)
-    return counts.astype(np.float32)
+    # One threshold gives -1 or +1.
+    return x.pointwise(op) if count > 1 else x.pointwise(op).pointwise(ops.Clamp(0.0))
 
 
 def compare(x: Activation, pivot: Constant, *levels: Constant) -> Activation:
