@@ -19,15 +19,17 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+TESTS = Path(__file__).parents[1] / "tests"
+sys.path.append(str(TESTS))
 
-with atheris.instrument_imports(include=["signbit", "tarfile", "tomllib"]):
+with atheris.instrument_imports(include=["signbit", "flatbuffers", "tarfile", "tomllib"]):
     import data_files
     import onnx_edits
     from random_graphs import random_graph, random_input
 
     from signbit import Model, SignbitError, data
     from signbit.graph import file, reference
+    from signbit.importers import tflite
     from signbit.prediction import predict
     from signbit.training.recipes.recipe import BUILT_IN, Recipe
 
@@ -85,9 +87,9 @@ def table_seeds(folder):
     return [text.encode() for text in (german, f",a,b,label\n{rows}NEXT{german}", "1\t2\n3\t4\n")]
 
 
-def model_bytes(content, folder, run=reference.run):
+def model_bytes(content, folder, run=reference.run, read=file.load):
     (folder / "model").write_bytes(content)
-    graph = file.load(folder / "model")
+    graph = read(folder / "model")
     if sum(tensor.size for tensor in graph.tensors.values()) < 20_000:
         with np.errstate(all="ignore"):
             run(graph, random_input(graph, 1))
@@ -143,6 +145,10 @@ def slots(value):
             yield from slots(value[key])
 
 
+def tflite_seeds(folder):
+    return [path.read_bytes() for path in TESTS.glob("importers/tflite/models/*.tflite")]
+
+
 def recipe(content, folder):
     (folder / "recipe.toml").write_bytes(content)
     loaded = Recipe.load(folder / "recipe.toml")
@@ -160,6 +166,7 @@ TARGETS = {
     "model-compiled": (model_compiled, model_edits),
     "onnx-bytes": (onnx_edits.onnx_bytes, lambda folder: onnx_edits.MODELS),
     "onnx-graph": (onnx_edits.onnx_graph, onnx_edits.graph_seeds),
+    "tflite": (functools.partial(model_bytes, read=tflite.read), tflite_seeds),
     "recipe": (recipe, lambda folder: [path.read_bytes() for path in BUILT_IN.glob("*.toml")]),
 }
 

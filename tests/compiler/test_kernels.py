@@ -25,6 +25,18 @@ def assert_matches_reference(graph, batch=3, **tolerance):
     np.testing.assert_allclose(scores, expected, **(tolerance or {"rtol": 0}))
 
 
+@pytest.mark.parametrize("grid", [BYTE, None])
+@pytest.mark.parametrize("shape", [(5, 7, 3), (2, 2, 3), (3, 6, 37), (9, 4)])
+def test_an_input_with_its_channels_last_is_read_in_one_pass(grid, shape):
+    first = ops.Permute((len(shape) - 1, *range(len(shape) - 1)))
+    weights = np.random.default_rng(0).integers(-3, 4, (2, shape[-1], 1, 3)).astype(np.float32)
+    conv = ops.Conv(weights, Window((1, 3), before=(0, 1)))
+    for rest in ([], [conv], [ops.Threshold.sign(shape[-1]), conv]):
+        graph = chain(shape, first, *rest, grid=grid)
+        assert_matches_reference(graph, atol=1e-5)
+        assert "from planes" not in Model(graph).kernels().values()
+
+
 def test_zero_is_positive():
     model = Model(chain((4,), ops.Threshold.sign(4)))
     assert model(np.float32([[-1, 0.0, -0.0, 1e-30]])).tolist() == [[-1, 1, 1, 1]]

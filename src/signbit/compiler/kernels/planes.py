@@ -5,6 +5,7 @@ touch nothing outside such an array. Where a plane fills a vector, they transpos
 of channels and positions in registers.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -26,11 +27,15 @@ from signbit.sizes import ceil_div
 _PIXELS_AT_ONCE = 16
 
 
-def from_planes(context: Context, planes: Buffer, tail: Tail) -> None:
+def from_planes(context: Context, planes: Buffer, tail: Tail, channels_last: bool = False) -> None:
     """Generate a kernel that hands planes of bytes or floats to a tail."""
     k, tensor = context.k, tail.tensors[tail.source]
     channels, positions = tensor.channels, tensor.size // tensor.channels
     match tail:
+        case Tail(nodes=[], stores=[(_, result)]) if channels_last:
+            if result.buffer.element == planes.element:
+                _copy_rows(context, planes, result)
+                return
         case Tail(nodes=[], stores=[(_, result)]) if _are_pixels(k, planes, result):
             _interleave_pixels(context, planes, result)
             return
@@ -41,13 +46,14 @@ def from_planes(context: Context, planes: Buffer, tail: Tail) -> None:
     tile = k.on_stack(wide, run * width)
     fill_zeros(tile, run * width)
     for sample, first in _runs(context, positions, run):
-        corner = planes.at(sample * tensor.size + first)
+        corner = planes.at(sample * tensor.size + first * (channels if channels_last else 1))
         for channel in k.range(0, channels, width):
-            if positions == 1:
+            if channels_last or positions == 1:
                 for count in strip_cases(k, channel, width, channels):
-                    for start in range(0, count, k.lanes):
+                    for index, start in itertools.product(range(run), range(0, count, k.lanes)):
                         lanes = min(k.lanes, count - start)
-                        tile[start] = corner.load(channel + start, lanes).to(wide)
+                        values = corner.load(index * channels + channel + start, lanes)
+                        tile[index * width + start] = values.to(wide)
             else:
                 for start in k.range(0, min(width, channels), k.lanes):
                     rows = [k.min(channel + start + lane, channels - 1) for lane in range(k.lanes)]
@@ -57,6 +63,18 @@ def from_planes(context: Context, planes: Buffer, tail: Tail) -> None:
             for index in k.range(run):
                 at = Position.at(sample * positions + first + index, tensor.plane)
                 finish(Numbers.load(tile, index * width, width), at, channel)
+
+
+def _copy_rows(context: Context, planes: Buffer, result: StoredTensor) -> None:
+    """With its channels last, an array differs from the kernels' layout only by the border."""
+    k, (height, width) = context.k, result.layout.plane
+    length = width * result.layout.channels
+    run = min(k.lanes, length)
+    for row in context.share(context.samples * height):
+        destination = result.at(Position(row // height, row % height, 0))
+        for start in k.range(0, length, run):
+            at = k.min(start, length - run)
+            destination[at] = planes.load(row * length + at, run)
 
 
 def _are_pixels(k: Builder, planes: Buffer, result: StoredTensor) -> bool:

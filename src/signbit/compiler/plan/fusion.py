@@ -20,6 +20,7 @@ class Step:
     ahead: list[Node] = field(default_factory=list)
     pool: Node | None = None
     tail: list[Node] = field(default_factory=list)
+    reads_channels_last: bool = False  # its head is a permutation that then moves nothing
 
     @property
     def op(self) -> ops.Op | None:
@@ -48,6 +49,9 @@ def cut(graph: Graph) -> tuple[list[Step], set[str]]:
         return len(steps) - 1
 
     for node in graph.nodes:
+        if _brings_channels_first(node) and node.inputs[0] in planar:
+            home[node.name] = begin(Step(node.name, node, reads_channels_last=True))
+            continue
         if _works_on_planes(node, graph.tensors, planar):
             planar.add(node.name)
             begin(Step(node.name, node))
@@ -76,6 +80,12 @@ def cut(graph: Graph) -> tuple[list[Step], set[str]]:
             index = begin(Step(node.name, node))
         home[node.name] = index
     return steps, planar
+
+
+def _brings_channels_first(node: Node) -> bool:
+    """Planes with their channels last are in the order in which kernels store its result."""
+    axes = node.op.axes if isinstance(node.op, ops.Permute) else ()
+    return len(axes) > 1 and axes == (len(axes) - 1, *range(len(axes) - 1))
 
 
 def _works_on_planes(node: Node, tensors: dict[str, Tensor], planar: set[str]) -> bool:

@@ -126,7 +126,7 @@ class Plan:
             launch.reads = [self._need(place, conv.window)]
         elif isinstance(step.op, ops.Concat):
             launch.reads = [self._need(Place(name, Storage.of(result))) for name in inputs]
-        elif step.source in self._planar:
+        elif step.source in self._planar or step.reads_channels_last:
             launch.reads = [self._planes(inputs[0])]
         else:
             launch.reads = [self._native(inputs[0])]
@@ -140,7 +140,7 @@ class Plan:
     def _writers(self, launch: Launch) -> list[Launch]:
         """The launch with the copies it stores, then others for those that it cannot store."""
         step, later = launch.step, []
-        if isinstance(step.op, ops.Permute):
+        if isinstance(step.op, ops.Permute) and not step.reads_channels_last:
             return [replace(launch, writes=[self._planes(step.source)])]
         # A step with no head merely reads its source, unless it brings that from planes.
         only_reads = not step.head and step.source not in self._planar

@@ -91,6 +91,8 @@ class _LaunchWriter:
                 concatenate(context, sources, results[0])
             case ops.Softmax() as op:
                 softmax(context, op, sources[0], tail)
+            case ops.Permute() if step.reads_channels_last:
+                planes.from_planes(context, sources[0].buffer, tail, channels_last=True)
             case ops.Permute(axes) if step.head:
                 shape = self.plan.graph.tensors[step.head.inputs[0]].shape
                 planes.permute(context, sources[0].buffer, shape, axes, results[0].buffer)

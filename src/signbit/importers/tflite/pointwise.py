@@ -30,7 +30,7 @@ def divide(call: OperatorCall) -> Activation:
         quotient = _product(call.value(0), functions.reciprocal(divisor))
     else:
         x, (divisors,) = call.activation().per_channel(divisor)
-        inverse = ops.Affine(1 / divisors, np.zeros_like(divisors))
+        inverse = ops.Affine(np.reciprocal(divisors), np.zeros_like(divisors))
         quotient = x.pointwise(inverse, oracle=lambda values: values / divisors)
     return _fused(call, tflite.DivOptions, quotient)
 
