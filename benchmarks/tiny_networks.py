@@ -15,7 +15,9 @@ def _conv(channels: int, filters: int, size: int, stride: int = 1, groups: int =
 
 
 def _separable(channels: int, filters: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(_conv(channels, channels, 3, stride, channels), _conv(channels, filters, 1))
+    return nn.Sequential(
+        _conv(channels, channels, 3, stride, channels), _conv(channels, filters, 1)
+    )
 
 
 def _head(channels: int, classes: int) -> list[nn.Module]:
@@ -25,7 +27,10 @@ def _head(channels: int, classes: int) -> list[nn.Module]:
 class _Residual(nn.Module):
     def __init__(self, channels: int, filters: int, stride: int) -> None:
         super().__init__()
-        self.first, self.second = _conv(channels, filters, 3, stride), _conv(filters, filters, 3)[:2]
+        self.first, self.second = (
+            _conv(channels, filters, 3, stride),
+            _conv(filters, filters, 3)[:2],
+        )
         self.shortcut = nn.Conv2d(channels, filters, 1, stride) if stride > 1 else nn.Identity()
         self.relu = nn.ReLU()
 

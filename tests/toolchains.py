@@ -15,7 +15,8 @@ SANITIZED = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-
 
 _LINKER_SCRIPT = """
 SECTIONS {{
-    .text {flash} : {{ KEEP(*(.start)) *(.text*) *(.rodata* .srodata*) }}
+    .start {boot} : {{ KEEP(*(.start)) }}
+    .text ALIGN(MAX(., {flash}), 8) : {{ *(.text*) *(.rodata* .srodata*) }}
     .ARM.exidx : {{ *(.ARM.exidx*) }}
     .eh_frame : {{ *(.eh_frame) }}
     .data {ram} : {{ *(.data* .sdata* .sbss* .bss*) }}
@@ -70,6 +71,7 @@ class Toolchain:
     emulator: tuple[str, ...] = ()
     float_abi: str | None = None
     memory: tuple[int, int, int] | None = None  # a bare board's flash, RAM and bytes of RAM
+    boot: int | None = None  # where it starts, if not in that flash
 
     def require(self, missing):
         for tool in (*self.compiler[:1], *self.emulator[:1]):
@@ -84,6 +86,7 @@ class Toolchain:
         """Link and run a program. A bare board gets no library but the compiler's own."""
         if self.memory:
             script = dict(zip(("flash", "ram", "ram_bytes"), self.memory, strict=True))
+            script["boot"] = script["flash"] if self.boot is None else self.boot
             (folder / "board.ld").write_text(_LINKER_SCRIPT.format(**script))
             board = Path(__file__).with_name("board.c")
             sources += (board, "-ffreestanding", "-nostdlib", "-Tboard.ld", "-lgcc")
@@ -130,7 +133,7 @@ _SEMIHOSTED = (
 )
 
 
-def _cortex(cpu, abi, board, memory=(0, 0x2000_0000, 2**22), target=None):
+def _cortex(cpu, abi, board, memory=(0, 0x2000_0000, 2**22), boot=None, target=None):
     compiler = ("arm-none-eabi-gcc", "-O2", "-mthumb", f"-mcpu={cpu}", f"-mfloat-abi={abi}")
     compiler += ("-mno-unaligned-access",)  # which board.c makes a fault
     # Kernels in C stay functions, so that their instructions can be told apart.
@@ -140,7 +143,7 @@ def _cortex(cpu, abi, board, memory=(0, 0x2000_0000, 2**22), target=None):
         "-fno-inline-small-functions",
     )
     emulator = ("qemu-system-arm", "-M", board, *_SEMIHOSTED)
-    return Toolchain(target or cpu, compiler, emulator, None if target else abi, memory)
+    return Toolchain(target or cpu, compiler, emulator, None if target else abi, memory, boot)
 
 
 def _riscv(abi, *flags):
@@ -161,6 +164,7 @@ TOOLCHAINS = {
     "cortex-m4-soft": _cortex("cortex-m4", "soft", "mps2-an386"),
     "cortex-m7": _cortex("cortex-m7", "hard", "mps2-an500"),
     "cortex-m33": _cortex("cortex-m33", "hard", "mps2-an505", (0x1000_0000, 0x3800_0000, 2**21)),
+    "cortex-m55": _cortex("cortex-m55", "hard", "mps3-an547", (0x0100_0000, 0x2100_0000, 2**22), 0),
     "riscv32": _riscv("soft", "-march=rv32imac", "-mabi=ilp32"),
     "riscv32-hard": _riscv("hard", "-march=rv32imafc", "-mabi=ilp32f"),
     "aarch64": Toolchain("aarch64", ("aarch64-linux-gnu-gcc", "-static"), ("qemu-aarch64",)),

@@ -15,8 +15,9 @@ def export(
     target: Annotated[
         str,
         typer.Option(
-            help="A device: c, cortex-m0, cortex-m4, cortex-m7, cortex-m33, riscv32, aarch64, "
-            "aarch64-dotprod, armv7, x86-64 or wasm. Or a format: onnx, qonnx or safetensors."
+            help="A device: c, cortex-m0, cortex-m4, cortex-m7, cortex-m33, cortex-m55, riscv32, "
+            "aarch64, aarch64-dotprod, armv7, x86-64 or wasm. Or a format: onnx, qonnx or "
+            "safetensors."
         ),
     ],
     out: Annotated[Path, typer.Option(help="The folder to write to.")],

@@ -172,8 +172,7 @@ class Sources:
 
     def _kernel_text(self, kernel: Kernel) -> str:
         name = re.sub(r"[^\w.#-]", "_", layer_name(kernel.launch), flags=re.ASCII)
-        parameters = [c_text.Pointer(x.variable, x.is_input) for x in self.arguments]
-        parameters += [c_text.Pointer("workspace"), c_text.Pointer("constants", is_const=True)]
+        parameters = [*(x.variable for x in self.arguments), "workspace", "constants"]
         comment = f"/* {name}: {kernel.launch.kernel} */"
         return f"{comment}\n{c_text.function_text(kernel.function, parameters)}"
 

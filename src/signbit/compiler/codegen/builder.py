@@ -227,6 +227,19 @@ class Builder:
             return self.typed(a, type) * b + c
         return self.emit("multiply_add", type, *(self.typed(x, type) for x in (a, b, c)))
 
+    def multiply_high(self, a: Value, b: Value) -> Value:
+        """The upper 32 bits of the product of two int32."""
+        if self.target.has_long_multiply:
+            type = _common_type(a, b)
+            return self.emit("multiply_high", type, self.typed(a, type), self.typed(b, type))
+        (a_high, a_low), (b_high, b_low) = ((x >> 16, x & 0xFFFF) for x in (a, b))
+        middle = a_high * b_low + ((a_low * b_low).view(u32) >> 16).view(a.type)
+        return a_high * b_high + (middle >> 16) + (a_low * b_high + (middle & 0xFFFF) >> 16)
+
+    def any(self, mask: Value) -> Value:
+        """Whether any lane is true."""
+        return mask if mask.type.lanes == 1 else self.mask_to_bits(mask).differs(0)
+
     def sqrt(self, x: Value) -> Value:
         return self.emit("sqrt", x.type, x)
 
@@ -250,21 +263,24 @@ class Builder:
 
     # Control
 
-    def range(self, *bounds: Operand) -> Iterator[Any]:
-        """A loop, with `range`'s arguments. One known to turn once or never leaves no trace."""
+    def range(self, *bounds: Operand, usual: float | None = None) -> Iterator[Any]:
+        """A loop, with `range`'s arguments. One known to turn once or never leaves no trace.
+
+        `usual` tells an estimate how often it turns, where the bounds do not.
+        """
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
             yield from range(start, stop, step)  # type: ignore[arg-type]
             return
-        counter = self.emit(
-            "for", self.index, *(self.typed(x, self.index) for x in (start, stop, step))
-        )
+        operands = (self.typed(x, self.index) for x in (start, stop, step))
+        counter = self.emit("for", self.index, *operands, detail=usual)
         with self._inside():
             yield counter
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        self.do("if", condition)
+    def when(self, condition: Value, chance: float | None = None) -> Iterator[None]:
+        """A body that runs only if `condition` holds, as it does by about this `chance`."""
+        self.do("if", condition, detail=chance)
         with self._inside():
             yield
 
@@ -282,9 +298,10 @@ class Builder:
     def call(self, callee: Function | Value, *arguments: Operand) -> None:
         """Call a function of the same module, or one at an address. Numbers go as indices."""
         values = [x if isinstance(x, Value) else self.constant(x, self.index) for x in arguments]
-        self.do(
-            "call", self.address_of(callee) if isinstance(callee, Function) else callee, *values
-        )
+        if isinstance(callee, Function):
+            self.do("call", self.address_of(callee), *values, detail=callee)
+        else:
+            self.do("call", callee, *values)
 
     def address_of(self, function: Function) -> Value:
         return self.constant(function.name, pointer)  # type: ignore[arg-type]

@@ -4,12 +4,13 @@ The text means the same under any compiler and its usual options:
 
 - Every integer is a `uint32_t`, so sums wrap whatever the width of `int`. Only comparisons, right
   shifts and conversions look at a sign.
-- Words in memory are reached through one union, so a buffer may hold floats and later bits.
+- Words in memory are reached through one union, so a buffer may hold floats, then bits or halves.
 - A float result passes through `rounded`, so that no compiler fuses or regroups operations.
 
 A value that is used once is written into the expression that uses it.
 """
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -28,7 +29,7 @@ _SYMBOLS = {
 _SIGN_MATTERS = ("div", "rem", "shr", "lt", "le")
 _LONGEST_EXPRESSION = 40  # characters; a longer one gets a name
 
-_WORD = "typedef union { uint32_t u; float f; } word;"
+_WORD = "typedef union { uint32_t u; float f; uint16_t halves[2]; } word;"
 _HELPERS = {
     "as_float": "float as_float(uint32_t x) { word w; w.u = x; return w.f; }",
     "as_bits": "uint32_t as_bits(float x) { word w; w.f = x; return w.u; }",
@@ -37,6 +38,10 @@ _HELPERS = {
 {
     /* Channels past the last hold anything, and C may not convert what does not fit. */
     return x > -2e9f && x < 2e9f ? (uint32_t)(int32_t)x : 0u;
+}""",
+    "multiply_high": """uint32_t multiply_high(uint32_t a, uint32_t b)
+{
+    return (uint32_t)((uint64_t)((int64_t)(int32_t)a * (int32_t)b) >> 32);
 }""",
     "popcount": """uint32_t popcount(uint32_t x)
 {
@@ -47,25 +52,23 @@ _HELPERS = {
 }
 
 
-@dataclass(frozen=True)
-class Pointer:
-    """What C calls a function's parameter, and whether the function only reads through it."""
-
-    name: str
-    is_const: bool = False
-
-
-def function_text(function: Function, parameters: Sequence[Pointer]) -> str:
-    """A static function whose parameters are all pointers."""
-    body = _without_dead_code(function.body)
-    writer = _Writer(_uses(body))
-    for term, parameter in zip(function.parameters, parameters, strict=True):
-        writer.values[term] = _Expression(parameter.name, "void", parameter.is_const)
+def function_text(function: Function, names: Sequence[str] = ()) -> str:
+    """A static function. `names` are what C calls its first parameters."""
+    body, written = _without_dead_code(function.body), _written(function)
+    writer, declared = _Writer(_uses(body)), []
+    for term, given in itertools.zip_longest(function.parameters, names):
+        name = given or str(term.name)
+        if term.type.kind == "pointer":
+            writer.values[term] = _Expression(name, "void", term not in written)
+            declared.append(writer.values[term].pointer_type + name)
+        else:
+            writer.values[term] = _Expression(name)
+            declared.append(f"{_scalar(term.type)} {name}")
         if not writer.uses[term]:
-            writer.write(f"(void){parameter.name};")
+            writer.write(f"(void){name};")
     writer.block(body)
-    declared = ", ".join(f"{'const ' * each.is_const}void *{each.name}" for each in parameters)
-    return "\n".join([f"static void {function.name}({declared})", "{", *writer.lines, "}"])
+    head = f"static void {function.name}({', '.join(declared)})"
+    return "\n".join([head, "{", *writer.lines, "}"])
 
 
 def preamble(functions: str) -> str:
@@ -81,15 +84,30 @@ def float_text(number: float) -> str:
     return str(np.float32(number)) + "f"
 
 
+def _written(function: Function) -> set[Term]:
+    """The pointers through which it stores, or has another function store."""
+    written: set[Term] = set()
+    for each in reversed(list(_instructions(function.body))):
+        if each.op == "store" or (each.op == "offset" and each.result in written):
+            written.add(each.operands[0])
+        elif each.op == "call":
+            inner, pairs = (
+                _written(each.detail),
+                zip(each.detail.parameters, each.operands[1:], strict=True),
+            )
+            written.update(argument for parameter, argument in pairs if parameter in inner)
+    return written
+
+
+def _instructions(block: Sequence[Instruction]) -> Iterator[Instruction]:
+    for instruction in block:
+        yield instruction
+        yield from _instructions(instruction.body)
+
+
 def _uses(body: Sequence[Instruction]) -> Counter[Term]:
     """How often each value is read. Setting a variable is no use of it."""
-
-    def operands(block: Sequence[Instruction]) -> Iterator[Term]:
-        for instruction in block:
-            yield from instruction.operands[instruction.op == "set" :]
-            yield from operands(instruction.body)
-
-    return Counter(operands(body))
+    return Counter(term for x in _instructions(body) for term in x.operands[x.op == "set" :])
 
 
 def _without_dead_code(body: list[Instruction]) -> list[Instruction]:
@@ -192,6 +210,8 @@ class _Writer:
     def take(self, term: Term) -> _Expression:
         if term.name:
             return self.unwritten.pop(term, None) or self.values[term]
+        if term.type.kind == "pointer":
+            return _Expression(term.constant)
         if term.type.kind == "float":
             return _Expression(float_text(term.constant))
         number = int(term.constant) % 2**term.type.bits
@@ -226,6 +246,8 @@ class _Writer:
                 self.nested(head, instruction.body)
             case "if":
                 self.nested(f"if ({last})", instruction.body)
+            case "call":
+                self.write(f"{operands[0]}({', '.join(map(_bare, operands[1:]))});")
             case _:
                 raise AssertionError(instruction.op)
 
@@ -260,8 +282,8 @@ def _arithmetic(op: str, terms: Sequence[Term], operands: list[str], result: Typ
             return first
         case "view":
             return f"{'as_float' if result.kind == 'float' else 'as_bits'}({_bare(first)})"
-        case "popcount":
-            return f"popcount({_bare(first)})"
+        case "popcount" | "multiply_high":
+            return f"{op}({', '.join(map(_bare, operands))})"
         case "multiply_add":
             return "({} * {} + {})".format(*operands)
         case "select":

@@ -33,11 +33,13 @@ class Type:
         return replace(self, bits=bits)
 
 
-i16, i32 = Type("int", 16), Type("int", 32)
+i8, i16, i32 = (Type("int", bits) for bits in (8, 16, 32))
 u8, u16, u32, u64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
 f32, f64 = Type("float", 32), Type("float", 64)
 boolean = Type("bool", 1)
 pointer = Type("pointer", 0)
+
+_CONTROL = ("for", "if", "call")  # whose details change no result
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,11 @@ class Term:
 
 @dataclass
 class Instruction:
-    """`result = op(*operands)`. The ops "for", "forever" and "if" have a body."""
+    """`result = op(*operands)`. The ops "for", "forever" and "if" have a body.
+
+    The `detail` of a "for" or an "if" may say how often its body usually runs, and that of a "call"
+    is the function, if it is known.
+    """
 
     op: str
     result: Term | None
@@ -68,3 +74,14 @@ class Function:
     parameters: list[Term] = field(default_factory=list)
     body: list[Instruction] = field(default_factory=list)
     exported: bool = False
+
+    def structure(self) -> tuple[object, ...]:
+        """Equal for functions that differ in name alone."""
+        return *self.parameters, _structure(self.body)
+
+
+def _structure(block: list[Instruction]) -> tuple[object, ...]:
+    return tuple(
+        (x.op, x.result, x.operands, _structure(x.body), None if x.op in _CONTROL else x.detail)
+        for x in block
+    )

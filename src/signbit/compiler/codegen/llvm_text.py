@@ -26,6 +26,7 @@ _BINARY = {
     "eq": ("icmp eq", "icmp eq", "fcmp oeq"),
     "ne": ("icmp ne", "icmp ne", "fcmp une"),
 }
+_RARELY = 0.01  # a body with a smaller chance is kept out of the way
 _SPELLING = {"bool": 0, "uint": 0, "int": 1, "float": 2}
 
 # LLVM completes the name of an overloaded intrinsic from its types.
@@ -43,6 +44,10 @@ _SPECIAL = {
     ("dot4", 8): "llvm.x86.avx512.vpdpbusd.256",
     ("dot4", 16): "llvm.x86.avx512.vpdpbusd.512",
     ("permute", 16): "llvm.x86.avx512.permvar.sf.512",
+    ("halves_dot", 1): "llvm.arm.smlad",
+    ("even_bytes", 1): "llvm.arm.sxtb16",
+    ("bytes_distance", 1): "llvm.arm.usada8",
+    ("vector_dot", 1): "llvm.arm.mve.vmldava.v16i8",
     ("add_pairs", "aarch64"): "llvm.aarch64.neon.uaddlp",
     ("add_pairs", "arm64"): "llvm.aarch64.neon.uaddlp",
     ("add_pairs", "armv7"): "llvm.arm.neon.vpaddlu",
@@ -185,7 +190,9 @@ class _Writer:
                 write(f"call void {_name(operands[0])}({_typed(*operands[1:])})")
             case "if":
                 body, end = self.labels(2)
-                write(f"br {_typed(*operands)}, label %{body}, label %{end}\n{body}:")
+                is_rare = instruction.detail is not None and instruction.detail < _RARELY
+                weights = ', !prof !{!"branch_weights", i32 1, i32 1000}' * is_rare
+                write(f"br {_typed(*operands)}, label %{body}, label %{end}{weights}\n{body}:")
                 self.block(instruction.body)
                 write(f"br label %{end}\n{end}:")
             case "forever":
@@ -245,6 +252,18 @@ class _Writer:
                 # Older LLVM takes the bytes only as 32-bit lanes, which newer LLVM also accepts.
                 words = [self.temporary(f"bitcast {_typed(x)} to {type}", result) for x in operands]
                 return self.intrinsic(op, words, result)
+            case "multiply_high":
+                long = result.with_bits(64)
+                a, b = (
+                    self.temporary(f"sext {_typed(x)} to {_type(long)}", long) for x in operands
+                )
+                product = self.temporary(f"mul {_typed(a)}, {_name(b)}", long)
+                half = _name(Term(long, constant=32))
+                high = self.temporary(f"lshr {_typed(product)}, {half}", long)
+                return f"trunc {_typed(high)} to {type}"
+            case "vector_dot":
+                flags = [Term(i32, constant=x) for x in (1, 0, 0)]  # unsigned, added, not crossed
+                return self.intrinsic(op, [*flags, operands[2], *operands[:2]], result)
             case "atomic_load":
                 return f"load atomic {type}, {_typed(first)} seq_cst, align 8"
             case "atomic_add":

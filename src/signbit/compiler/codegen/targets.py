@@ -25,6 +25,14 @@ class Target:
     - "signed_dot4": the same with signed bytes on both sides
     - "dot2": signed 16-bit lanes multiplied, and neighbours added into 32 bits
     - "permute": the low four bits of each lane pick one of 16 floats
+
+    A microcontroller has one lane. It may have these, which add onto a scalar:
+
+    - "halves_dot": the products of two words' signed halves
+    - "bytes_distance": the absolute differences of two words' bytes
+    - "vector_dot": the products of two vectors of 16 unsigned bytes
+
+    With the first comes "even_bytes", which extends bytes 0 and 2 of a word into its signed halves.
     """
 
     name: str
@@ -37,6 +45,10 @@ class Target:
     special: frozenset[str] = frozenset()
     pointer_bits: int = 64
     abi: str = ""
+    is_microcontroller: bool = False  # memory is scarce, and code may depend on the weights' values
+    integer_lanes: int = 1  # in a microcontroller's vectors, which only whole numbers use
+    has_fpu: bool = True
+    has_long_multiply: bool = True
 
 
 _X86 = "x86_64-unknown-linux-gnu"
@@ -94,7 +106,7 @@ HOSTS = {
 }
 
 # C source has one lane of 32-bit words, and no triple.
-PORTABLE = Target("c", "", pointer_bits=32)
+PORTABLE = Target("c", "", registers=14, pointer_bits=32, is_microcontroller=True)
 WASM = replace(
     NEON,
     name="wasm",
@@ -104,19 +116,25 @@ WASM = replace(
     registers=16,
     pointer_bits=32,
 )
-_RISCV = Target("riscv32", "riscv32-unknown-none-elf", "generic-rv32", pointer_bits=32)
+_RISCV = replace(
+    PORTABLE, name="riscv32", triple="riscv32-unknown-none-elf", cpu="generic-rv32", registers=28
+)
+_M0 = replace(PORTABLE, registers=8, has_long_multiply=False)
+_DSP = replace(PORTABLE, special=frozenset({"halves_dot", "even_bytes", "bytes_distance"}))
+_HELIUM = replace(_DSP, special=_DSP.special | {"vector_dot"}, integer_lanes=4)
 _ARMV7 = replace(NEON, name="armv7", registers=16, pointer_bits=32)
 
 
-def _cortex(cpu: str, architecture: str, *float_abis: str) -> dict[str, Target]:
+def _cortex(like: Target, cpu: str, architecture: str, *float_abis: str) -> dict[str, Target]:
     # The triple needs all four parts, or "eabihf" is silently ignored.
     return {
-        abi: Target(
-            cpu,
-            f"{architecture}-unknown-none-{'eabihf' if abi == 'hard' else 'eabi'}",
-            cpu,
-            ("strict-align", "soft-float") if abi == "soft" else ("strict-align",),
-            pointer_bits=32,
+        abi: replace(
+            like,
+            name=cpu,
+            triple=f"{architecture}-unknown-none-{'eabihf' if abi == 'hard' else 'eabi'}",
+            cpu=cpu,
+            features=("strict-align", "soft-float") if abi == "soft" else ("strict-align",),
+            has_fpu=abi != "soft",
         )
         for abi in float_abis
     }
@@ -125,12 +143,13 @@ def _cortex(cpu: str, architecture: str, *float_abis: str) -> dict[str, Target]:
 # What bundles are made for: each device's target by float ABI, the usual one first.
 DEVICES: dict[str, dict[str, Target]] = {
     "c": {"": PORTABLE},
-    "cortex-m0": _cortex("cortex-m0", "thumbv6m", "soft"),
-    "cortex-m4": _cortex("cortex-m4", "thumbv7em", "hard", "softfp", "soft"),
-    "cortex-m7": _cortex("cortex-m7", "thumbv7em", "hard", "softfp", "soft"),
-    "cortex-m33": _cortex("cortex-m33", "thumbv8m.main", "hard", "softfp", "soft"),
+    "cortex-m0": _cortex(_M0, "cortex-m0", "thumbv6m", "soft"),
+    "cortex-m4": _cortex(_DSP, "cortex-m4", "thumbv7em", "hard", "softfp", "soft"),
+    "cortex-m7": _cortex(_DSP, "cortex-m7", "thumbv7em", "hard", "softfp", "soft"),
+    "cortex-m33": _cortex(_DSP, "cortex-m33", "thumbv8m.main", "hard", "softfp", "soft"),
+    "cortex-m55": _cortex(_HELIUM, "cortex-m55", "thumbv8.1m.main", "hard", "softfp"),
     "riscv32": {
-        "soft": replace(_RISCV, features=("m", "c"), abi="ilp32"),
+        "soft": replace(_RISCV, features=("m", "c"), abi="ilp32", has_fpu=False),
         "hard": replace(_RISCV, features=("m", "c", "f"), abi="ilp32f"),
     },
     # Android, Apple and Windows keep x18 for themselves.

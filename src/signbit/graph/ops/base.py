@@ -29,8 +29,10 @@ class Op:
     is_pointwise: ClassVar[bool] = False  # an element depends on the same element of each input
     only_moves: ClassVar[bool] = False  # each element is one of its inputs' elements
 
-    def __init_subclass__(cls) -> None:
-        OPS[cls.__name__] = cls
+    def __init_subclass__(cls, in_files: bool = True) -> None:
+        """An op that only the compiler makes is not `in_files`."""
+        if in_files:
+            OPS[cls.__name__] = cls
 
     def infer(self, *inputs: Tensor) -> Tensor:
         """Check the op against its inputs, and give the result's type."""
