@@ -112,6 +112,7 @@ def test_other_input_scalings(steps, expected):
 
 POOL = ops.MaxPool(Window((2, 2), (2, 2)))
 FALLING = affine([1, -1], 0.5)
+CAUSAL = conv(Window((1, 3)))
 V_SHAPED = ops.PRelu(np.float32([0.5, -0.5]))
 
 
@@ -124,6 +125,19 @@ V_SHAPED = ops.PRelu(np.float32([0.5, -0.5]))
         ([sign(), affine(0.25), POOL, conv()], "Threshold MaxPool Conv Affine"),
         ([sign(), affine(-0.25), POOL, conv()], "Threshold Affine MaxPool Conv"),
         ([sign(), affine(0.5, 0.5), conv(UNPADDED)], "Threshold Conv Affine"),
+        ([sign(), affine(0.5, 0.5), conv()], "Threshold Conv Affine"),
+        ([sign(), affine(0.3, [0.1, 0.7]), conv()], "Threshold Conv Affine Conv Affine Conv Add"),
+        ([sign(), affine(0.3, 0.2), conv(groups=2)], "Threshold Conv Affine Conv Affine Conv Add"),
+        (
+            [
+                sign(),
+                ops.Reshape((C, 36)),
+                ops.Pad((0, 2), (0, 0)),
+                ops.Reshape((C, 1, 38)),
+                CAUSAL,
+            ],
+            "Threshold Reshape Conv",
+        ),
         ([sign(), ops.Pad((1, 1), (1, 1), -1), conv(UNPADDED)], "Threshold Conv"),
         ([sign(), ops.Pad((1, 1), (1, 1), -1), conv()], "Threshold Pad Conv"),
         ([ops.Pad((1, 0), (1, 2), -7), sign(), conv(UNPADDED)], "Threshold Conv"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from signbit.graph import BIT, BYTE, INPUT, Tensor, Window, ops, reference
+from signbit.graph import BIT, BYTE, INPUT, Grid, Tensor, Window, ops, reference
 from signbit.importers import builder
 from signbit.importers.builder import Activation, Builder
 
@@ -27,16 +27,33 @@ def test_scaled_signs_are_found_to_be_binary_with_a_zero_filter():
     weights = RANDOM.choice(np.float32([-1, 1]), (2, 2, 3, 3)) * np.float32([[[[0]]], [[[0.375]]]])
     x = RANDOM.normal(size=(8, 2, 6, 6))
     bits = start(x.shape[1:]).pointwise(ops.Threshold.sign(2))
-    binary, real = (folded(builder.convolve(bits, weights, PADDED, stays_real=s)) for s in (0, 1))
-    assert (names(binary), names(real)) == ("Threshold Conv Affine", "Threshold Conv")
-    assert (binary.nodes[1].op.grid, real.nodes[1].op.grid) == (BIT, None)
+    real = folded(bits.apply(ops.Conv(weights, PADDED)))
+    binary = folded(builder.convolve(bits, weights, PADDED))
+    assert (names(binary), binary.nodes[1].op.grid) == ("Threshold Conv Affine", BIT)
     np.testing.assert_array_equal(reference.run(binary, x), reference.run(real, x))
 
 
-@pytest.mark.parametrize("fan_in", [1, 2])
-def test_real_weights_are_not_taken_for_binary(fan_in):
-    weights = RANDOM.normal(size=(3, fan_in)).astype(np.float32)
-    assert folded(builder.dense(start((fan_in,), BYTE), weights)).nodes[0].op.grid is None
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("has_offsets", [False, True])
+@pytest.mark.parametrize("width", [1, "ternary", 2, 3, 5, 8])
+def test_weights_are_found_on_their_grid_within_rounding(width, has_offsets, groups):
+    grid, random = Grid.of_width(width), np.random.default_rng(0)
+    levels = grid.low + grid.step * random.integers(grid.levels, size=(6, 4, 3, 3))
+    scales, offsets = random.uniform(0.01, 0.1, (2, 6, 1, 1, 1))
+    latent = (0.1 * random.normal(size=levels.shape)).astype(np.float32)
+    weights = (levels * scales + has_offsets * offsets).astype(np.float32) - latent + latent
+    x, values = start((4 * groups, 5, 5), BYTE), random.integers(256, size=(3, 4 * groups, 5, 5))
+    real = folded(x.apply(ops.Conv(weights, PADDED, groups)))
+    graph = folded(builder.convolve(x, weights, PADDED, groups))
+    assert graph.nodes[0].op.grid.bits == grid.bits and graph.nodes[0].op.rounded
+    np.testing.assert_allclose(reference.run(graph, values), reference.run(real, values), atol=0.01)
+
+
+@pytest.mark.parametrize("fan_in", [1, 2, 3, 4, 9])
+def test_real_weights_are_not_taken_for_a_grids(fan_in):
+    for filters in (1, 1, 1, 2, 2, 3, 64):
+        weights = RANDOM.normal(size=(filters, fan_in)).astype(np.float32)
+        assert folded(builder.dense(start((fan_in,), BYTE), weights)).nodes[0].op.grid is None
 
 
 @pytest.mark.parametrize("seed", range(60))

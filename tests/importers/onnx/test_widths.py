@@ -174,7 +174,7 @@ def test_byte_weights_about_any_zero_point_stay_whole(imported):
     codes = RNG(0).integers(256, size=(2, 3, 3, 3), dtype=np.uint8)
     s.Conv(x, s.DequantizeLinear(codes, [0.5, 2], np.uint8([3, 200]), axis=0), pads=[1] * 4)
     graph = imported(s.model())
-    assert sorted(layers(graph)) == ["byte x bits", "byte x bytes"]
+    assert sorted(layers(graph)) == ["byte x bits", "byte x bytes", "float x floats"]
     assert_agrees(s.model(), graph, unoptimized)
 
 

@@ -32,14 +32,22 @@ class AbsorbPadding(Rewrite):
                 signs.insert(0, above)
             elif isinstance(above.op, ops.Pad) and (padded := self.padded(conv, above.op, signs)):
                 conv, found = padded, (name, list(signs))
-            else:
+            elif not self.is_series_as_row(above):
                 break
         if found is None:
             return None
         x = self.renamed[found[0]]
         for sign in found[1]:
             x = self.add(sign.name, sign.op, x)
+        if len(shape := self.draft.tensors[x].shape) < len(self.graph.tensors[node.name].shape):
+            x = self.add(f"{node.name}.row", ops.Reshape((shape[0], 1, shape[1])), x)
         return self.replace(node, conv, x)
+
+    def is_series_as_row(self, node: Node) -> bool:
+        """Whether it makes a series an image of one row, as Keras does for a convolution."""
+        channels, *positions = self.graph.tensors[node.inputs[0]].shape
+        is_series = isinstance(node.op, ops.Reshape) and len(positions) == 1
+        return is_series and self.graph.tensors[node.name].shape == (channels, 1, *positions)
 
     def padded(self, conv: ops.Conv, pad: ops.Pad, signs: list[Node]) -> ops.Conv | None:
         values = np.full(conv.weights.shape[1] * conv.groups, pad.value, np.float32)
@@ -65,7 +73,7 @@ class AbsorbScaling(Rewrite):
             path.insert(0, above)
             name = above.inputs[0]
         raw, is_scaled = self.graph.tensors[name], (conv.byte_scale, conv.byte_offset) != (1, 0)
-        if is_scaled or not path or not raw.is_whole:
+        if is_scaled or not path or not raw.grid:
             return None
         if (scaling := self.scaling(path, conv.groups)) is None:
             return None
@@ -73,8 +81,11 @@ class AbsorbScaling(Rewrite):
         if raw.is_within(BYTE) and (ratio := _small_ratio(shifts)) is not None:
             conv = replace(conv, byte_scale=ratio.denominator, byte_offset=ratio.numerator)
             factors, shifts = factors / ratio.denominator, np.zeros_like(shifts)
-        is_unscaled = (factors == 1).all()
-        if conv.window.is_padded and (shifts.any() or (conv.pad_value and not is_unscaled)):
+        # The border that stands for the layer's own. If there is none, zeros need a correction.
+        borders = conv.pad_value / factors.repeat(len(shifts) // conv.groups) - shifts
+        has_border = borders[0] in (-1, 0, 1) and (borders == borders[0]).all()
+        needs_correction = conv.window.is_padded and not has_border
+        if needs_correction and (conv.pad_value or raw.grid.bits >= BYTE.bits):
             return None
         x = self.renamed[name]
         for step in path:
@@ -82,21 +93,34 @@ class AbsorbScaling(Rewrite):
                 x = self.add(step.name, step.op, x)
         is_power_of_two = (np.abs(np.frexp(factors)[0]) == 0.5).all()
         is_rounded = conv.rounded or not is_power_of_two or bool((shifts % 1).any())
-        conv = replace(conv, rounded=is_rounded)
-        sums = self.replace(node, conv, x)
-        if is_unscaled and not shifts.any():
+        pad_value = int(borders[0]) if conv.window.is_padded and has_border else 0
+        sums = self.replace(node, replace(conv, rounded=is_rounded, pad_value=pad_value), x)
+        if (factors == 1).all() and not shifts.any():
             return sums
-        totals = conv.values().sum((2, 3)).reshape(conv.groups, -1, conv.weights.shape[1])
-        offsets = factors[:, None] * np.einsum(
-            "gfc,gc->gf", totals, shifts.reshape(conv.groups, -1)
+        # What the shifts add at each tap of each filter.
+        weights = conv.values().reshape(conv.groups, -1, *conv.weights.shape[1:])
+        added = np.einsum(
+            "gfchw,gc->gfhw", weights, factors[:, None] * shifts.reshape(conv.groups, -1)
         )
+        added = added.reshape(conv.filters, 1, *conv.window.size)
         scale = ops.Affine(
             np.repeat(factors, conv.filters // conv.groups).astype(np.float32),
-            offsets.ravel().astype(np.float32),
+            (added.sum((1, 2, 3)) * (not needs_correction)).astype(np.float32),
             learned=bool(shifts.any()),  # the offsets then depend on the weights
             exact=True,
         )
-        return self.add(f"{node.name}.scale", scale, sums)
+        scaled = self.add(f"{node.name}.scale", scale, sums)
+        if not needs_correction:
+            return scaled
+        return self.corrected(node.name, scaled, x, ops.Conv(added.astype(np.float32), conv.window))
+
+    def corrected(self, layer: str, sums: str, x: str, taps: ops.Conv) -> str:
+        """`sums` plus a convolution of one plane of ones, which counts no tap in the padding."""
+        one_plane = ops.Conv(np.ones((1, self.draft.tensors[x].channels, 1, 1), np.bool_))
+        ones = ops.Affine(np.zeros(1, np.float32), np.ones(1, np.float32), learned=True)
+        for op in (one_plane, ones, taps):
+            x = self.add(layer + ops.CORRECTION, op, x)
+        return self.add(layer + ops.CORRECTION, ops.Add(), sums, x)
 
     def is_scaling(self, node: Node) -> bool:
         """Whether a node scales values, or moves some that are not yet bits or bytes."""

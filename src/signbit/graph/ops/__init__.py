@@ -14,9 +14,10 @@ from signbit.graph.ops.pointwise import (
     Tanh,
     Threshold,
 )
-from signbit.graph.ops.windows import AvgPool, Conv, MaxPool, Pad
+from signbit.graph.ops.windows import CORRECTION, AvgPool, Conv, MaxPool, Pad
 
 __all__ = [
+    "CORRECTION",
     "OPS",
     "Add",
     "Affine",

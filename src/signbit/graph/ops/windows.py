@@ -12,6 +12,8 @@ from signbit.graph.ops.base import Op, require_floats
 from signbit.graph.tensor import Tensor, Window
 
 _ONE_POSITION = Window()
+# Follows a layer's name in those of the small layers that add what offsets give to its sums.
+CORRECTION = ".correction"
 
 
 @dataclass(frozen=True, eq=False)

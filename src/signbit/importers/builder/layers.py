@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from signbit.errors import require
-from signbit.graph import BIT, Grid, Window, ops
+from signbit.graph import Grid, Window, ops
 from signbit.graph.tensor import as_pair
 from signbit.importers.builder.activation import Activation
 from signbit.importers.builder.arithmetic import affine
+from signbit.importers.builder.levels import weight_levels
 
 Reduction = Literal["max", "min", "mean", "sum"]
 
@@ -22,14 +23,12 @@ def convolve(
     window: Window,
     groups: int = 1,
     pad_value: int = 0,
-    stays_real: bool = False,
     grid: Grid | None = None,
     rounded: bool = False,
 ) -> Activation:
-    """A convolution, whose filters become bits and a scale if each is all +a or -a.
+    """A convolution. Weights on a grid become codes, with a scale and an offset for each filter.
 
-    With a `grid`, the weights are its levels, and `rounded` says that the source scaled them
-    before its sums.
+    With a `grid`, the weights are its levels. `rounded` says that the source's sums round even so.
     """
     x.builder.reserve(weights.shape)
     weights = weights.reshape(*weights.shape[:2], *window.size)
@@ -40,25 +39,26 @@ def convolve(
             f"its weights are not on {grid}",
         )
         return x.apply(ops.Conv(codes, window, groups, pad_value, rounded=rounded, grid=grid))
-    scales = np.abs(weights[:, 0, 0, 0])
-    # Any filter of one weight is +a or -a, which says nothing about the layer.
-    is_telling = weights[0].size > 1 or x.type.grid == BIT or (scales == 1).all()
-    if stays_real or not is_telling or (np.abs(weights) != scales[:, None, None, None]).any():
+    filters = weights.reshape(len(weights), -1)
+    if not (found := weight_levels(filters)):
         return x.apply(ops.Conv(np.ascontiguousarray(weights), window, groups, pad_value))
-    bits, rounds = np.ascontiguousarray(weights >= 0), bool((np.frexp(scales)[0] > 0.5).any())
-    sums = x.apply(ops.Conv(bits, window, groups, pad_value, rounded=rounds))
-    if (scales == 1).all():
+    rounded |= bool((np.frexp(found.steps)[0] > 0.5).any()) or not found.equal(filters)
+    levels = found.levels.reshape(weights.shape)
+    sums = convolve(x, levels, window, groups, pad_value, found.grid, rounded)
+    if (found.steps != 1).any():
+        scale = ops.Affine(found.steps, np.zeros_like(found.steps), learned=x.builder.learned)
+        sums = sums.pointwise(scale, x.builder.role("scale"))
+    if not found.offsets.any():
         return sums
-    scale = ops.Affine(scales, np.zeros_like(scales), learned=x.builder.learned)
-    return sums.pointwise(scale, x.builder.role("scale"))
+    # An offset adds the same multiple of every operand, so one more filter a group sums those.
+    ones, name = np.ones((groups, *weights.shape[1:]), np.bool_), x.builder.name + ops.CORRECTION
+    totals = x.apply(ops.Conv(ones, window, groups, pad_value), name=name)
+    shares = totals.apply(ops.Conv(found.offsets.reshape(-1, 1, 1, 1), groups=groups), name=name)
+    return sums.apply(ops.Add(), shares, name=name)
 
 
 def dense(
-    x: Activation,
-    weights: np.ndarray,
-    stays_real: bool = False,
-    grid: Grid | None = None,
-    rounded: bool = False,
+    x: Activation, weights: np.ndarray, grid: Grid | None = None, rounded: bool = False
 ) -> Activation:
     """The product of the last axis and `weights`, which have a row for each output."""
     require(
@@ -68,9 +68,7 @@ def dense(
     if len(x.shape) == 1:  # the weights move, so that the activations need not
         x = x.flat()
         x, weights = Activation.of(x.builder, x.tensor), x.to_tensor(weights)
-    return x.along(
-        len(x.shape) - 1, lambda x: convolve(x, weights, Window(), 1, 0, stays_real, grid, rounded)
-    )
+    return x.along(len(x.shape) - 1, lambda x: convolve(x, weights, Window(), 1, 0, grid, rounded))
 
 
 def pool(

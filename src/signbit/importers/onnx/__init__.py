@@ -90,7 +90,6 @@ def _convert_nodes(
     proto, opset = storage.model.graph, _opset(storage.model)
     stored = {tensor.name: tensor for tensor in proto.initializer}
     measured: set[str] = set()  # constants from Shape, which may hold the batch size
-    steps: dict[str, np.ndarray] = {}
 
     def value_of(name: str) -> Value:
         if name not in values:
@@ -102,7 +101,7 @@ def _convert_nodes(
         builder.name = builder.scope = str(node.name or node.output[0])
         try:
             call = NodeCall(
-                node, [value_of(x) if x else None for x in node.input], opset, batch, storage, steps
+                node, [value_of(x) if x else None for x in node.input], opset, batch, storage
             )
             result = convert(call)
             if not isinstance(result, np.ndarray):

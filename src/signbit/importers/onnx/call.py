@@ -56,7 +56,6 @@ class NodeCall:
     opset: int
     batch: int  # the size that the file's shapes assume
     storage: Storage
-    steps: dict[str, np.ndarray]  # by name, for the constants that are quantised, in their shapes
     read: set[str | int] = field(default_factory=set)  # the attributes and inputs asked for
 
     def has(self, index: int) -> bool:

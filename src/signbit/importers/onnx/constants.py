@@ -5,7 +5,6 @@ They prepare weights and shapes. Whatever can outgrow its inputs reserves its si
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,15 +21,7 @@ Folder = Callable[[NodeCall], Any]
 
 
 def evaluate(call: NodeCall) -> np.ndarray:
-    """The node's result. If it only moves a quantised constant, the steps move with it."""
-    node = call.node
-    if node.op_type in _MOVES and node.input and node.input[0] in call.steps:
-        inputs = [call.steps[node.input[0]], *call.inputs[1:]]
-        call.steps[node.output[0]] = _evaluate(replace(call, inputs=inputs))
-    return _evaluate(call)
-
-
-def _evaluate(call: NodeCall) -> np.ndarray:
+    """The node's result."""
     op_type = call.node.op_type
     if op_type in POINTWISE:
         shapes = [value.shape for value in call.inputs if isinstance(value, np.ndarray)]
@@ -61,8 +52,7 @@ def _clip(call: NodeCall) -> np.ndarray:
 
 
 def _quant(call: NodeCall) -> np.ndarray:
-    quantizer = rounding.quantizer(call)
-    return _with_steps(call, quantizer(call.floats(0)), quantizer.result_scale)
+    return rounding.quantizer(call)(call.floats(0))
 
 
 def _quantize(call: NodeCall) -> np.ndarray:
@@ -73,7 +63,7 @@ def _quantize(call: NodeCall) -> np.ndarray:
 
 def _dequantize(call: NodeCall) -> np.ndarray:
     scale, shift = _along_axis(call, call.constant(2) if call.has(2) else np.zeros(()))
-    return _with_steps(call, (call.constant().astype(np.float32) - shift) * scale, scale)
+    return (call.constant().astype(np.float32) - shift) * scale
 
 
 def _along_axis(call: NodeCall, zero_point: np.ndarray) -> list[np.ndarray]:
@@ -90,11 +80,6 @@ def _along_axis(call: NodeCall, zero_point: np.ndarray) -> list[np.ndarray]:
         shape[axis] = x.shape[axis]
     vectors = np.broadcast_arrays(scale.ravel(), zero_point.astype(np.float32).ravel())
     return [vector.reshape(shape) for vector in vectors]
-
-
-def _with_steps(call: NodeCall, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    call.steps[call.node.output[0]] = np.broadcast_to(steps, np.shape(values))
-    return values
 
 
 def _reshape(call: NodeCall, shape: Shape) -> Shape:
@@ -234,8 +219,6 @@ RESHAPES: dict[str, Callable[[NodeCall, Shape], Shape]] = {
     "Squeeze": _squeeze,
     "Unsqueeze": _unsqueeze,
 }
-
-_MOVES = {*RESHAPES, "Identity", "Transpose"}
 
 OTHERS: dict[str, Folder] = {
     "Concat": _concat,

@@ -12,7 +12,6 @@ from signbit.importers import builder
 from signbit.importers.builder import Activation, affine, shifted
 from signbit.importers.builder.activation import position
 from signbit.importers.onnx.call import Bordered, NodeCall, Patches
-from signbit.importers.onnx.weights import Weights
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 _REDUCTIONS: dict[str, builder.layers.Reduction] = {
@@ -26,9 +25,9 @@ _REDUCTIONS: dict[str, builder.layers.Reduction] = {
 
 
 def conv(call: NodeCall) -> Activation:
-    x, filters = call.activation(), Weights.of(call)
+    x, filters = call.activation(), call.floats(1)
     if call.node.domain == CHANNELS_LAST_DOMAIN:
-        filters = filters.moved(lambda array: np.moveaxis(array, -1, 1))
+        filters = np.moveaxis(filters, -1, 1)
     sums = _convolved(call, x, filters)
     return shifted(sums, call.floats(2).reshape(-1, *[1] * (x.rank - 2))) if call.has(2) else sums
 
@@ -36,16 +35,15 @@ def conv(call: NodeCall) -> Activation:
 def integer_layer(call: NodeCall) -> Activation:
     """ConvInteger or MatMulInteger, which take a zero point from each operand."""
     x = shifted(replace(call.activation(), is_integer=False), -call.scalar(2, "zero point", 0))
-    levels = call.constant(1).astype(np.float32) - np.float32(call.scalar(3, "zero point", 0))
-    weights = Weights(levels, np.ones_like(levels))
+    weights = call.constant(1).astype(np.float32) - np.float32(call.scalar(3, "zero point", 0))
     is_conv = call.node.op_type == "ConvInteger"
     return replace(
         _convolved(call, x, weights) if is_conv else _product(x, weights), is_integer=True
     )
 
 
-def _convolved(call: NodeCall, x: Activation, filters: Weights) -> Activation:
-    weights, groups = filters.values, call.attribute("group", 1)
+def _convolved(call: NodeCall, x: Activation, weights: np.ndarray) -> Activation:
+    groups = call.attribute("group", 1)
     require(
         weights.ndim == x.rank and weights.size and groups >= 1,
         f"weights of shape {weights.shape} in {groups} groups do not fit input shape {x.shape}",
@@ -54,13 +52,13 @@ def _convolved(call: NodeCall, x: Activation, filters: Weights) -> Activation:
         call.integers("kernel_shape") in ((), weights.shape[2:]),
         f"its kernel_shape does not fit weights of shape {weights.shape}",
     )
-    return filters.convolve(x, _window(call, x, weights.shape[2:]), groups)
+    return builder.convolve(x, weights, _window(call, x, weights.shape[2:]), groups)
 
 
 def matmul(call: NodeCall) -> Activation:
     """MatMul, by a constant matrix."""
     x = call.inputs[0]
-    return _product(x if isinstance(x, Patches) else call.activation(), Weights.of(call))
+    return _product(x if isinstance(x, Patches) else call.activation(), call.floats(1))
 
 
 def im2col(call: NodeCall) -> Patches:
@@ -75,24 +73,23 @@ def im2col(call: NodeCall) -> Patches:
     return Patches(x.transposed([2, 0, 1]), window, call.attribute("pad_value", 0))
 
 
-def _product(x: Activation | Patches, matrix: Weights) -> Activation:
-    filters = matrix.moved(np.transpose)
+def _product(x: Activation | Patches, matrix: np.ndarray) -> Activation:
     if isinstance(x, Activation):
-        return filters.dense(x)
-    shape, patch = matrix.values.shape, (*x.window.size, x.inner.shape[0])
+        return builder.dense(x, matrix.T)
+    shape, patch = matrix.shape, (*x.window.size, x.inner.shape[0])
     require(
         len(shape) == 2 and shape[0] == np.prod(patch),
         f"weights of shape {shape} do not fit patches of shape {patch}",
     )
-    filters = filters.moved(lambda rows: rows.reshape(-1, *patch).transpose(0, 3, 1, 2))
-    return filters.convolve(x.inner, x.window, pad=x.pad_value).transposed([1, 2, 0])
+    filters = matrix.T.reshape(-1, *patch).transpose(0, 3, 1, 2)
+    return builder.convolve(x.inner, filters, x.window, 1, x.pad_value).transposed([1, 2, 0])
 
 
 def gemm(call: NodeCall) -> Activation:
     """Gemm, by a constant matrix."""
-    x, weights = call.activation(), Weights.of(call)
+    x, weights = call.activation(), call.floats(1)
     require(x.rank == 2 and not call.attribute("transA", 0), "its input must be (batch, features)")
-    sums = weights.dense(x) if call.attribute("transB", 0) else _product(x, weights)
+    sums = _product(x, weights.T if call.attribute("transB", 0) else weights)
     sums = affine(sums, call.attribute("alpha", 1.0))
     if not call.has(2):
         return sums
@@ -106,7 +103,7 @@ def xnor_popcount(call: NodeCall) -> Activation:
         x = replace(x, inner=affine(x.inner, 2, -1), pad_value=2 * x.pad_value - 1)
     else:
         x = affine(call.activation(), 2, -1)
-    sums = _product(x, Weights(2 * weights - 1))
+    sums = _product(x, 2 * weights - 1)
     return affine(sums, 0.5, len(weights) / 2)
 
 

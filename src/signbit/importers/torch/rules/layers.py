@@ -32,10 +32,10 @@ def _sums(
     require(mode == "zeros", f"{mode!r} padding has no frozen form. Pad with a constant")
     sums = partial(weighted_sums, grid=None if layer.weight_grid == BIT else layer.weight_grid)
     if layer.weight.dim() == 2:
-        return sums(x, weight, layer.weight_sign is None)
+        return sums(x, weight)
     require(x.rank == layer.weight.dim(), "its input has no batch axis")
     window = layer.window, layer.groups, layer.padding_value
-    return sums(x, weight, layer.weight_sign is None, *window)
+    return sums(x, weight, *window)
 
 
 def _sign(layer: nn.Sign, call: TorchCall, x: Activation) -> Activation:

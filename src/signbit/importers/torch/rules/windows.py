@@ -5,10 +5,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from signbit.errors import require
-from signbit.graph import Grid, Window
+from signbit.graph import Window
 from signbit.importers import builder
 from signbit.importers.builder import Activation
 from signbit.importers.torch.rules.table import TorchCall, constant, rule
@@ -31,23 +30,18 @@ def window_of(
     return Window.of(*(np.broadcast_to(sizes, axes).tolist() for sizes in settings))
 
 
-def weighted_sums(
-    x: Activation, weight: Any, stays_real: bool, *window: Any, grid: Grid | None = None
-) -> Activation:
+def weighted_sums(x: Activation, weight: Any, *window: Any, **options: Any) -> Activation:
     """A convolution with a window, groups and a padding value, or else a dense layer."""
     x.builder.name = x.builder.scope or x.builder.name  # the module's name goes to its sums
     product: Callable[..., Activation] = builder.convolve if window else builder.dense
     # In order, so that the frozen weights are the module's own.
     x = x.in_order() if len(x.shape) == 1 else x
-    return product(x, constant(weight), *window, stays_real=stays_real, grid=grid)
+    return product(x, constant(weight), *window, **options)
 
 
 def _torch_layer(x: Activation, weight: Any, bias: Any, *window: Any) -> Activation:
-    # Weights of +1 and -1 that were computed are a user's own binary layer. Torch adds a bias in
-    # the midst of summing, so with one the sums are real all the same.
-    x = weighted_sums(
-        x, weight, bias is not None or isinstance(weight, torch.nn.Parameter), *window
-    )
+    # Torch adds a bias in the midst of summing, which rounds.
+    x = weighted_sums(x, weight, *window, rounded=bias is not None)
     if bias is None:
         return x
     x.builder.learned, positions = True, [1] * (weight.dim() - 2)
