@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from modern_graphs import modern_graph
 from random_graphs import Grower, random_graph, random_input
 
 from signbit import Model, SignbitError
@@ -24,6 +25,15 @@ def test_random_networks_equal_the_reference(use_target, name, case):
     seed = 18 * NAMES.index(name) + case
     graph = random_graph(seed)
     x = random_input(graph, 1 if case % 7 == 0 else 11, seed)
+    np.testing.assert_array_equal(Model(graph, threads=2)(x), reference.run(graph, x))
+
+
+@pytest.mark.parametrize("case", range(5))
+@pytest.mark.parametrize("name", NAMES)
+def test_modern_networks_equal_the_reference(use_target, name, case):
+    use_target(name)
+    graph = modern_graph(5 * NAMES.index(name) + case)
+    x = random_input(graph, 5 if case else 1)
     np.testing.assert_array_equal(Model(graph, threads=2)(x), reference.run(graph, x))
 
 

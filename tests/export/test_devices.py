@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from device_graphs import chain, convnet
 from mixed_graphs import mixed_graph
+from modern_graphs import modern_graph
 from random_graphs import Grower, random_graph, random_input
 from toolchains import STRICT, TOOLCHAINS, call
 
@@ -51,6 +52,12 @@ def test_every_mix_of_widths(toolchain, tmp_path, name):
     graphs = [mixed_graph(seed) for seed in range(first, first + 9)]
     bundles = assert_agree(toolchain(name), tmp_path, graphs, [random_input(x, 2) for x in graphs])
     toolchain(name).self_test(tmp_path, bundles[first % 7])
+
+
+@pytest.mark.parametrize("name", MAIN)
+def test_modern_networks(toolchain, tmp_path, name):
+    first = 100 + 3 * MAIN.index(name)
+    assert_agree(toolchain(name), tmp_path, map(modern_graph, range(first, first + 3)))
 
 
 @pytest.mark.parametrize("first", [100, 108])
@@ -99,8 +106,10 @@ def test_real_sums_need_no_maths_library(toolchain, tmp_path, name):
     weights = np.random.default_rng(0).normal(size=(11, 3, 1, 1)).astype(np.float32)
     steps = (ops.AvgPool(Window((3, 3))), ops.Conv(weights))
     graphs = [
-        chain((3, 5, 6), *steps, op) for op in (ops.Softmax(), ops.Softmax(True), ops.Sigmoid())
+        chain((3, 5, 6), *steps, op)
+        for op in (ops.Softmax(), ops.Softmax(True), ops.Sigmoid(), ops.Tanh())
     ]
+    graphs.append(chain((3, 5, 6), *steps, ops.Sigmoid(), ops.Sqrt(), ops.Reciprocal()))
     bundles = assert_agree(toolchain(name), tmp_path, graphs, rtol=1e-5, atol=1e-6)
     toolchain(name).self_test(tmp_path, bundles[0])
 

@@ -5,6 +5,7 @@ import operator
 
 import numpy as np
 import pytest
+from modern_graphs import modern_graph
 from random_graphs import random_graph, random_input
 
 from signbit.graph import Grid, reference
@@ -43,7 +44,7 @@ def test_a_rounded_threshold_divides_the_levels_as_before():
 
 @pytest.mark.parametrize("seed", range(60))
 def test_every_activation_lies_on_its_grid(seed):
-    graph = random_graph(seed)
+    graph = random_graph(seed) if seed % 3 else modern_graph(seed)
     for name, values in reference.trace(graph, random_input(graph, 4, seed)).items():
         grid = graph.tensors[name].grid
         assert grid is None or Grid.of(values).is_within(grid), name

@@ -2,10 +2,13 @@
 
 import math
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 from signbit.graph import BIT, BYTE, Tensor, Window, ops
+
+_NEIGHBOURS = ("first", "second", "weights")
 
 
 class TorchOp(torch.nn.Module):
@@ -15,7 +18,7 @@ class TorchOp(torch.nn.Module):
         super().__init__()
         self.op, self.input, self.output = op, input, output
         arrays = {"weights": op.values()} if isinstance(op, ops.Conv) else op.parameters()
-        for name, array in arrays.items():
+        for name, array in (arrays | _tables(op, input)).items():
             self.register_buffer(name, torch.tensor(array))
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
@@ -74,6 +77,24 @@ class TorchOp(torch.nn.Module):
                 return torch.cat([x, *others], 1)
             case ops.Softmax(log):
                 return x.log_softmax(1) if log else x.softmax(1)
+            case ops.ReduceChannels(kind):
+                return x.sum(1) if kind == "sum" else x.amax(1)
+            case ops.PackBits():
+                bits = functional.pad(x.clamp(0), (0, -x.shape[1] % 8)).unflatten(1, (-1, 8))
+                return (bits * self.get_buffer("powers")).sum(-1)
+            case ops.Gather(indices):
+                for axis in (axis for axis, each in enumerate(indices) if each is not None):
+                    x = x.index_select(axis + 1, self.get_buffer(f"indices{axis}"))
+                return x
+            case ops.DepthToSpace(block):
+                blocks = x.reshape(x.shape[0], *block, self.output.channels, *self.input.plane)
+                return blocks.permute(0, 3, 4, 1, 5, 2)
+            case ops.Resize():
+                x = x.reshape(*x.shape[:2], *self.input.plane)
+                for axis in (1, 0):  # along the last axis, with the two swapped after each
+                    first, second, weights = (self.get_buffer(f"{n}{axis}") for n in _NEIGHBOURS)
+                    x = torch.lerp(x[..., first], x[..., second], weights.to(x.dtype)).mT
+                return x
             case ops.Reshape():
                 return x
             case ops.Permute(axes):
@@ -145,3 +166,21 @@ class ExactTorchOp(TorchOp):
         weights = self.get_buffer("weights").reshape(conv.groups, -1, conv.fan_in).double()
         sums = torch.bmm(rows, weights.mT).transpose(0, 1)
         return sums.reshape(x.shape[0], -1, conv.filters).mT
+
+
+def _tables(op: ops.Op, input: Tensor) -> dict[str, np.ndarray]:
+    """The arrays that follow from an op's settings. A recorded CUDA graph could not upload them."""
+    match op:
+        case ops.Gather(indices):
+            return {
+                f"indices{axis}": np.array(x) for axis, x in enumerate(indices) if x is not None
+            }
+        case ops.Resize():
+            return {
+                f"{name}{axis}": array
+                for axis, length in enumerate(input.plane)
+                for name, array in zip(_NEIGHBOURS, op.neighbours(axis, length), strict=True)
+            }
+        case ops.PackBits():
+            return {"powers": 2 ** np.arange(8, dtype=np.uint8)}
+    return {}

@@ -8,6 +8,7 @@ MAX_RANK = 6
 MAX_ELEMENTS = 2**27  # in one activation of one sample, padding included
 MAX_WEIGHTS = 2**31  # in the whole graph
 MAX_WINDOW = 2**16  # a kernel size, stride, dilation or padding
+MAX_INDICES = 2**20  # along one axis of a gather or a resize
 MAX_OPERATIONS = 2**42  # multiply-adds and pooled elements for one sample
 MAX_FILE_BYTES = 2**31
 

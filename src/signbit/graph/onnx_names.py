@@ -1,5 +1,8 @@
 """The names and ranges by which a file says what plain ONNX cannot."""
 
+from signbit.graph.network import Graph
+from signbit.graph.ports import Port
+
 QONNX_DOMAIN = "qonnx.custom_op.general"
 QONNX_DOMAINS = (QONNX_DOMAIN, "onnx.brevitas", "finn.custom_op.general", "finn", "")
 CHANNELS_LAST_DOMAIN = "qonnx.custom_op.channels_last"
@@ -13,6 +16,29 @@ COLUMNS_KEY = "signbit.columns"
 # A metadata entry with a JSON object: these fields of the input port, where they are set.
 INPUT_KEY = "signbit.input"
 INPUT_FIELDS = ("pixels", "decimal", "layout", "bits", "is_rescaled")
+# In place of those, for several ports or an output that is more than scores: an object for each.
+INPUTS_KEY = "signbit.inputs"
+OUTPUTS_KEY = "signbit.outputs"
+OUTPUT_FIELDS = ("name", "path", "is_bytes")
+
+
+def metadata(graph: Graph) -> dict[str, object]:
+    """The entries that describe a graph's ports."""
+
+    def fields(port: Port, *names: str) -> dict[str, object]:
+        return {name: getattr(port, name) for name in names if getattr(port, name)}
+
+    (input, *more_inputs), (output, *more_outputs) = graph.inputs, graph.outputs
+    entries: dict[str, object] = {}
+    if more_inputs:
+        entries[INPUTS_KEY] = [fields(x, "labels", *INPUT_FIELDS) for x in graph.inputs]
+    else:
+        entries |= {COLUMNS_KEY: input.labels, INPUT_KEY: fields(input, *INPUT_FIELDS)}
+    if more_outputs or output.path or output.is_bytes:
+        entries[OUTPUTS_KEY] = [fields(x, "labels", *OUTPUT_FIELDS) for x in graph.outputs]
+    else:
+        entries[CLASSES_KEY] = output.labels
+    return {key: entry for key, entry in entries.items() if entry}
 
 
 def integer_range(bits: int, signed: bool, narrow: bool = False) -> tuple[int, int]:

@@ -88,11 +88,37 @@ def _compute(op: ops.Op, x: Floats, *others: Floats) -> np.ndarray:
             shifted = x.astype(np.float64) - x.max(axis=1, keepdims=True)
             logs = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
             return logs if log else np.exp(logs)
-        case ops.Reshape():
-            return x
+        case ops.ReduceChannels(kind):
+            return x.sum(axis=1, dtype=np.float64) if kind == "sum" else x.max(axis=1)
+        case ops.PackBits():
+            return np.packbits(x > 0, axis=1, bitorder="little")
+        case ops.Resize():
+            return _resize(op, x)
+    return moved(op, x)
+
+
+def moved(op: ops.Op, x: np.ndarray) -> np.ndarray:
+    """A batch of any type after an op that rearranges each sample."""
+    match op:
+        case ops.Gather():
+            return x[np.ix_(np.arange(len(x)), *op.arrays(x.shape[1:]))]
+        case ops.DepthToSpace(block):
+            source = Tensor(x.shape[1:])
+            blocks = x.reshape(len(x), *block, source.channels // op.places, *source.plane)
+            return blocks.transpose(0, 3, 4, 1, 5, 2).reshape(len(x), *op.infer(source).shape)
+        case ops.Reshape(shape):
+            return x.reshape(len(x), *shape)
         case ops.Permute(axes):
             return x.transpose(0, *(axis + 1 for axis in axes))
     raise AssertionError(op)
+
+
+def _resize(op: ops.Resize, x: Floats) -> np.ndarray:
+    planes = x.reshape(*x.shape[:2], *Tensor(x.shape[1:]).plane).astype(np.float64)
+    for axis in (1, 0):  # along the last axis, with the two swapped after each
+        first, second, weights = op.neighbours(axis, planes.shape[-1])
+        planes = (planes[..., first] * (1 - weights) + planes[..., second] * weights).swapaxes(2, 3)
+    return planes
 
 
 def _convolve(op: ops.Conv, x: Floats) -> np.ndarray:

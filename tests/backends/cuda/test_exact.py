@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from device_graphs import chain
 from mixed_graphs import mixed_graph
+from modern_graphs import modern_graph
 from random_graphs import Grower, random_graph, random_input
 
 from signbit.backends.cuda import tiles
@@ -33,6 +34,12 @@ def test_random_networks(checked, seed):
 @pytest.mark.parametrize("seed", range(9))
 def test_every_mix_of_widths(checked, seed):
     graph = mixed_graph(seed)
+    checked(graph, random_input(graph, 2, seed))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_modern_networks(checked, seed):
+    graph = modern_graph(seed)
     checked(graph, random_input(graph, 2, seed))
 
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from signbit.compiler.codegen import Buffer, Builder, Function
 from signbit.compiler.codegen.ir import u8, u32
-from signbit.compiler.kernels import convolution, planes
+from signbit.compiler.kernels import channels, convolution, planes
 from signbit.compiler.kernels.concat import concatenate
 from signbit.compiler.kernels.context import USUAL_SAMPLES, Context
 from signbit.compiler.kernels.layout import StoredTensor
 from signbit.compiler.kernels.memory import Constants, Scratch
 from signbit.compiler.kernels.pooling import Pool, pool
-from signbit.compiler.kernels.softmax import softmax
+from signbit.compiler.kernels.resampling import Resampling, resample
 from signbit.compiler.kernels.tail import Tail
 from signbit.compiler.plan.launches import Launch, Place, Plan
 from signbit.compiler.plan.workspace import Workspace, allocate
@@ -90,7 +90,11 @@ class _LaunchWriter:
             case ops.Concat():
                 concatenate(context, sources, results[0])
             case ops.Softmax() as op:
-                softmax(context, op, sources[0], tail)
+                channels.softmax(context, op, sources[0], tail)
+            case ops.ReduceChannels() as op:
+                channels.reduce(context, op, sources[0], tail)
+            case op if isinstance(op, Resampling):
+                resample(context, op, sources[0], tail)
             case ops.Permute() if step.reads_channels_last:
                 planes.from_planes(context, sources[0].buffer, tail, channels_last=True)
             case ops.Permute(axes) if step.head:

@@ -11,9 +11,9 @@ from signbit.export.onnx.standard import OnnxWriter, per_channel
 from signbit.graph import (
     BIT,
     BYTE,
-    INPUT,
     Graph,
     Grid,
+    Input,
     Tensor,
     onnx_names,
     ops,
@@ -47,11 +47,11 @@ class QonnxWriter(OnnxWriter):
         )
         return model
 
-    def input(self) -> str:
-        self.proto.input.append(self.declare(INPUT, self.graph.input.shape))
-        if self.graph.input.is_whole:
-            self.annotate(INPUT, "UINT8")
-        return INPUT
+    def input(self, port: Input) -> str:
+        self.proto.input.append(self.declare(port.name, port.tensor.shape))
+        if port.tensor.is_whole:
+            self.annotate(port.name, "UINT8")
+        return port.name
 
     def threshold(self, op: ops.Threshold, x: str, source: Tensor) -> str:
         # FINN would pad a BIPOLAR tensor with -1. Two equal steps give a sign that has room for 0.

@@ -1,7 +1,7 @@
 """A graph in the standard ops of ONNX."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,14 +16,15 @@ from signbit.graph import (
     INT8,
     Graph,
     Grid,
+    Input,
     Node,
+    Output,
     Tensor,
     Window,
     limits,
     onnx_names,
     ops,
 )
-from signbit.graph.network import only
 
 OPSET = 13
 DILATED_AVERAGE_OPSET = 19
@@ -50,21 +51,20 @@ class OnnxWriter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.proto = helper.make_graph([], "signbit", [], [])
-        self.opsets = {"": OPSET}
+        averages = (node.op for node in graph.nodes if isinstance(node.op, ops.AvgPool))
+        is_dilated = any(op.window.dilation != (1, 1) for op in averages)
+        self.opsets = {"": DILATED_AVERAGE_OPSET if is_dilated else OPSET}
         self.names = set(graph.tensors)
         self.layer = INPUT
+        self.named: set[str] = set()
 
     def model(self) -> onnx.ModelProto:
-        values = {only(self.graph.inputs).name: self.input()}
+        values = {port.name: self.input(port) for port in self.graph.inputs}
         for node in self.graph.nodes:
             self.layer = node.name
             values[node.name] = self.convert(node, *(values[name] for name in node.inputs))
-        port = only(self.graph.outputs)
-        self.layer, output = port.node, self.fresh(port.name)
-        if self.proto.node[-1].output[0] != values[port.node]:
-            self.emit("Identity", values[port.node])
-        self.proto.node[-1].output[0] = output
-        self.proto.output.append(self.declare(output, self.graph.output.shape))
+        for port in self.graph.outputs:
+            self.output(port, values[port.node])
         opsets = [helper.make_opsetid(*entry) for entry in self.opsets.items()]
         model = helper.make_model(
             self.proto,
@@ -72,13 +72,8 @@ class OnnxWriter:
             ir_version=helper.find_min_ir_version_for(opsets, ignore_unknown=True),
             producer_name="signbit",
         )
-        fields = {name: getattr(only(self.graph.inputs), name) for name in onnx_names.INPUT_FIELDS}
-        entries = {
-            onnx_names.CLASSES_KEY: self.graph.classes,
-            onnx_names.COLUMNS_KEY: self.graph.columns,
-            onnx_names.INPUT_KEY: {name: x for name, x in fields.items() if x},
-        }
-        helper.set_model_props(model, {key: json.dumps(x) for key, x in entries.items() if x})
+        entries = onnx_names.metadata(self.graph)
+        helper.set_model_props(model, {key: json.dumps(x) for key, x in entries.items()})
         return model
 
     def convert(self, node: Node, x: str, *others: str) -> str:
@@ -115,17 +110,68 @@ class OnnxWriter:
                 return self.main("Concat", x, *others, axis=1)
             case ops.Softmax(log):
                 return self.main("LogSoftmax" if log else "Softmax", x, axis=1)
+            case ops.ReduceChannels("max") if self.opsets[""] == OPSET:
+                return self.main("ReduceMax", x, axes=[1])  # later opsets take an input
+            case ops.ReduceChannels(kind):
+                return self.main(f"Reduce{kind.title()}", x, np.ones(1, np.int64))
+            case ops.PackBits():
+                return self.pack_bits(x, source, result)
+            case ops.Gather(indices):
+                for axis, each in enumerate(indices, 1):
+                    x = self.main("Gather", x, np.array(each, np.int64), axis=axis) if each else x
+                return x
+            case ops.DepthToSpace():
+                return self.depth_to_space(op, x, source, result)
+            case ops.Resize():
+                return self.resize(op, x, result)
             case ops.Reshape(shape):
                 return self.main("Reshape", x, np.array([-1, *shape], np.int64))
             case ops.Permute(axes):
                 return self.main("Transpose", x, perm=[0, *(axis + 1 for axis in axes)])
         raise AssertionError(op)
 
-    def input(self) -> str:
-        is_bytes = self.graph.input.is_whole
+    def input(self, port: Input) -> str:
+        self.layer, is_bytes = port.name, port.tensor.is_whole
         dtype = TensorProto.UINT8 if is_bytes else TensorProto.FLOAT
-        self.proto.input.append(self.declare(INPUT, self.graph.input.shape, dtype))
-        return self.emit("Cast", INPUT, to=TensorProto.FLOAT) if is_bytes else INPUT
+        self.proto.input.append(self.declare(port.name, port.tensor.shape, dtype))
+        return self.emit("Cast", port.name, to=TensorProto.FLOAT) if is_bytes else port.name
+
+    def output(self, port: Output, x: str) -> None:
+        self.layer, name = port.node, self.fresh(port.name)
+        is_last = any(node.output[0] == x for node in self.proto.node[-1:])
+        if port.is_bytes:
+            self.emit("QuantizeLinear", x, 1.0, np.array(0, np.uint8))
+        elif len(self.graph.outputs) > 1 or not is_last:
+            self.emit("Identity", x)
+        self.proto.node[-1].output[0] = name
+        dtype = TensorProto.UINT8 if port.is_bytes else TensorProto.FLOAT
+        self.proto.output.append(self.declare(name, self.graph.tensors[port.node].shape, dtype))
+
+    def reshape(self, x: str, shape: Sequence[int]) -> str:
+        return self.emit("Reshape", x, np.array([-1, *shape], np.int64))
+
+    def pack_bits(self, x: str, source: Tensor, result: Tensor) -> str:
+        borders = np.array([0, 0, 0, -source.size % 8], np.int64)
+        bits = self.reshape(self.emit("Pad", self.emit("Relu", x), borders), (result.size, 8))
+        powers = 2 ** np.arange(8, dtype=np.float32)[:, None]
+        return self.reshape(self.main("MatMul", bits, powers), result.shape)
+
+    def depth_to_space(self, op: ops.DepthToSpace, x: str, source: Tensor, result: Tensor) -> str:
+        if len(source.shape) == 3 and op.block[0] == op.block[1]:
+            return self.main("DepthToSpace", x, blocksize=op.block[0])
+        blocks = self.reshape(x, (*op.block, result.channels, *source.plane))
+        return self.reshape(self.main("Transpose", blocks, perm=[0, 3, 4, 1, 5, 2]), result.shape)
+
+    def resize(self, op: ops.Resize, x: str, result: Tensor) -> str:
+        how = {"mode": "linear", "coordinate_transformation_mode": op.alignment}
+        if op.scales:
+            scales = (1, 1, *op.scales[3 - len(result.shape) :])
+            return self.main("Resize", x, "", np.array(scales, np.float32), **how)
+        sizes: str | np.ndarray = np.array([1, *result.shape], np.int64)
+        if self.batch != 1:
+            batch = self.emit("Gather", self.emit("Shape", x), np.zeros(1, np.int64))
+            sizes = self.emit("Concat", batch, np.array(result.shape, np.int64), axis=0)
+        return self.main("Resize", x, "", "", sizes, **how)
 
     def threshold(self, op: ops.Threshold, x: str, source: Tensor) -> str:
         # ONNX's own Sign would send a tie to 0.
@@ -211,8 +257,6 @@ class OnnxWriter:
             )
         if window.dilation == (1, 1):
             del attributes["dilations"]
-        else:
-            self.opsets[""] = DILATED_AVERAGE_OPSET
         return self.main("AveragePool", x, count_include_pad=int(op.count_padding), **attributes)
 
     def slide(
@@ -222,13 +266,15 @@ class OnnxWriter:
         spatial = len(source.shape) - 1
         if spatial == 2 or (spatial == 1 and window.before[0] == window.after[0] == 0):
             return op(x, spatial)
-        plane = self.emit("Reshape", x, np.array([-1, source.channels, *source.plane], np.int64))
-        return self.emit("Reshape", op(plane, 2), np.array([-1, *result.shape], np.int64))
+        plane = self.reshape(x, (source.channels, *source.plane))
+        return self.reshape(op(plane, 2), result.shape)
 
     def main(self, op_type: str, *inputs: str | np.ndarray | float, **attributes: Any) -> str:
         """Emit the node that bears the layer's own name, which the importer gives back to it."""
         output = self.emit(op_type, *inputs, **attributes)
-        self.proto.node[-1].name = self.layer
+        if self.layer not in self.named:  # a name is for one node
+            self.proto.node[-1].name = self.layer
+            self.named.add(self.layer)
         return output
 
     def emit(self, op_type: str, *inputs: str | np.ndarray | float, **attributes: Any) -> str:

@@ -3,11 +3,13 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from signbit.errors import require
-from signbit.graph.ops.base import Op
+from signbit.graph.grid import BIT, BYTE
+from signbit.graph.ops.base import Floats, Op
 from signbit.graph.tensor import Tensor
+from signbit.sizes import ceil_div
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,36 @@ class Softmax(Op):
 
     def is_exact(self, *inputs: Tensor) -> bool:
         return False
+
+
+@dataclass(frozen=True, eq=False)
+class ReduceChannels(Op):
+    """The sum or the largest of each position's channels, as one channel."""
+
+    kind: Literal["sum", "max"]
+
+    def infer(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        grid = x.grid and x.grid.summed(x.channels) if self.kind == "sum" else x.grid
+        return Tensor.of_sums((1, *x.shape[1:]), grid)
+
+    def is_exact(self, *inputs: Tensor) -> bool:
+        return self.kind == "max" or self.infer(*inputs).is_whole
+
+    def gain_at(self, *inputs: Floats) -> float:
+        return inputs[0].shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class PackBits(Op):
+    """A vector of bits as bytes, lowest bit first. +1 is a set bit, and zeros fill the end."""
+
+    gain = 128
+
+    def infer(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        require(x.grid == BIT and len(x.shape) == 1, "its input must be a vector of +1 and -1")
+        return Tensor((ceil_div(x.size, 8),), BYTE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
-"""Softmax over channels."""
+"""Kernels that combine each position's channels: softmax, and their sum or maximum."""
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,17 +26,30 @@ def softmax(context: Context, op: ops.Softmax, source: StoredTensor, tail: Tail)
         shift = reduce_lanes(k.max, largest)
         for _, x in _vectors(k, source, at):
             total += exp(k, x - shift)
-        divisor = reduce_lanes(lambda a, b: a + b, total)
+        divisor = reduce_lanes(operator.add, total)
         log_divisor = log(k, divisor)
         for channel, x in _vectors(k, source, at):
             result = x - shift - log_divisor if op.log else exp(k, x - shift) / divisor
             finish(Numbers([result]), at, channel)
 
 
-def _vectors(k: Builder, source: StoredTensor, at: Position) -> Iterator[tuple[Any, Value]]:
-    """Loop over a position's channels, with minus infinity in the lanes past the last."""
+def reduce(context: Context, op: ops.ReduceChannels, source: StoredTensor, tail: Tail) -> None:
+    k, layout = context.k, source.layout
+    combine, neutral = (operator.add, 0.0) if op.kind == "sum" else (k.max, -math.inf)
+    finish = TailWriter(context, tail, k.lanes)
+    for index in context.share(context.samples * layout.positions):
+        at, result = Position.at(index, layout.plane), k.variable(neutral, f32.vector(k.lanes))
+        for _, x in _vectors(k, source, at, neutral):
+            result.set(combine(result, x))
+        finish(Numbers([reduce_lanes(combine, result.get()).broadcast(k.lanes)]), at, 0)
+
+
+def _vectors(
+    k: Builder, source: StoredTensor, at: Position, fill: float = -math.inf
+) -> Iterator[tuple[Any, Value]]:
+    """Loop over a position's channels, with `fill` in the lanes past the last."""
     lane_numbers = k.constant(tuple(range(k.lanes)), i32.vector(k.lanes))
     for channel in k.range(0, source.layout.channels, k.lanes):
         (x,) = source.load(at, channel, k.lanes).numbers(f32)
         left = k.typed(source.layout.channels - channel, k.index).to(i32)
-        yield channel, k.select(lane_numbers < left, x, -math.inf)
+        yield channel, k.select(lane_numbers < left, x, fill)
