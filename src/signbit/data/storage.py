@@ -48,20 +48,29 @@ def gathered(parts: Iterable[np.ndarray], shape: tuple[int, ...], dtype: DTypeLi
     """Chunks joined into one array. A large one is mapped from a file that has no name."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     require(size <= MAX_BYTES, f"data of shape {shape} is past the limit of {MAX_BYTES:,} bytes.")
-    if size <= MEMORY_BYTES:
-        array, start = np.empty(shape, dtype), 0
-        for part in parts:
-            array[start : start + len(part)] = part
-            start += len(part)
-        return array
+    if size > MEMORY_BYTES:
+        return spooled(parts, shape[1:], dtype)
+    array, start = np.empty(shape, dtype), 0
+    for part in parts:
+        array[start : start + len(part)] = part
+        start += len(part)
+    return array
+
+
+def spooled(parts: Iterable[np.ndarray], sample: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """The same through a file, for which the number of samples need not be known beforehand."""
     try:
         with tempfile.TemporaryFile() as file:
             for part in parts:
                 file.write(np.ascontiguousarray(part, dtype).data)
+                require(
+                    file.tell() <= MAX_BYTES, f"the data is past the limit of {MAX_BYTES:,} bytes."
+                )
             file.flush()
-            return np.memmap(file, dtype, "r", shape=shape)
+            values = np.memmap(file, dtype, "r") if file.tell() else np.empty(0, dtype)
+            return values.reshape(-1, *sample)
     except OSError as error:
         raise SignbitError(
-            f"cannot keep {size:,} bytes of samples in {tempfile.gettempdir()}: {error.strerror}. "
+            f"cannot keep the samples in {tempfile.gettempdir()}: {error.strerror}. "
             "Set TMPDIR to a folder with room."
         ) from error

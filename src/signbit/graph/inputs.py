@@ -29,12 +29,17 @@ def random_batch(input: Tensor, samples: int, seed: int = 0) -> np.ndarray:
 
 def as_batch(x: ArrayLike, input: Tensor) -> np.ndarray:
     """`x` as an array of numbers with the right shape, not yet converted or copied."""
+    array = as_numbers(x)
+    check_shape(array.shape, input)
+    return array
+
+
+def as_numbers(x: ArrayLike) -> np.ndarray:
     try:
         array = np.asarray(x)
     except (ValueError, TypeError, RuntimeError) as error:
         raise SignbitError(f"input is not an array of numbers: {error}") from error
     require(array.dtype.kind in "buif", f"input must hold real numbers, not {array.dtype}.")
-    check_shape(array.shape, input)
     return array
 
 
