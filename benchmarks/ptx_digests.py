@@ -25,9 +25,9 @@ import triton
 from triton.backends.nvidia.compiler import CUDABackend
 
 from signbit import nn
-from signbit.backends import real
 from signbit.backends.cuda.layout import Encoding
 from signbit.backends.cuda.program import GpuProgram
+from signbit.backends.cuda.training import real
 from signbit.bench import cuda, networks
 from signbit.bench.cases import CASES
 from signbit.graph import Graph

@@ -10,17 +10,30 @@ from torch.nn import BatchNorm1d, BatchNorm2d, MaxPool1d, MaxPool2d
 
 from signbit import models, nn, optim
 from signbit.nn import BinaryBlock, BinaryConv1d, BinaryConv2d, BinaryLinear, Sign, backend
+from signbit.nn.fusion import output_plane
 
 
-class Declining(backend.Backend):
+class Recording(backend.Backend):
+    """Notes what it is offered, and answers with zeros."""
+
     def __init__(self):
-        self.products, self.blocks, self.updates = [], [], []
+        self.products, self.blocks, self.updates, self.is_willing = [], [], [], True
+
+    def accepts(self, x, weight, window, groups):
+        return self.is_willing
 
     def product(self, product):
         self.products.append(product)
+        return self._zeros(product, (1, 1))
 
     def block(self, block):
         self.blocks.append(block)
+        return self._zeros(block.product, block.pool)
+
+    def _zeros(self, product, pool):
+        x, weight = product.x, product.weight
+        plane = [a // b for a, b in zip(output_plane(product.window, x.shape), pool, strict=True)]
+        return (x.sum() * 0).expand(len(x), len(weight), *plane[4 - x.dim() :])
 
     def step(self, step, updates):
         self.updates += updates
@@ -29,10 +42,10 @@ class Declining(backend.Backend):
 
 @pytest.fixture
 def offered(monkeypatch):
-    declining = Declining()
+    recording = Recording()
     monkeypatch.setitem(backend.BACKENDS, "cpu", ("", ""))
-    monkeypatch.setattr(backend, "_load", lambda *names: declining)
-    return declining
+    monkeypatch.setattr(backend, "_load", lambda *names: recording)
+    return recording
 
 
 def block(pool=None, norm=None, **options):
@@ -44,25 +57,34 @@ def block(pool=None, norm=None, **options):
 X = torch.randn(4, 2, 8, 8, generator=torch.Generator().manual_seed(0))
 
 
-def test_declined_work_runs_in_plain_pytorch(offered):
-    net = block()
+def test_declined_work_and_evaluation_run_in_plain_pytorch(offered):
+    net, offered.is_willing = block(), False
     y = net(X)
-    assert offered.blocks[0].pool == (2, 2) and len(offered.products) == 1
+    offered.is_willing = True
     with nn.plain_pytorch():
         assert torch.equal(net(X), y)
     net.eval()(X)
-    assert len(offered.blocks) == len(offered.products) == 1
+    assert not offered.blocks and not offered.products
 
 
-def test_every_layer_comes_as_a_2d_convolution(offered):
-    BinaryLinear(8, 5, binarize_input=False, input_dropout=0.5)(X)
+def test_every_layer_comes_with_one_batch_axis_and_a_2d_window(offered):
+    assert BinaryLinear(8, 5, binarize_input=False, input_dropout=0.5)(X).shape == (4, 2, 8, 5)
     layer = BinaryConv1d(2, 3, 3, padding=1, binarize_input=Sign(stochastic=True))
     BinaryBlock(layer, MaxPool1d(4), BatchNorm1d(3))(X[:, :, 0])
-    dense, series = offered.products
-    assert (dense.x.shape, dense.weight.shape) == ((64, 8, 1, 1), (5, 8, 1, 1))
-    assert (dense.input_rounding, dense.gain) == (None, 2)
-    assert (series.x.shape, series.window.before) == ((4, 2, 1, 8), (0, 1))
-    assert (series.input_rounding, offered.blocks[0].pool) == ("stochastic", (1, 4))
+    (dense,), (series,) = offered.products, offered.blocks
+    assert (dense.x.shape, dense.input_rounding, dense.gain) == ((64, 8), None, 2)
+    assert (series.product.window.before, series.pool) == ((0, 1), (1, 4))
+    assert series.product.input_rounding.rule == "stochastic"
+
+
+@pytest.mark.parametrize("fuses_all", [False, True])
+def test_only_a_back_end_that_fuses_all_meets_quantisers_and_shortcuts(offered, fuses_all):
+    offered.fuses_all = fuses_all
+    nn.ResidualUnit(2, 2, input_bits=2)(X)
+    (block,) = offered.blocks
+    extras = block.shortcut, block.slopes, block.fixed_point, block.product.scale
+    assert [extra is not None for extra in extras] == [fuses_all] * 4
+    assert (block.product.x is X) == fuses_all
 
 
 @pytest.mark.parametrize(
@@ -110,7 +132,7 @@ def test_another_gradient_is_applied_before_the_back_end(offered):
 
     block(binarize_input=Gentle())(X)
     product = offered.blocks[0].product
-    assert torch.equal(product.x, nn.sign(X)) and product.input_rounding == "sign"
+    assert torch.equal(product.x, nn.sign(X)) and product.input_rounding.rule == "sign"
 
 
 def test_a_sign_with_its_own_forward_is_neither_offered_nor_rounded(offered):
@@ -133,8 +155,9 @@ def test_a_network_compiles_as_one_graph(offered):
     net = models.convnet((3,), hidden=(4,), input_shape=(2, 8, 8), shift_norm=True)
     results = []
     for module in (torch.compile(net, fullgraph=True, backend="aot_eager"), net):
-        assert not offered.blocks and not offered.products
+        offered.is_willing = module is not net
         y = module(X.round())
+        assert not offered.blocks and not offered.products
         results.append([y, *torch.autograd.grad(y.square()[0].sum(), list(net.parameters()))])
     torch.testing.assert_close(*results)
 

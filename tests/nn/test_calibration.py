@@ -20,7 +20,7 @@ def noisy_network(**options):
 
 @pytest.mark.parametrize("overhead", [0, 10**9], ids=["kernels", "plain"])
 def test_each_norm_gets_the_statistics_of_what_evaluation_feeds_it(overhead, monkeypatch):
-    monkeypatch.setattr(cpu, "OVERHEAD_MICROSECONDS", overhead)
+    monkeypatch.setattr(cpu, "LEAST_MULTIPLY_ADDS", overhead)
     net, seen = noisy_network(), {}
     calibrate_batch_norm(net, X)
     for block in (net.conv1, net.conv2, net.dense1):

@@ -69,7 +69,7 @@ def test_random_convolutions_equal_the_definition(seed):
     for ours, theirs in zip(
         *(torch.autograd.grad(z, inputs, g) for z in (y, expected)), strict=True
     ):
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5 * theirs.abs().max().item())
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=5e-4 * theirs.abs().max().item())
 
 
 @pytest.mark.parametrize("value, expected", [(0, [4, 6, 9]), (1, [9, 9, 9]), (-1, [-1, 3, 9])])

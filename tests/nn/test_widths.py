@@ -143,7 +143,7 @@ def test_a_unit_averages_and_repeats_its_shortcut():
 @pytest.mark.parametrize("container", [bnn.BinaryBlock, nn.Sequential])
 @pytest.mark.parametrize("bits", [(1, 2), (1, 8), (4, 1)], ids=str)
 def test_training_on_kernels_equals_plain_pytorch(bits, container, groups, monkeypatch):
-    monkeypatch.setattr(cpu, "OVERHEAD_MICROSECONDS", 0)
+    monkeypatch.setattr(cpu, "LEAST_MULTIPLY_ADDS", 0)
     options = {"weight_bits": bits[0], "input_bits": bits[1], "input_offsets": True}
     conv = bnn.QuantConv2d(8, 8, 3, padding=1, groups=groups, rescale=False, **options)
     fast = container(conv, nn.MaxPool2d(2), bnn.ExactBatchNorm2d(8))
@@ -151,14 +151,15 @@ def test_training_on_kernels_equals_plain_pytorch(bits, container, groups, monke
     for size in (1, 2, 3, 4):
         x = (size * torch.randn(4, 8, 6, 6)).to(memory_format=torch.channels_last)
         gradient = torch.randn(4, 8, 3, 3)
-        assert bool(conv.backend(x, is_block=True)) == (bits[0] == 1)
+        assert bool(conv.backend(x)) == (groups == 1)
         (found := fast(x)).backward(gradient)
         with bnn.plain_pytorch():
             (expected := plain(x)).backward(gradient)
         assert_close(found, expected)
     assert_close(fast.state_dict(), plain.state_dict())
     gradients = [[p.grad for p in net.parameters()] for net in (fast, plain)]
-    assert_close(*gradients, rtol=1e-4, atol=1e-4)
+    for found, expected in zip(*gradients, strict=True):
+        assert_close(found, expected, rtol=0, atol=1e-3 * max(1, float(expected.abs().max())))
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -25,7 +25,7 @@ def work(out):
     torch.distributed.init_process_group("gloo")
     rank = torch.distributed.get_rank()
     history.plot = lambda epochs, path: None
-    cpu.OVERHEAD_MICROSECONDS = 0  # even these tiny layers run on the kernels
+    cpu.LEAST_MULTIPLY_ADDS = 0  # even these tiny layers run on the kernels
 
     def stop_one(done, total):
         if rank == 1 and done in (2, 7):  # the first while quantisers are setting their steps

@@ -61,7 +61,7 @@ def unbroken(tmp_path_factory):
     ids=["adam", "shift-adamax", "bop", "wide", "residual"],
 )
 def test_signals_lose_not_even_a_step(recipe, tmp_path, monkeypatch):
-    monkeypatch.setattr(cpu, "OVERHEAD_MICROSECONDS", 0)  # even tiny layers run on the kernels
+    monkeypatch.setattr(cpu, "LEAST_MULTIPLY_ADDS", 0)  # even tiny layers run on the kernels
     train(recipe, blobs(), tmp_path / "whole")
     handler, steps = signal.getsignal(signal.SIGTERM), []
     interrupt(recipe, tmp_path / "broken", 2)

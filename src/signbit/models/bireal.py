@@ -19,6 +19,7 @@ from signbit.nn import (
     QuantConv2d,
     QuantLinear,
 )
+from signbit.nn.block import residual
 from signbit.nn.quantizers import require_widths
 from signbit.nn.twin import layer_of_widths
 
@@ -58,7 +59,7 @@ def birealnet(
     small = max(input_shape[1:]) <= _LARGEST_SMALL_IMAGE
     size, stride = (3, 1) if small else (7, 2)
     parts = _Parts(weight_bits, input_bits, end_bits, channel_scale)
-    stem = nn.Sequential(
+    stem = BinaryBlock(
         parts.wide_conv(None, input_shape[0], width, size, stride, size // 2),
         parts.norm(width),
         *parts.rounding(),
@@ -131,8 +132,8 @@ class _Residual(nn.Module):
         self.shortcut = nn.Sequential()
         if stride == 2:
             conv = parts.wide_conv(8, channels, filters, 1)
-            self.shortcut = nn.Sequential(parts.average(), conv, parts.norm(filters))
+            self.shortcut = BinaryBlock(parts.average(), conv, parts.norm(filters))
         self.rounding = nn.Sequential(*parts.rounding())
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.rounding(self.block(x) + self.shortcut(x))
+        return residual(self.block, x, self.shortcut(x), self.rounding)

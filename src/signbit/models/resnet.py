@@ -54,8 +54,7 @@ def resnet(
     )
     modules: OrderedDict[str, nn.Module] = OrderedDict(
         pixels=CenterPixels(for_images=True),
-        stem=BinaryBlock(first, nn.MaxPool2d(2), ExactBatchNorm2d(channels)),
-        rounding=FixedPoint(),
+        stem=BinaryBlock(first, nn.MaxPool2d(2), ExactBatchNorm2d(channels), FixedPoint()),
     )
     for number, (filters, count) in enumerate(zip(widths, units, strict=True), 1):
         stage = modules[f"stage{number}"] = nn.Sequential()

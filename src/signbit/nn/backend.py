@@ -12,13 +12,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.modules import module as torch_module
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from signbit.graph.grid import BIT, Grid
 from signbit.graph.tensor import Window
 
 # For each device type: the module whose `BACKEND` serves it, and the package that this needs.
@@ -27,27 +28,37 @@ BACKENDS: dict[str, tuple[str, str]] = {
     "cuda": ("signbit.backends.cuda.training", "triton"),
 }
 
-Rounding = Literal["sign", "stochastic"]
-Gradients = tuple[Tensor | None, Tensor | None]  # of a product's input and weights, if wanted
+
+class Rounding(NamedTuple):
+    """How an operand becomes levels, and where the straight-through gradient passes.
+
+    - "sign", "stochastic": as in `Sign`, or with `is_approx` as in `ApproxSign`.
+    - "nearest": to the nearest code on the grid, as in `Quantizer`.
+    - "given": it is on the grid already, and all of the gradient passes.
+    """
+
+    rule: Literal["sign", "stochastic", "nearest", "given"]
+    grid: Grid = BIT
+    is_approx: bool = False
 
 
-@dataclass(frozen=True)
-class Product:
-    """A binary layer's sums, `gain * convolve(keep * round(x), round(weight))`, and gradients.
+class Product(NamedTuple):
+    """A layer's sums, `gain * convolve(keep * round(x * scale + shift), round(weight))`.
 
-    Both roundings have the straight-through gradient. Every layer comes as a 2-D convolution: `x`
-    is (N, C, H, W), not empty and in any layout, and `weight` is (filters, C / groups, height,
-    width) in float32. H is 1 for a series, and W too for a dense layer. Padding is never dropped.
+    `x` is (N, C, ...), not empty and in any layout. `weight` is (filters, C / groups, ...) in
+    float32, of the same rank. Padding is never dropped.
     """
 
     x: Tensor  # float32; under autocast it may be a half-precision type
     weight: Tensor
-    input_rounding: Rounding | None  # None for a real input
-    weight_rounding: Rounding
-    dropout: float  # the chance that `keep` is 0
+    input_rounding: Rounding | None  # None for a real operand
+    weight_rounding: Rounding | None
     window: Window
-    groups: int
-    padding_value: int
+    groups: int = 1
+    padding_value: int = 0
+    dropout: float = 0.0  # the chance that `keep` is 0
+    scale: Tensor | None = None  # one number, ahead of the rule "nearest"
+    shift: Tensor | None = None  # one number, or one for each channel
 
     @property
     def gain(self) -> float:
@@ -55,8 +66,7 @@ class Product:
         return 1 / (1 - self.dropout)
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """A product, a max-pool and a batch norm in training mode, with its running statistics.
 
     The pool has 16 taps at most and no padding, its stride is its size, and the first of equal
@@ -67,9 +77,12 @@ class Block:
     product: Product
     pool: tuple[int, int]  # (1, 1) for none
     norm: _BatchNorm
+    shortcut: Tensor | None = None  # is added to the norm's result, whose shape it has
+    slopes: Tensor | None = None  # of a PReLU after that
+    fixed_point: torch.nn.Module | None = None  # comes last, in training mode
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Update:
     """One float32 parameter's part in a step. Its tensors are dense and have equal strides."""
 
@@ -97,22 +110,20 @@ class Backend:
     """Kernels for one type of device. This base declines everything."""
 
     serves_evaluation = False  # whether `product` is offered in evaluation mode too
+    # Without this, weights are signs, an input is signs or real, and a block ends with its norm.
+    # Nothing has a scale, a shift or `is_approx`.
+    fuses_all = False
 
-    def could_gain(self, x: Tensor, weight: Tensor, takes_signs: bool, is_block: bool) -> bool:
-        """A quick look at a layer's own tensors, so that small ones are not even described."""
-        return True
+    def accepts(self, x: Tensor, weight: Tensor, window: Window, groups: int) -> bool:
+        """Whether it runs a product of these, alone or in a block."""
+        return False
 
-    def product(self, product: Product) -> Tensor | None:
-        """The float32 sums, (N, filters, H', W') in any layout, or None to decline."""
-        return None
+    def product(self, product: Product) -> Tensor:
+        """The float32 sums, in any layout."""
+        raise NotImplementedError
 
-    def block(self, block: Block) -> Tensor | None:
-        """The batch norm's output, or None to decline, which offers the product alone."""
-        return None
-
-    def approx_sign_gradient(self, gradient: Tensor, x: Tensor) -> Tensor | None:
-        """`gradient * max(0, 2 - 2 abs(x))`, or None to decline."""
-        return None
+    def block(self, block: Block) -> Tensor:
+        raise NotImplementedError
 
     def step(self, step: StepRule, updates: list[Update]) -> bool:
         """Change the parameters and their moments in place, or return False to decline."""
@@ -141,11 +152,11 @@ def backend_for(*tensors: Tensor) -> Backend | None:
     if _plain or torch.compiler.is_compiling() or torch.jit.is_tracing():
         return None
     # Proxies of torch.fx and tensor subclasses have no memory of their own for a kernel to read.
-    if any(type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors):
-        return None
-    device = tensors[0].device
-    if any(tensor.device != device or tensor.layout != torch.strided for tensor in tensors):
-        return None
+    for tensor in tensors:
+        if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+            return None
+        if (device := tensor.device) != tensors[0].device:
+            return None
     return _load(*BACKENDS[device.type]) if device.type in BACKENDS else None
 
 

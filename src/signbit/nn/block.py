@@ -1,18 +1,16 @@
-"""A binary layer, a pool and a batch norm, which a back end may train as one."""
+"""A layer, a pool and a batch norm, which a back end may train as one with what follows them."""
 
-from typing import cast
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import BatchNorm1d, BatchNorm2d, MaxPool1d, MaxPool2d, Module
+from torch.nn import Conv1d, Conv2d, Linear, Module, PReLU
 
-from signbit.graph.tensor import as_pair
-from signbit.nn.backend import Block, backend_for, can_bypass
-from signbit.nn.exact_norm import ExactBatchNorm
+from signbit.nn import fusion
+from signbit.nn.backend import Backend, Block, Product, backend_for, can_bypass
 from signbit.nn.layers import BinaryLayer
-from signbit.nn.shift import ShiftBatchNorm
-
-_MOST_POOL_TAPS = 16  # kernels unroll the pool
+from signbit.nn.quantizers import FixedPoint
 
 
 class BinaryBlock(torch.nn.Sequential):
@@ -20,75 +18,81 @@ class BinaryBlock(torch.nn.Sequential):
 
     >>> BinaryBlock(BinaryConv2d(128, 128, 3, padding=1), MaxPool2d(2), BatchNorm2d(128))
 
-    In training mode the three run fused where the device's kernels cover them. With any other
-    children, or with a hook on one of them, it is an ordinary `Sequential`.
+    In training mode the three run fused where the device's kernels cover them. So do a `PReLU` and
+    a `FixedPoint` after them, and the layer may be one of torch's own. Other children, and any with
+    a hook, run as in an ordinary `Sequential`.
     """
 
     def forward(self, input: Tensor) -> Tensor:
         """What the children give one after another."""
-        if (
-            self.training
-            and backend_for(input)
-            and len(self) in (2, 3)
-            and isinstance(layer := next(iter(self)), BinaryLayer)
-            and (backend := layer.backend(input, is_block=True))
-            and backend_for(*self.parameters())
-            and (pool := self._fused_pool(layer, input))
-        ):
-            x, (_, *others) = layer.quantized(input), self
-            norm = cast(BatchNorm1d | BatchNorm2d, others[-1])
-            if (output := backend.block(Block(layer.product(x), pool, norm))) is not None:
-                return layer.from_images(output, x)
-            output = layer.output_for(x)
-            for module in others:
-                output = module(output)
-            return output
-        return super().forward(input)
-
-    def _fused_pool(self, layer: BinaryLayer, x: Tensor) -> tuple[int, int] | None:
-        """The pool's size, 1 by 1 if there is none, or None if the children cannot be fused."""
-        _, *pools, norm = self
-        if not (
-            can_bypass(layer, BinaryLayer)
-            and layer.bias is None
-            and not layer.is_scaled()
-            and x.dim() == layer.weight.dim()
-            and _is_common_norm(norm, layer.weight)
-        ):
-            return None
-        pool = _tiling(pools[0], x.dim()) if pools else (1, 1)
-        if pool is None or pool[0] * pool[1] > _MOST_POOL_TAPS:
-            return None
-        height, width = layer.window.output_plane(as_pair(x.shape[2:], 1))
-        values = len(x) * (height // pool[0]) * (width // pool[1])
-        return pool if values > 1 else None
+        if not (self.training and backend_for(input)):
+            return super().forward(input)
+        x, modules = input, list(self._modules.values())
+        while modules:
+            fused = _offer(modules, x)
+            x, modules = fused or (modules[0](x), modules[1:])
+        return x
 
 
-def _is_common_norm(norm: Module, weight: Tensor) -> bool:
-    kind = BatchNorm2d if weight.dim() == 4 else BatchNorm1d
-    return (
-        isinstance(norm, kind)
-        and can_bypass(norm, kind, ShiftBatchNorm, ExactBatchNorm)
-        and norm.training
-        and norm.momentum is not None
-        and norm.track_running_stats
-        and all(
-            vector is not None and vector.dtype == torch.float32 and len(vector) == len(weight)
-            for vector in (norm.weight, norm.bias, norm.running_mean)
-        )
-    )
+def residual(block: Module, x: Tensor, shortcut: Tensor, after: Iterable[Module] = ()) -> Tensor:
+    """`block(x) + shortcut`, and then the modules `after`. A `BinaryBlock` may fuse them all."""
+    fused, after = None, list(after)
+    if block.training and backend_for(x, shortcut) and can_bypass(block, BinaryBlock):
+        fused = _offer([*block._modules.values(), *after], x, shortcut, len(block._modules))
+    x, after = fused or (block(x) + shortcut, after)
+    for module in after:
+        x = module(x)
+    return x
 
 
-def _tiling(pool: Module, rank: int) -> tuple[int, int] | None:
-    """The size of a max-pool whose windows lie side by side, or None for any other module."""
-    kind = {3: MaxPool1d, 4: MaxPool2d}.get(rank)
-    if kind is None or not can_bypass(pool, kind) or pool.ceil_mode or pool.return_indices:
+def _offer(
+    modules: list[Any], x: Tensor, shortcut: Tensor | None = None, added_after: int = 0
+) -> tuple[Tensor, list[Any]] | None:
+    """The result of the first few modules, and the others, if a back end takes those as a block."""
+    layer = modules[0]
+    if len(modules) < 2 or not (backend := _backend_of(layer, x)):
         return None
+    pool = fusion.tiling(modules[1], x.dim()) if len(modules) > 2 else None
+    norm, *rest = modules[2 if pool else 1 :]
+    filters, pool = len(layer.weight), pool or (1, 1)
+    height, width = fusion.output_plane(fusion.window_of(layer), x.shape)
+    shape = len(x), filters, height // pool[0], width // pool[1]
+    if not (shape[0] * shape[2] * shape[3] > 1 and fusion.is_common_norm(norm, x, filters)):
+        return None
+    if shortcut is not None and not (
+        backend.fuses_all
+        and len(modules) - len(rest) == added_after
+        and shortcut.shape == shape[:2] + shape[6 - x.dim() :]
+        and shortcut.dtype == torch.float32
+    ):
+        return None
+    slopes = fixed_point = None
+    if backend.fuses_all and rest and _is_common_prelu(rest[0], x, filters):
+        slopes = rest.pop(0).weight
+    if backend.fuses_all and rest and _is_learning_range(rest[0], x):
+        fixed_point = rest.pop(0)
+    if isinstance(layer, BinaryLayer):
+        product = layer.product(x, backend)
+    else:
+        product = Product(x, layer.weight, None, None, fusion.window_of(layer))
+    return backend.block(Block(product, pool, norm, shortcut, slopes, fixed_point)), rest
 
-    def sizes(name: str) -> tuple[int, ...]:
-        value = getattr(pool, name)
-        value = (value,) if isinstance(value, int) else tuple(value)
-        return value * (rank - 2) if len(value) == 1 else value
 
-    tiles = sizes("stride") == sizes("kernel_size") and not any(sizes("padding"))
-    return as_pair(sizes("kernel_size"), 1) if tiles and max(sizes("dilation")) == 1 else None
+def _backend_of(layer: Any, x: Tensor) -> Backend | None:
+    """The back end of a layer whose sums go straight to its output."""
+    if not can_bypass(layer, BinaryLayer, Conv2d, Conv1d, Linear) or layer.bias is not None:
+        return None
+    if isinstance(layer, BinaryLayer):
+        return None if layer.is_scaled() else layer.backend(x)
+    backend = fusion.backend_of(layer, x)
+    return backend if backend and backend.fuses_all else None
+
+
+def _is_common_prelu(module: Any, x: Tensor, channels: int) -> bool:
+    return can_bypass(module, PReLU) and fusion.is_vector(module.weight, x, 1, channels)
+
+
+def _is_learning_range(module: Any, x: Tensor) -> bool:
+    return (
+        can_bypass(module, FixedPoint) and module.training and fusion.is_vector(module.limit, x, 1)
+    )

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn.modules.conv import _ConvNd
 
 from signbit.errors import require
-from signbit.graph.tensor import Window, as_pair
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.signs import Sign
 
@@ -47,25 +46,6 @@ class _BinaryConv(BinaryLayer, _ConvNd):
         )
         self.padding_value = int(padding_value)
         self._configure(binarize_input, binarize_weight, input_dropout, channel_scale)
-
-    @property
-    def window(self) -> Window:
-        edges = self._reversed_padding_repeated_twice  # (left, right, top, bottom), as F.pad takes
-        return Window.of(self.kernel_size, self.stride, self.dilation, edges[-2::-2], edges[::-2])
-
-    def from_images(self, y: Tensor, x: Tensor) -> Tensor:
-        return y.squeeze(2) if x.dim() == 3 else y
-
-    def _to_images(self, x: Tensor) -> Tensor:
-        return x.unsqueeze(2) if x.dim() == 3 else x
-
-    def _fits_shape(self, x: Tensor) -> bool:
-        return (
-            self.padding_mode == "zeros"
-            and x.dim() == self.weight.dim()
-            and x.shape[1] == self.in_channels
-            and min(self.window.output_plane(as_pair(x.shape[2:], 1))) > 0
-        )
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         sums = self._convolve(x, weight)

@@ -9,9 +9,15 @@ from torch import Tensor
 from signbit.errors import require
 from signbit.graph.grid import BIT, Grid
 from signbit.graph.tensor import Window
-from signbit.nn.backend import Backend, Product, Rounding, backend_for, can_bypass
+from signbit.nn.backend import Backend, Product, Rounding, can_bypass
+from signbit.nn.fusion import backend_of, is_vector, window_of
 from signbit.nn.latent import initial_reach, is_latent
 from signbit.nn.signs import ApproxSign, Sign, sign
+
+# What a back end is to round, how, and the scale and the shift that come first.
+Described = tuple[Tensor, Rounding | None, Tensor | None, Tensor | None]
+
+_KNOWN_SURROGATES = Sign.surrogate, ApproxSign.surrogate
 
 
 class BinaryLayer(torch.nn.Module):
@@ -65,7 +71,7 @@ class BinaryLayer(torch.nn.Module):
     @property
     def window(self) -> Window:
         """The layer's geometry as a 2-D convolution, with its padding spelt out."""
-        return Window()
+        return window_of(self)
 
     def has_whole_weights(self) -> bool:
         """Whether the product's weights are whole numbers."""
@@ -92,77 +98,50 @@ class BinaryLayer(torch.nn.Module):
         return (self.weight * sign(self.weight)).flatten(1).mean(1)
 
     def forward(self, input: Tensor) -> Tensor:
-        """The layer's output, from the device's kernels where they would gain."""
-        return self.output_for(self.quantized(input))
-
-    def quantized(self, x: Tensor) -> Tensor:
-        """`x` after any quantiser, which must see a batch only once. A sign comes later."""
-        return x
-
-    def output_for(self, x: Tensor) -> Tensor:
-        """The layer's output for an input that is `quantized`."""
-        sums = None
-        if backend := self.backend(x, is_block=False):
-            product = self.product(x)
-            if (sums := backend.product(product)) is not None:
-                sums = self.from_images(sums, x)
-        if sums is None:
-            sums = self._plain_sums(x)
+        """The layer's output, from the device's kernels where they cover it."""
+        sums = self._sums(input)
         along_channels = (-1, *[1] * (self.weight.dim() - 2))
         if (scale := self.scale()) is not None:
             sums = sums * scale.view(along_channels)
         return sums if self.bias is None else sums + self.bias.view(along_channels)
 
-    def backend(self, x: Tensor, is_block: bool) -> Backend | None:
+    def backend(self, x: Tensor) -> Backend | None:
         """The back end that this call should be described to, if any."""
-        weight = self.weight
-        backend = backend_for(x, weight)
+        backend, input_sign, weight_sign = backend_of(self, x), self.input_sign, self.weight_sign
         is_offered = (
             backend is not None
-            and (self.training or backend.serves_evaluation)
-            and backend.could_gain(x, weight, self.input_sign is not None, is_block)
-            and self._fits_product(x)
+            and (input_sign is None or can_bypass(input_sign, Sign))
+            and (backend.fuses_all if weight_sign is None else can_bypass(weight_sign, Sign))
         )
         return backend if is_offered else None
 
-    def _fits_product(self, x: Tensor) -> bool:
-        """Whether `product` can describe this call. Torch reports a wrong shape or type."""
-        signs = [module for module in (self.input_sign, self.weight_sign) if module is not None]
-        half = x.dtype in (torch.bfloat16, torch.float16)
-        return (
-            self.weight_sign is not None
-            and all(can_bypass(module, Sign) for module in signs)
-            and self.weight.dtype == torch.float32
-            and (x.dtype == torch.float32 or (half and torch.is_autocast_enabled(x.device.type)))
-            and x.numel() > 0
-            and self._fits_shape(x)
-        )
+    def product(self, x: Tensor, backend: Backend) -> Product:
+        """The sums, as simply as the back end needs them. Call it once for a batch."""
+        return self._product_of(self._described_input(x, backend.fuses_all), backend)
 
-    def product(self, x: Tensor) -> Product:
-        """The sums of a `quantized` input, described for a back end."""
-        x, input_rounding = _rounding(x, self.input_sign)
-        weight, weight_rounding = _rounding(self.weight, self.weight_sign)
-        assert weight_rounding is not None
-        return Product(
-            self._to_images(x),
-            self._to_images(weight),
-            input_rounding,
-            weight_rounding,
-            self.input_dropout if self.training else 0.0,
-            self.window,
-            self.groups,
-            self.padding_value,
-        )
+    def _product_of(self, input: Described, backend: Backend) -> Product:
+        x, input_rounding, scale, shift = input
+        weight, weight_rounding = self._described_weight(backend.fuses_all)
+        dropout = self.input_dropout if self.training else 0.0
+        geometry = self.window, self.groups, self.padding_value
+        return Product(x, weight, input_rounding, weight_rounding, *geometry, dropout, scale, shift)
 
-    def from_images(self, y: Tensor, x: Tensor) -> Tensor:
-        """A back end's result, shaped as this layer's output for the input `x`."""
-        raise NotImplementedError
+    def _described_input(self, x: Tensor, fuses: bool) -> Described:
+        if (sign := self.input_sign) is None:
+            return x, None, None, None
+        offset = sign.offset
+        is_common = offset is None or is_vector(offset, x, 1, x.shape[1])
+        if fuses and is_common and _surrogate(sign) in _KNOWN_SURROGATES:
+            return x, _rounding(sign, fuses), None, offset
+        return *_simplified(x, sign, fuses), None, None
 
-    def _to_images(self, x: Tensor) -> Tensor:
-        raise NotImplementedError
+    def _described_weight(self, fuses: bool) -> tuple[Tensor, Rounding | None]:
+        sign = self.weight_sign
+        return (self.weight, None) if sign is None else _simplified(self.weight, sign, fuses)
 
-    def _fits_shape(self, x: Tensor) -> bool:
-        raise NotImplementedError
+    def _sums(self, x: Tensor) -> Tensor:
+        backend = self.backend(x)
+        return backend.product(self.product(x, backend)) if backend else self._plain_sums(x)
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         raise NotImplementedError
@@ -220,18 +199,24 @@ def _as_sign(choice: bool | Sign, argument: str) -> Sign | None:
     return Sign() if choice else None
 
 
-def _rounding(x: Tensor, module: Sign | None) -> tuple[Tensor, Rounding | None]:
-    """Reduce any `Sign` to one that back ends know."""
-    if module is None:
-        return x, None
-    surrogate = getattr(module.surrogate, "__func__", None)
-    if surrogate not in (Sign.surrogate, ApproxSign.surrogate):
+def _surrogate(sign: Sign) -> object:
+    return getattr(sign.surrogate, "__func__", None)
+
+
+def _rounding(sign: Sign, fuses: bool) -> Rounding:
+    rule: Any = "stochastic" if sign.stochastic and sign.training else "sign"
+    return Rounding(rule, is_approx=fuses and _surrogate(sign) is ApproxSign.surrogate)
+
+
+def _simplified(x: Tensor, sign: Sign, fuses: bool) -> tuple[Tensor, Rounding]:
+    """Reduce any `Sign` to one with no offsets that the back end knows."""
+    if _surrogate(sign) not in _KNOWN_SURROGATES:
         # On +1 and -1, a straight-through sign changes neither the values nor the gradient.
-        return module(x), "sign"
-    x = module.shifted(x)
-    if surrogate is ApproxSign.surrogate:
-        x = _ApproxGradient.apply(x, module)
-    return x, "stochastic" if module.stochastic and module.training else "sign"
+        return sign(x), Rounding("sign")
+    x = sign.shifted(x)
+    if _surrogate(sign) is ApproxSign.surrogate and not fuses:
+        x = _ApproxGradient.apply(x, sign)
+    return x, _rounding(sign, fuses)
 
 
 class _ApproxGradient(torch.autograd.Function):
@@ -246,6 +231,4 @@ class _ApproxGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (x,) = ctx.saved_tensors
-        backend = None if torch.is_grad_enabled() else backend_for(gradient, x)
-        fused = backend.approx_sign_gradient(gradient, x) if backend else None
-        return gradient * ctx.module.surrogate(x) if fused is None else fused, None
+        return gradient * ctx.module.surrogate(x), None

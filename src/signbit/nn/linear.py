@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from signbit.nn.backend import backend_for
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.signs import Sign
 
@@ -31,15 +32,17 @@ class BinaryLinear(BinaryLayer, torch.nn.Linear):
         super().__init__(in_features, out_features, bias, device, dtype)
         self._configure(binarize_input, binarize_weight, input_dropout, channel_scale)
 
-    def from_images(self, y: Tensor, x: Tensor) -> Tensor:
-        """A back end's result, with the leading axes of `x` again."""
-        return y.reshape(*x.shape[:-1], self.out_features)
-
-    def _to_images(self, x: Tensor) -> Tensor:
-        return x.reshape(-1, self.in_features, 1, 1)
-
-    def _fits_shape(self, x: Tensor) -> bool:
-        return x.shape[-1:] == (self.in_features,)
+    def _sums(self, x: Tensor) -> Tensor:
+        """Back ends take one leading axis. Offsets lie along axis 1, so they are added first."""
+        has_more_axes = (
+            backend_for(x) and x.dim() != 2 and x.numel() and x.shape[-1:] == (self.in_features,)
+        )
+        if not (has_more_axes and (backend := self.backend(x.reshape(-1, self.in_features)))):
+            return super()._sums(x)
+        rounded, rounding, _, _ = self._described_input(x, fuses=False)
+        rows = rounded.reshape(-1, self.in_features)
+        sums = backend.product(self._product_of((rows, rounding, None, None), backend))
+        return sums.reshape(*x.shape[:-1], self.out_features)
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         return F.linear(x, weight)

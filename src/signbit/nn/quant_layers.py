@@ -7,8 +7,10 @@ from torch import Tensor
 
 from signbit.graph.grid import BIT, BYTE, Grid, Width
 from signbit.graph.limits import MAX_EXACT
+from signbit.nn.backend import Rounding, can_bypass
 from signbit.nn.conv import BinaryConv1d, BinaryConv2d, Size
-from signbit.nn.layers import BinaryLayer
+from signbit.nn.fusion import is_vector
+from signbit.nn.layers import BinaryLayer, Described
 from signbit.nn.linear import BinaryLinear
 from signbit.nn.quantizers import Quantizer, require_widths, weight_levels, weight_steps
 from signbit.nn.signs import Sign
@@ -80,12 +82,24 @@ class QuantLayer(BinaryLayer):
         step = self.input_quantizer.step
         return step.expand(len(self.weight)) if scale is None else scale * step
 
-    def quantized(self, x: Tensor) -> Tensor:
-        """The input's levels, which a back end takes as a real input. A sign comes later."""
-        return x if self.input_quantizer is None else self.input_quantizer(x)
+    def _described_input(self, x: Tensor, fuses: bool) -> Described:
+        if (quantizer := self.input_quantizer) is None:
+            return super()._described_input(x, fuses)
+        is_common = all(is_vector(each, x, 1, x.shape[1]) for each in quantizer.parameters())
+        if fuses and is_common and can_bypass(quantizer, Quantizer):
+            quantizer.calibrate(x)
+            return x, Rounding("nearest", quantizer.grid), *quantizer.scaling()
+        return quantizer(x), None, None, None
+
+    def _described_weight(self, fuses: bool) -> tuple[Tensor, Rounding | None]:
+        if self.weight_grid == BIT:
+            return super()._described_weight(fuses)
+        return weight_levels(self.weight, self.weight_grid), Rounding("given", self.weight_grid)
 
     def _operands(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        x, weight = super()._operands(x)
+        x, weight = super()._operands(
+            x if self.input_quantizer is None else self.input_quantizer(x)
+        )
         return x, weight if self.weight_grid == BIT else weight_levels(weight, self.weight_grid)
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:

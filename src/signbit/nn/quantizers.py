@@ -68,10 +68,14 @@ class Quantizer(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Levels, in float32 or wider."""
         x = _widened(x)
-        if self.training and not self._is_calibrated:
-            self._calibrate(x.detach())
+        self.calibrate(x)
         scale, shift = self.scaling()
         return _Levels.apply(x * scale + per_channel(shift, x), self.grid)
+
+    def calibrate(self, x: Tensor) -> None:
+        """Let a batch set the step, if it is among the first in training."""
+        if self.training and not self._is_calibrated:
+            self._calibrate(_widened(x.detach()))
 
     def _calibrate(self, x: Tensor) -> None:
         if x.is_meta or not x.numel() or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
@@ -104,6 +108,7 @@ class FixedPoint(torch.nn.Module):
     """
 
     DECAY = 0.98  # of the range at each batch, unless that has a larger value
+    LEAST_LIMIT, FIRST_LIMIT = _TINY, 16  # up to the one, the other stands in
 
     limit: Tensor
 
@@ -118,7 +123,8 @@ class FixedPoint(torch.nn.Module):
     @property
     def step(self) -> Tensor:
         """What one unit stands for. Before any training, the range is 16 either way."""
-        return ap2(torch.where(self.limit > _TINY, self.limit, 16) / 128)
+        reach = torch.where(self.limit > self.LEAST_LIMIT, self.limit, self.FIRST_LIMIT)
+        return ap2(reach / -INT8.low)
 
     def forward(self, x: Tensor) -> Tensor:
         """The nearest multiples of `step` within the range, in float32 or wider."""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from signbit.errors import require
 from signbit.graph.grid import Width
-from signbit.nn.block import BinaryBlock
+from signbit.nn.block import BinaryBlock, residual
 from signbit.nn.exact_norm import ExactBatchNorm2d
 from signbit.nn.quant_layers import QuantConv2d
 from signbit.nn.quantizers import FixedPoint
@@ -63,7 +63,7 @@ class ResidualUnit(torch.nn.Module):
         shortcut = self.shortcut(x)
         if self.repeats > 1:
             shortcut = torch.cat([shortcut] * self.repeats, 1)
-        return self.rounding(self.prelu(self.block(x) + shortcut))
+        return residual(self.block, x, shortcut, (self.prelu, self.rounding))
 
 
 class ExactAverage(torch.nn.Module):

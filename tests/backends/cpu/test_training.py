@@ -16,7 +16,7 @@ from signbit.compiler.codegen import targets
 
 @pytest.fixture(autouse=True)
 def kernels_for_every_size(monkeypatch):
-    monkeypatch.setattr(cpu, "OVERHEAD_MICROSECONDS", 0)
+    monkeypatch.setattr(cpu, "LEAST_MULTIPLY_ADDS", 0)
     monkeypatch.setattr(launcher, "_CYCLES_WORTH_A_THREAD", 1)
     before = torch.get_num_threads()
     torch.set_num_threads(2)
@@ -51,8 +51,17 @@ def assert_as_plain(net, x, run=None, exact=False):
     assert y.is_contiguous() or not plain_y.is_contiguous()
     assert not exact or torch.equal(y, plain_y)
     for found, expected in zip([y, *rest], [plain_y, *plain_rest], strict=True):
-        tolerance = 2e-5 * float(expected.detach().abs().max())
+        # The backward products round the gradient to 12 bits or more. That of a quantiser's step
+        # is a sum over the whole input, whose terms mostly cancel.
+        size = expected.detach().abs().max() if expected.dim() else (rest[0] * x).norm() * 2
+        tolerance = float(size) * (2e-5 if found is y else 1e-3)
         torch.testing.assert_close(found, expected, rtol=0, atol=tolerance)
+
+
+def target_for(seed):
+    """Mostly the best. The last two multiply in other ways."""
+    names = list(targets.runnable())
+    return names[{3: -1, 4: -2}.get(seed % 5, 0) % len(names)]
 
 
 def random_layer(seed):
@@ -83,8 +92,7 @@ def random_layer(seed):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_layers(seed, monkeypatch):
-    # The best target and the least between them have both kinds of sum table.
-    monkeypatch.setenv(targets.OVERRIDE, list(targets.runnable())[-(seed >= 14)])
+    monkeypatch.setenv(targets.OVERRIDE, target_for(seed))
     assert_as_plain(*random_layer(seed), exact=True)
 
 
@@ -99,6 +107,80 @@ def test_blocks(seed):
     assert_as_plain(nn.BinaryBlock(layer, *pools, norm), x)
 
 
+WIDTHS = [(1, 2), (1, "ternary"), (2, 1), (2, 2), ("ternary", 1), (1, 4), (4, 2), (8, 8), (8, None)]
+
+
+@pytest.mark.parametrize("seed", range(2 * len(WIDTHS)))
+def test_widths(seed, monkeypatch):
+    monkeypatch.setenv(targets.OVERRIDE, target_for(seed))
+    (weight_bits, input_bits), channels = WIDTHS[seed // 2], (5, 40, 16)[seed % 3]
+    layer = nn.QuantConv2d(
+        *(channels, 24, 3, 1 + seed % 2, 1),
+        weight_bits=weight_bits,
+        input_bits=input_bits,
+        input_signed=seed % 4 < 3,
+        input_offsets=seed % 5 < 2,
+        padding_value=(0, 0, 1, 0, -1)[seed % 5],
+        rescale=False,
+    )
+    x = torch.randn(11, channels, 6, 7)
+    assert_as_plain(layer, x if input_bits else (40 * x).round(), exact=True)
+
+
+@pytest.mark.parametrize("threads", [1, 3, 7])
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (lambda: nn.BinaryConv2d(32, 304, 3, padding=1), (9, 32, 3, 3)),  # filters in chunks
+        (lambda: nn.BinaryConv2d(16, 16, 3, 2, 1), (2, 16, 19, 20)),  # a ring that wraps
+        (lambda: nn.BinaryConv2d(16, 16, 1, 3, 2), (3, 16, 9, 11)),  # inputs that no tap sees
+        (lambda: nn.BinaryConv1d(3, 16, 9, 2, 4, 2, binarize_input=False), (300, 3, 12)),
+    ],
+)
+def test_any_number_of_threads(layer, shape, threads):
+    torch.set_num_threads(threads)
+    assert_as_plain(layer(), torch.randn(shape))
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        lambda: nn.ResidualUnit(16, 16, input_bits=2),
+        lambda: nn.ResidualUnit(10, 10),
+        lambda: nn.ResidualUnit(10, 20, 2, weight_bits=2, input_bits=2),
+        lambda: models.birealnet(width=8).stage1[0],
+        lambda: models.birealnet(width=8).stage2[0],
+        lambda: models.birealnet(width=8, end_bits=8).stage2[0],
+        lambda: nn.BinaryBlock(tnn.Conv2d(8, 20, 3, bias=False), tnn.BatchNorm2d(20), tnn.PReLU()),
+    ],
+)
+def test_residual_units_and_what_follows_a_norm(unit):
+    unit = unit()
+    first = next(module for module in unit.modules() if isinstance(module, tnn.Conv2d))
+    x = torch.randn(5, first.in_channels, 6, 5)
+    assert type(copy.deepcopy(unit)(x).grad_fn).__name__ == "_FusedOnCpuBackward"
+    assert_as_plain(unit, x)
+
+
+def test_small_gradients_keep_their_digits_beside_large_ones():
+    layer, x = nn.BinaryConv2d(16, 32, 3), torch.randn(16, 16, 8, 8)
+    sizes = torch.logspace(-20, 20, 32).view(-1, 1, 1)
+    found = outcome(layer, x, lambda net, x: net(x) * sizes)[1][1]
+    with nn.plain_pytorch():
+        expected = outcome(layer, x, lambda net, x: net(x) * sizes)[1][1]
+    errors = ((found - expected) / sizes[..., None]).flatten(1).norm(dim=1)
+    assert (errors < 2e-4 * (expected / sizes[..., None]).flatten(1).norm(dim=1)).all()
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_gradient_that_is_not_finite_stays_so(value):
+    layer, x = nn.BinaryLinear(32, 32), torch.zeros(8, 32, requires_grad=True)
+    gradient = torch.randn(8, 32)
+    gradient[3, 5] = value
+    layer(x).backward(gradient)
+    assert not x.grad[3].isfinite().any() and not layer.weight.grad[5].isfinite().any()
+
+
 @pytest.mark.parametrize("name", list(targets.runnable())[1:])
 def test_other_targets(monkeypatch, name):
     monkeypatch.setenv(targets.OVERRIDE, name)
@@ -109,15 +191,13 @@ def test_other_targets(monkeypatch, name):
 
 def test_without_torchs_thread_pool(monkeypatch):
     monkeypatch.setattr(launcher.openmp, "parallel", lambda: None)
-    assert_as_plain(nn.BinaryLinear(64, 64), torch.randn(20, 64), exact=True)
+    assert_as_plain(nn.BinaryLinear(61, 67), torch.randn(20, 61), exact=True)
 
 
-def test_small_layers_stay_with_torch_and_large_ones_do_not(monkeypatch):
+def test_only_a_toy_stays_with_torch(monkeypatch):
     monkeypatch.undo()
-    assert not is_fused(nn.BinaryLinear(64, 64)(torch.randn(32, 64)))
-    assert is_fused(nn.BinaryLinear(1024, 1024)(torch.randn(32, 1024)))
-    first = models.convnet(128)[:2](torch.zeros(50, 3, 32, 32))
-    assert is_fused(first)
+    assert not is_fused(nn.BinaryLinear(16, 16)(torch.randn(32, 16)))
+    assert is_fused(nn.BinaryLinear(64, 64)(torch.randn(32, 64)))
 
 
 def test_sums_past_16_bits():
@@ -197,7 +277,7 @@ def test_dropout_is_a_product_with_zeros(binary):
     expected = torch.conv1d(x.detach() * kept, weight, padding=1) * (1 / 0.75)
     expected.backward(gradient)
     torch.testing.assert_close(sums, expected)
-    torch.testing.assert_close(layer.weight.grad, weight.grad, rtol=0, atol=1e-4)
+    torch.testing.assert_close(layer.weight.grad, weight.grad, rtol=0, atol=2e-2)
 
 
 def test_stochastic_signs_have_the_right_odds_and_follow_the_seed():

@@ -43,7 +43,7 @@ _SPECIAL = {
     ("signed_dot4", 4): "llvm.aarch64.neon.sdot.v4i32.v16i8",
     ("dot4", 8): "llvm.x86.avx512.vpdpbusd.256",
     ("dot4", 16): "llvm.x86.avx512.vpdpbusd.512",
-    ("permute", 16): "llvm.x86.avx512.permvar.sf.512",
+    ("permute", 16): "llvm.x86.avx512.permvar.hi.512",
     ("halves_dot", 1): "llvm.arm.smlad",
     ("even_bytes", 1): "llvm.arm.sxtb16",
     ("bytes_distance", 1): "llvm.arm.usada8",

@@ -24,7 +24,7 @@ class Target:
     - "dot4": unsigned times signed bytes, four neighbours added onto each 32-bit lane
     - "signed_dot4": the same with signed bytes on both sides
     - "dot2": signed 16-bit lanes multiplied, and neighbours added into 32 bits
-    - "permute": the low four bits of each lane pick one of 16 floats
+    - "permute": the low five bits of each 16-bit lane pick one of 32 such lanes
 
     A microcontroller has one lane. It may have these, which add onto a scalar:
 

@@ -1,92 +1,191 @@
-"""Compiling a training kernel for its shapes, and running it on torch's own threads.
+"""Generating a job of several phases, and running it on torch's own threads in one call.
 
-Those spin between torch's ops, so threads of our own would fight them for cores.
+Those threads spin between torch's ops, so threads of our own would fight them for cores.
 """
 
-import ctypes
 import functools
-from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+import struct
+import threading
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from signbit.backends.cpu.training import memory, openmp
-from signbit.compiler.codegen import Buffer, Builder, Target, llvm, targets
-from signbit.compiler.codegen.ir import f32, f64, i16, i32, pointer, u8, u16, u32, u64
+from signbit.backends.cpu.training import openmp
+from signbit.compiler.codegen import Buffer, Builder, Function, Target, Type, Value, llvm, targets
+from signbit.compiler.codegen.ir import f32, f64, pointer, u8, u64
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.memory import Constants, Scratch
+from signbit.compiler.kernels.memory import Constants, Scratch, aligned_bytes
+from signbit.sizes import ceil_div, round_up
 
-_ELEMENTS = {
-    torch.float32: f32,
-    torch.float64: f64,
-    torch.uint8: u8,
-    torch.int16: i16,
-    torch.uint16: u16,
-    torch.int32: i32,
-    torch.uint32: u32,
-}
-_CYCLES_WORTH_A_THREAD = 10_000
-_TICKET, _PARTS, _CONSTANTS, _SCRATCH, _ARGUMENTS = range(5)
+GROUP = 8  # samples, or filters, that kernels take together
+_CYCLES_WORTH_A_THREAD = 20_000
+# A job's cells, of 64 bits each. Its arguments follow them.
+_TICKET, _PHASE, _PARALLEL, _CONSTANTS, _WORK, _SCRATCH, _THREADS, _SAMPLES, _SAVED = range(9)
+_CELLS_BYTES = 512
 
-Argument = Tensor | int | None
+
+class Arena:
+    """Arrays laid end to end. Each may repeat for every sample, group of samples or thread."""
+
+    def __init__(self, start: Buffer, counts: list[Value]) -> None:
+        self._next, self._counts = start, counts
+        self.sizes = [0] * (1 + len(counts))  # in bytes: once, and for each of the counts
+
+    def reserve(self, element: Type, count: int, times: Value | int = 1) -> Buffer:
+        """`count` elements so many times, with no initial value."""
+        if isinstance(times, int):
+            count, times, kind = count * times, 1, 0
+        else:
+            kind = 1 + [times is each for each in self._counts].index(True)
+        # One cache line more lets a vector be read from any element.
+        size, start = round_up(count * element.bytes, 64), self._next
+        self.sizes[0] += 64
+        self.sizes[kind] += size
+        self._next = start.at(times * size + 64)
+        return start.view(element)
+
+
+class Job:
+    """What a kernel is given. It takes its arguments in order, and then writes its phases.
+
+    `work` lasts for one call. `saved` is the caller's, so a later job that reserves the same
+    arrays in the same order finds them again.
+    """
+
+    def __init__(self, target: Target) -> None:
+        k = self.k = Builder(target, "work")
+        self._cells = cells = k.buffer_parameter(u64)
+        self.samples, self.threads = cells[_SAMPLES], cells[_THREADS]
+        self.groups = ceil_div(self.samples, GROUP)
+        counts = [self.samples, self.groups, self.threads]
+        self.work, self.saved = (Arena(self._bytes_at(at), counts) for at in (_WORK, _SAVED))
+        self.constants, self.scratch_bytes = Constants(target), 0
+        self.format = "Q" * (_SAVED + 1)  # of the cells, for `struct`
+        self._costs: list[tuple[float, float]] = []
+
+    def tensor(self, element: Type = f32) -> Buffer:
+        return Buffer(self._argument("Q", pointer), element)
+
+    def integer(self) -> Value:
+        return self._argument("Q", u64)
+
+    def real(self) -> Value:
+        return self._argument("d", f64).to(f32)
+
+    def phase(self, cycles: float = 0, for_each: Value | int = 1) -> "Phase":
+        """A step that starts once the last has ended. It takes about `cycles`, so many times.
+
+        `for_each` is a number, or `samples`.
+        """
+        cost = (cycles * for_each, 0.0) if isinstance(for_each, int) else (0.0, cycles)
+        self._costs.append(cost)
+        return Phase(self, len(self._costs) - 1, _parts(self._cells, *cost))
+
+    def claimed_parts(self, phase: "Phase") -> Iterator[Context]:
+        k, cells = self.k, self._cells
+        with k.when(cells[_PHASE].equals(phase.number)), k.forever():
+            part = k.atomic_add(cells.at(_TICKET), 1)
+            k.leave_if(part >= phase.parts)
+            scratch = Scratch(self._bytes_at(_SCRATCH), part, phase.parts)
+            start = self._bytes_at(_CONSTANTS)
+            yield Context(
+                k, self.constants, start, self.samples, part, phase.parts, scratch=scratch
+            )
+        self.scratch_bytes = max(self.scratch_bytes, scratch.size)
+
+    def entry(self) -> Function:
+        """The function that runs the phases in turn, each on as many threads as it is worth."""
+        k = Builder(self.k.target, "run", exported=True)
+        cells, work = k.buffer_parameter(u64), self.k.function
+        for number, cost in enumerate(self._costs):
+            cells[_PHASE], cells[_TICKET], parts = number, 0, _parts(cells, *cost)
+            with k.when(parts > 1):
+                parallel = cells.view(pointer)[_PARALLEL]
+                k.call(parallel, k.address_of(work), cells.address, cells[_THREADS], 0)
+            with k.when(parts <= 1):
+                k.call(work, cells.address)
+        return k.function
+
+    def _bytes_at(self, cell: int) -> Buffer:
+        return Buffer(self._cells.view(pointer)[cell], u8)
+
+    def _argument(self, code: str, type: Type) -> Value:
+        self.format += code
+        return self._cells.view(type)[len(self.format) - 1]
 
 
 @dataclass(frozen=True)
-class _Compiled:
-    work: Callable[..., None]
-    constants: np.ndarray
-    constants_address: int
-    scratch_bytes: int
+class Phase:
+    """A loop whose body runs once for each of the `parts`, on whichever thread claims it."""
+
+    job: Job
+    number: int
+    parts: Value
+
+    def __iter__(self) -> Iterator[Context]:
+        return self.job.claimed_parts(self)
 
 
-def parts_for(cycles: float) -> int:
-    """How many threads should share a job of about this length."""
-    return max(1, min(torch.get_num_threads(), int(cycles) // _CYCLES_WORTH_A_THREAD))
+def _parts(cells: Buffer, cycles: float, cycles_a_sample: float) -> Value:
+    k = cells.address.k
+    worth = (cells[_SAMPLES].to(f64) * cycles_a_sample + cycles) / _CYCLES_WORTH_A_THREAD
+    return k.max(k.min(worth.to(u64), cells[_THREADS]), 1)
 
 
-def launch(kernel: Callable[..., None], shape: Hashable, *arguments: Argument, parts: int) -> None:
-    """Run `kernel(context, shape, *arguments)`, with tensors as buffers and numbers as indices."""
-    types: tuple[object, ...] = tuple(
-        x.dtype if isinstance(x, Tensor) else type(x) for x in arguments
-    )
-    compiled = _compile(kernel, shape, types, targets.host())
-    size = parts * compiled.scratch_bytes
-    scratch = memory.empty((size,), np.uint8) if size else None
-    cells = [x.data_ptr() if isinstance(x, Tensor) else x or 0 for x in (scratch, *arguments)]
-    job = (ctypes.c_uint64 * (_SCRATCH + len(cells)))(0, parts, compiled.constants_address, *cells)
-    if parts == 1:
-        compiled.work(job)
-    elif run_on_torch_threads := openmp.parallel():
-        run_on_torch_threads(compiled.work, job, torch.get_num_threads(), 0)
-    else:
-        with ThreadPoolExecutor(parts) as pool:
-            list(pool.map(compiled.work, [job] * parts))
+class Program:
+    """A compiled job."""
+
+    def __init__(self, job: Job) -> None:
+        self._run = llvm.load([job.k.function, job.entry()], job.k.target).function("run")
+        self._constants = job.constants.joined()
+        self._addresses = openmp.parallel_address(), self._constants.ctypes.data
+        self._write_cells = struct.Struct(job.format).pack_into
+        self._work, self._saved, self._scratch = job.work.sizes, job.saved.sizes, job.scratch_bytes
+
+    def saved_bytes(self, samples: int) -> int:
+        return _size(self._saved, samples, 0)
+
+    def __call__(self, samples: int, saved: Tensor | None, *arguments: Any) -> None:
+        """The arguments are tensors, numbers, or None for a tensor that goes unused."""
+        threads = torch.get_num_threads()
+        scratch = _CELLS_BYTES + _size(self._work, samples, threads)
+        memory, start = _workspace.of(scratch + threads * self._scratch + 64)  # as in an arena
+        cells = [x.data_ptr() if isinstance(x, Tensor) else x or 0 for x in (saved, *arguments)]
+        starts = start + _CELLS_BYTES, start + scratch
+        self._write_cells(memory, 0, 0, 0, *self._addresses, *starts, threads, samples, *cells)
+        self._run(start)
+
+
+def program(kernel: Callable[..., None], *shapes: Hashable) -> Program:
+    """`kernel(job, *shapes)`, compiled for this CPU."""
+    return _compile(kernel, shapes, targets.host())
 
 
 @functools.lru_cache(maxsize=1024)
-def _compile(
-    kernel: Callable[..., None], shape: Hashable, types: tuple[object, ...], target: Target
-) -> _Compiled:
-    """A function that every thread calls with the job, and that claims parts until none is left."""
-    k, constants = Builder(target, kernel.__name__, exported=True), Constants(target)
-    job = k.buffer_parameter(u64)
-    addresses = job.view(pointer)
-    with k.forever():
-        part, parts = k.atomic_add(job.at(_TICKET), 1), job[_PARTS]
-        k.leave_if(part >= parts)
-        scratch = Scratch(Buffer(addresses[_SCRATCH], u8), part, parts)
-        arguments = [
-            Buffer(addresses[cell], _ELEMENTS[kind])
-            if isinstance(kind, torch.dtype)
-            else (job[cell] if kind is int else None)
-            for cell, kind in enumerate(types, start=_ARGUMENTS)
-        ]
-        start = Buffer(addresses[_CONSTANTS], u8)
-        kernel(
-            Context(k, constants, start, part=part, parts=parts, scratch=scratch), shape, *arguments
-        )
-    work, joined = llvm.load([k.function], target).function(kernel.__name__), constants.joined()
-    return _Compiled(work, joined, joined.ctypes.data, scratch.size)
+def _compile(kernel: Callable[..., None], shapes: tuple[Hashable, ...], target: Target) -> Program:
+    job = Job(target)
+    kernel(job, *shapes)
+    return Program(job)
+
+
+def _size(sizes: list[int], samples: int, threads: int) -> int:
+    once, a_sample, a_group, a_thread = sizes
+    return once + a_sample * samples + a_group * ceil_div(samples, GROUP) + a_thread * threads
+
+
+class _Workspace(threading.local):
+    """One calling thread's memory for all its jobs, which so stays in cache."""
+
+    _memory = memoryview(b""), 0
+
+    def of(self, size: int) -> tuple[memoryview, int]:
+        if size > len(self._memory[0]):
+            array = aligned_bytes(size)
+            self._memory = array.data, array.ctypes.data
+        return self._memory
+
+
+_workspace = _Workspace()

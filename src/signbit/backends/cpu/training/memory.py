@@ -4,6 +4,7 @@ The system takes back a large block when it is freed, and zeroes it page by page
 touched. For a weight gradient that takes longer than computing it.
 """
 
+import functools
 import math
 import weakref
 from collections.abc import Sequence
@@ -14,8 +15,9 @@ from torch import Tensor
 
 from signbit.compiler.kernels.memory import aligned_bytes
 
-_LEAST_BYTES = 2**16
+_LEAST_BYTES = 2**18
 _MOST_IDLE_TURNS = 1024  # a block that so many requests have passed over is given back
+_TYPES: dict[type, torch.dtype] = {np.float32: torch.float32, np.uint8: torch.uint8}
 
 
 class _Recycler:
@@ -48,16 +50,24 @@ _recycler = _Recycler()
 
 
 def empty(
-    shape: Sequence[int], dtype: type = np.float32, axes: Sequence[int] | None = None
+    shape: tuple[int, ...], dtype: type = np.float32, strides: Sequence[int] | None = None
 ) -> Tensor:
-    """An uninitialised tensor, its `axes` permuted. It is no view, so it can change in place."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = _recycler.lend(size) if size >= _LEAST_BYTES else aligned_bytes(size)
-    array: np.ndarray = block.view(dtype).reshape(shape)
-    return torch.from_numpy(array if axes is None else array.transpose(axes))
+    """An uninitialised tensor of floats or bytes. It is no view, so it can change in place."""
+    kind = _TYPES[dtype]
+    if (size := math.prod(shape) * kind.itemsize) >= _LEAST_BYTES:
+        steps = strides and [stride * kind.itemsize for stride in strides]
+        return torch.from_numpy(np.ndarray(shape, dtype, _recycler.lend(size), strides=steps))
+    if strides is None:
+        return torch.empty(shape, dtype=kind, device="cpu")
+    return torch.empty_strided(shape, strides, dtype=kind, device="cpu")
 
 
-def empty_images(shape: Sequence[int], dtype: type = np.float32) -> Tensor:
-    """An (N, C, H, W) tensor with its channels last in memory."""
-    samples, channels, height, width = shape
-    return empty((samples, height, width, channels), dtype, (0, 3, 1, 2))
+def empty_images(shape: tuple[int, ...]) -> Tensor:
+    """An (N, C, ...) tensor with its channels last in memory."""
+    return empty(shape, strides=image_strides(shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def image_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    of_plane = [math.prod(shape[axis + 1 :]) * shape[1] for axis in range(2, len(shape))]
+    return math.prod(shape[1:]), 1, *of_plane

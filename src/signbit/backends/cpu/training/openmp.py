@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -22,12 +23,24 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 _BUSY_PREEMPTIONS_A_SECOND = 60
 _IDLE_PREEMPTIONS_A_SECOND = 20  # of each thread
 _SECONDS_TO_STAY_WARY = 1.0
+_WORK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 @functools.cache
 def parallel() -> Callable[..., None] | None:
     """libgomp's `(function, argument, threads, flags)`, if torch has it."""
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+
+
+def parallel_address() -> int:
+    """The address of that function, or of one that starts threads of its own."""
+    return ctypes.cast(parallel() or _on_new_threads, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+
+@ctypes.CFUNCTYPE(None, _WORK, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+def _on_new_threads(work: Callable[[int], None], argument: int, threads: int, flags: int) -> None:
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, [argument] * threads))
 
 
 class SpinControl:

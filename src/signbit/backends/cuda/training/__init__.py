@@ -12,14 +12,17 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from signbit.backends import real
 from signbit.backends.cuda import first_run
+from signbit.backends.cuda.training import real
 from signbit.backends.cuda.training.kernels import check, norm, operands, steps, sums
 from signbit.backends.cuda.training.kernels.images import channels_last, empty_images
-from signbit.nn.backend import Backend, Block, Product, StepRule, Update
+from signbit.graph.tensor import Window, as_pair
+from signbit.nn.backend import Backend, Block, Product, Rounding, StepRule, Update
+from signbit.nn.fusion import output_plane
 from signbit.nn.shift import ShiftBatchNorm
 
 _MOST_ELEMENTS = 2**31 - 2**16  # kernels index in 32 bits, and overshoot by up to a tile
+_STOCHASTIC = Rounding("stochastic")
 
 
 class CudaBackend(Backend):
@@ -27,11 +30,16 @@ class CudaBackend(Backend):
 
     serves_evaluation = True  # cuDNN's sums would be inexact there too
 
-    def product(self, product: Product) -> Tensor | None:
-        sums = _on_tensor_cores(product, None)
-        return sums * product.gain if sums is not None and product.dropout else sums
+    def accepts(self, x: Tensor, weight: Tensor, window: Window, groups: int) -> bool:
+        outputs = len(x) * len(weight) * math.prod(output_plane(window, x.shape))
+        largest = max(x.numel(), weight.numel(), outputs)
+        return _has_tensor_cores(x.device) and largest <= _MOST_ELEMENTS
 
-    def block(self, block: Block) -> Tensor | None:
+    def product(self, product: Product) -> Tensor:
+        sums = _on_tensor_cores(product, None)
+        return sums * product.gain if product.dropout else sums
+
+    def block(self, block: Block) -> Tensor:
         return _on_tensor_cores(block.product, block)
 
     def step(self, step: StepRule, updates: list[Update]) -> bool:
@@ -54,15 +62,17 @@ def _has_tensor_cores(device: torch.device) -> bool:
     )
 
 
-def _on_tensor_cores(product: Product, block: Block | None) -> Tensor | None:
-    x, weight, window = product.x, product.weight, product.window
-    outputs = len(x) * len(weight) * math.prod(window.output_plane(x.shape[2:]))
-    largest = max(x.numel(), weight.numel(), outputs)
-    if not (_has_tensor_cores(x.device) and weight.numel() > 0 and largest <= _MOST_ELEMENTS):
-        return None
+def _on_tensor_cores(product: Product, block: Block | None) -> Tensor:
+    """The kernels take every layer as a 2-D convolution."""
+    x, weight = (
+        each.reshape(*each.shape[:2], *as_pair(each.shape[2:], 1)) if each.dim() < 4 else each
+        for each in (product.x, product.weight)
+    )
     affine = (block.norm.weight, block.norm.bias) if block else (None, None)
     with torch.cuda.device_of(x):
-        return _FusedOnGpu.apply(x, weight, *affine, product, block, torch.is_grad_enabled())
+        result = _FusedOnGpu.apply(x, weight, *affine, product, block, torch.is_grad_enabled())
+    rank = product.x.dim()
+    return result.reshape(*result.shape[:2], *result.shape[6 - rank :]) if rank < 4 else result
 
 
 class _FusedOnGpu(torch.autograd.Function):
@@ -88,10 +98,10 @@ class _FusedOnGpu(torch.autograd.Function):
         rules = (
             operands.Rule(
                 product.input_rounding is not None,
-                product.input_rounding == "stochastic",
+                product.input_rounding == _STOCHASTIC,
                 float(product.dropout),
             ),
-            operands.Rule(True, product.weight_rounding == "stochastic"),
+            operands.Rule(True, product.weight_rounding == _STOCHASTIC),
         )
         gradient_type = ctx.dtype if recording and any(ctx.needs_input_grad) else None
         left, right = operands.pack(channels_last(x), channels_last(weight), rules, gradient_type)

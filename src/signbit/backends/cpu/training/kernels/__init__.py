@@ -1,5 +1,5 @@
-"""The kernels of a training step on the CPU. The forward product is the inference kernel.
+"""The kernels of a training step on the CPU.
 
-Each is a function of a `Context`, a hashable description of its shapes, and its arguments. Tensors
-have their channels last, and are handled `COLUMNS` channels at a time on every target.
+Each is a function of a `Job` and of hashable descriptions of its shapes. Tensors have their
+channels last, and are handled `COLUMNS` channels at a time on every target.
 """

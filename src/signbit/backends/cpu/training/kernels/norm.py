@@ -1,164 +1,263 @@
-"""Max-pooling and batch norm in training, forward and backward.
+"""All that follows a layer's pooled sums, forward and backward.
 
-What is kept for the backward pass is the pooled sums, as 16-bit integers where they fit, and which
-tap won each window, in as many bits as that takes. Each thread adds its share of a statistic into a
-row of float64 of its own. `vectors` holds per-channel numbers, one kind a row.
+That is batch norm, a shortcut, a PReLU and a `FixedPoint`, in this order. A layer alone has none.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from signbit.backends.cpu.training.kernels.layer import Layer
+from signbit.backends.cpu.training.kernels.statistics import Statistics
+from signbit.backends.cpu.training.kernels.sums import Sums
 from signbit.backends.cpu.training.kernels.vectors import (
     COLUMNS,
     ap2,
     columns,
-    load_mask,
-    store_mask,
+    load,
+    magnitude,
+    nearest,
+    per_channel,
+    store,
 )
-from signbit.compiler.codegen import Buffer, Builder, Value
-from signbit.compiler.codegen.ir import f32, f64, i32, u16
+from signbit.backends.cpu.training.launcher import GROUP, Job, Phase
+from signbit.compiler.codegen import Buffer, Type, Value
+from signbit.compiler.codegen.ir import f32, f64, i32, u64
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.layout import Position
+from signbit.compiler.kernels.strips import reduce_lanes
+from signbit.graph import INT8
+from signbit.nn import FixedPoint
 from signbit.sizes import ceil_div
 
-
-@dataclass(frozen=True)
-class Norm:
-    channels: int
-    plane: tuple[int, int]  # before pooling
-    pool: tuple[int, int]
-    is_shift: bool
-    gain: float  # multiplies the sums
-
-    @property
-    def pooled(self) -> tuple[int, int]:
-        return self.plane[0] // self.pool[0], self.plane[1] // self.pool[1]
-
-    @property
-    def winner_bits(self) -> int:
-        return (self.pool[0] * self.pool[1] - 1).bit_length()
-
-    @property
-    def winner_pitch(self) -> int:
-        """The 16-bit words that hold one bit for each channel."""
-        return ceil_div(self.channels, COLUMNS)
-
-    def winner_planes(self, winners: Buffer, index: Any) -> list[Buffer]:
-        start = index * self.winner_bits * self.winner_pitch
-        return [winners.at(start + bit * self.winner_pitch) for bit in range(self.winner_bits)]
-
-    def window(self, index: Any) -> list[Any]:
-        """Where each tap of a pooled position starts."""
-        at, (height, width) = Position.at(index, self.pooled), self.pool
-        corner = (at.sample * self.plane[0] + at.y * height) * self.plane[1] + at.x * width
-        offsets = [y * self.plane[1] + x for y in range(height) for x in range(width)]
-        return [(corner + offset) * self.channels for offset in offsets]
+_RUN = 16  # rows whose terms are added up in registers
+# The per-channel vectors that are kept.
+_MEAN, _INVERSE, _SCALE, _OFFSET, _SLOPE, _VECTORS = range(6)
 
 
-def pool_and_measure(
-    context: Context,
-    norm: Norm,
-    sums: Buffer,
-    pooled: Buffer | None,
-    winners: Buffer,
-    statistics: Buffer,
-    positions: Value,
-) -> None:
-    """Add up the pooled sums and their squares. With no `pooled`, the sums serve as they are."""
-    k = context.k
-    for index in context.share(positions):
-        window, planes = norm.window(index), norm.winner_planes(winners, index)
-        for channel, lanes in columns(k, norm.channels):
-            best = sums.load(window[0] + channel, lanes).to(f32)
-            winner = k.constant(0, i32.vector(lanes))
-            for tap, start in enumerate(window[1:], start=1):
-                x = sums.load(start + channel, lanes).to(f32)
-                wins = (x > best) | x.differs(x)
-                best, winner = k.select(wins, x, best), k.select(wins, tap, winner)
-            for bit, plane in enumerate(planes):
-                store_mask(plane, channel, (winner & 1 << bit).differs(0))
-            if pooled is not None:
-                narrow = best if pooled.element == f32 else best.to(i32).to(pooled.element)
-                pooled[index * norm.channels + channel] = narrow
-            wide = best.to(f64)
-            _accumulate(context, norm, statistics, channel, wide, wide * wide)
+class _Pass:
+    """What both passes know. It takes a job's next argument, which is the shortcut."""
+
+    def __init__(self, job: Job, layer: Layer, sums: Sums) -> None:
+        self.job, self.k, self.layer, self.sums = job, job.k, layer, sums
+        self._shortcut = job.tensor()
+        self._vectors = job.saved.reserve(f32, _VECTORS * layer.filter_pitch)
+        self._rows, self._gain = job.samples * layer.pooled, 1 / (1 - layer.dropout)
+
+    def _vector(self, kind: int, filter: Any) -> Value:
+        return self._vectors.load(kind * self.layer.filter_pitch + filter, COLUMNS)
+
+    def _gained(self, row: Any, filter: Any) -> Value:
+        sums = self.sums.load(row, filter)
+        return sums * self._gain if self.layer.dropout else sums
+
+    def _centred(self, row: Any, filter: Any) -> Value:
+        return self._gained(row, filter) - self._vector(_MEAN, filter)
+
+    def _shaped(self, centred: Value) -> Value:
+        """What a shift norm multiplies by in place of a centred value."""
+        return ap2(centred) if self.layer.norm == "shift" else centred
+
+    def _before_prelu(self, row: Any, filter: Any, lanes: int) -> Value:
+        scale, offset = (self._vector(kind, filter) for kind in (_SCALE, _OFFSET))
+        x = self._centred(row, filter) * scale + offset
+        if self.layer.shortcut:
+            x += load(self._shortcut, row * self.layer.filters + filter, lanes)
+        return x
+
+    def _phase(self) -> Phase:
+        return self.job.phase(self.layer.pooled * self.layer.filter_pitch / 4, self.job.samples)
+
+    def _measure(
+        self,
+        terms: Callable[[Any, Any, int], list[Value]],
+        count: int,
+        element: Type = f32,
+        combine: Callable[[Value, Value], Value] = Value.__add__,
+    ) -> Statistics:
+        """A phase that combines `count` terms of type `element` from every row and filter."""
+        k, phase, wide = self.k, self._phase(), f64 if element.kind == "float" else element
+        statistics = Statistics(self.job, phase, self.layer.filters, count, wide, combine)
+        for context in phase:
+            statistics.clear(context)
+            for run in context.share(ceil_div(self._rows, _RUN)):
+                for filter, lanes in columns(k, self.layer.filters):
+                    totals = [k.variable(0, element.vector(COLUMNS)) for _ in range(count)]
+                    for row in k.range(run * _RUN, k.min((run + 1) * _RUN, self._rows)):
+                        for total, term in zip(totals, terms(row, filter, lanes), strict=True):
+                            total.set(combine(total, term))
+                    statistics.include(context, filter, [*totals])
+        return statistics
+
+    def _each_vector(self, context: Context) -> Iterator[tuple[Any, Any, int]]:
+        for row in context.share(self._rows):
+            for filter, lanes in columns(self.k, self.layer.filters):
+                yield row, filter, lanes
+
+    def _each_filter(self) -> Iterator[tuple[Any, int]]:
+        """A phase on one thread."""
+        for _ in self.job.phase():
+            yield from columns(self.k, self.layer.filters)
 
 
-def measure_against_centred(
-    context: Context,
-    norm: Norm,
-    pooled: Buffer,
-    gradient: Buffer | None,
-    vectors: Buffer,
-    statistics: Buffer,
-    positions: Value,
-) -> None:
-    """Add up g and g * c, or g * AP2(c) in a shift norm. With no gradient, c stands for g."""
-    for index in context.share(positions):
-        for start, channel, centred in _centred(context.k, norm, pooled, vectors, index):
-            g = centred if gradient is None else gradient.load(start, centred.type.lanes)
-            product = g * (ap2(centred) if norm.is_shift else centred)
-            _accumulate(context, norm, statistics, channel, g.to(f64), product.to(f64))
+class Output(_Pass):
+    """The forward pass."""
+
+    def write(self) -> None:
+        """Takes the result, and then the arguments of the norm and of the rounding."""
+        k, layer, result = self.k, self.layer, self.job.tensor()
+        if layer.norm:
+            self._fit_norm()
+        step = self._fit_step() if layer.is_fixed_point else None
+        for context in self._phase():
+            unit, inverse = (step[0], 1 / step[0]) if step else (1, 1)
+            for row, filter, lanes in self._each_vector(context):
+                y = self._real(row, filter, lanes) if layer.norm else self._gained(row, filter)
+                if step:
+                    y = nearest(k.min(INT8.high, k.max(INT8.low, y * inverse))) * unit
+                store(result, row * layer.filters + filter, y, lanes)
+
+    def _real(self, row: Any, filter: Any, lanes: int) -> Value:
+        """The result before it is rounded."""
+        x = self._before_prelu(row, filter, lanes)
+        return self.k.select(x > 0, x, x * self._vector(_SLOPE, filter)) if self.layer.slopes else x
+
+    def _fit_norm(self) -> None:
+        """Find the batch's statistics, and move the running ones."""
+        job, k, layer = self.job, self.k, self.layer
+        gamma, beta, slopes, running_mean, running_spread = (job.tensor() for _ in range(5))
+        batches, momentum, eps = job.tensor(u64), job.real(), job.real()
+        count = self._rows.to(f64)
+
+        def keep(kind: int, filter: Any, vector: Value) -> None:
+            self._vectors[kind * layer.filter_pitch + filter] = vector
+
+        def follow(running: Buffer, filter: Any, lanes: int, vector: Value) -> None:
+            before = load(running, filter, lanes)
+            store(running, filter, before + (vector - before) * momentum, lanes)
+
+        def powers(row: Any, filter: Any, lanes: int) -> list[Value]:
+            x = self._gained(row, filter).to(f64)
+            return [x, x * x]
+
+        def spreads(row: Any, filter: Any, lanes: int) -> list[Value]:
+            centred = self._centred(row, filter)
+            return [centred * ap2(centred)]
+
+        moments = spread = self._measure(powers, 2, f64)
+        if layer.norm == "shift":
+            for filter, _ in self._each_filter():
+                keep(_MEAN, filter, (moments.totals(filter)[0] / count).to(f32))
+            spread = self._measure(spreads, 1)
+        for _ in job.phase():
+            batches[0] += 1
+            for filter, lanes in columns(k, layer.filters):
+                mean, scale = moments.totals(filter)[0] / count, load(gamma, filter, lanes)
+                variance = spread.totals(filter)[-1] / count
+                if layer.norm == "shift":
+                    inverse = 1 / k.sqrt(variance.to(f32) + eps)
+                    follow(running_spread, filter, lanes, inverse)
+                    inverse, scale = ap2(inverse), ap2(scale)
+                else:
+                    variance = k.max(0, variance - mean * mean)
+                    inverse = 1 / k.sqrt(variance.to(f32) + eps)
+                    follow(running_spread, filter, lanes, (variance * count / (count - 1)).to(f32))
+                follow(running_mean, filter, lanes, mean.to(f32))
+                keep(_MEAN, filter, mean.to(f32))
+                keep(_INVERSE, filter, inverse)
+                keep(_SCALE, filter, scale * inverse)
+                keep(_OFFSET, filter, load(beta, filter, lanes))
+                if layer.slopes:
+                    keep(_SLOPE, filter, per_channel(slopes, layer.slopes, filter, lanes))
+
+    def _fit_step(self) -> Buffer:
+        """Move a `FixedPoint`'s limit, and give its step."""
+        job, k = self.job, self.k
+        limit, step = job.tensor(), job.work.reserve(f32, 1)
+
+        def size(row: Any, filter: Any, lanes: int) -> list[Value]:
+            # As integers, magnitudes keep their order, and NaN is the largest.
+            return [magnitude(self._real(row, filter, lanes)).view(i32)]
+
+        sizes = self._measure(size, 1, i32, k.max)
+        for _ in job.phase():
+            held = k.variable(0, i32.vector(COLUMNS))
+            for filter, _ in columns(k, self.layer.filters):
+                held.set(k.max(held, sizes.totals(filter)[0]))
+            largest = reduce_lanes(k.max, held).view(f32)
+            limit[0] = k.max(limit[0] * FixedPoint.DECAY, k.select(largest < math.inf, largest, 0))
+            reach = k.select(limit[0] > FixedPoint.LEAST_LIMIT, limit[0], FixedPoint.FIRST_LIMIT)
+            step[0] = ap2(reach / -INT8.low)
+        return step
 
 
-def normalize(
-    context: Context, norm: Norm, pooled: Buffer, vectors: Buffer, result: Buffer, positions: Value
-) -> None:
-    """`vectors` holds the mean, the scale and the offset."""
-    for index in context.share(positions):
-        for start, channel, centred in _centred(context.k, norm, pooled, vectors, index):
-            scale, offset = _rows(norm, vectors, channel, centred, (1, 2))
-            result[start] = centred * scale + offset
+class SumsGradient(_Pass):
+    """The backward pass. Each product computes the sums' gradient as it goes, so none is stored."""
 
+    def prepare(self) -> None:
+        """Takes the result's gradient, and those of gamma, beta, the shortcut and the slopes."""
+        job, k, layer = self.job, self.k, self.layer
+        given, for_gamma, for_beta, for_shortcut, for_slopes = (job.tensor() for _ in range(5))
+        # The products read whole vectors of the gradient from before the PReLU.
+        is_copied = bool(layer.slopes) or layer.filters < layer.filter_pitch
+        self._gradient = given
+        if is_copied:
+            self._gradient = job.work.reserve(f32, layer.pooled * layer.filter_pitch, job.samples)
+        self._through_statistics = job.work.reserve(f32, 2 * layer.filter_pitch)
 
-def gradient_of_sums(
-    context: Context,
-    norm: Norm,
-    pooled: Buffer,
-    winners: Buffer,
-    gradient: Buffer,
-    vectors: Buffer,
-    result: Buffer,
-    positions: Value,
-) -> None:
-    """`vectors` holds the mean, and the factors of g, of 1 and of c or AP2(c)."""
-    k = context.k
-    for index in context.share(positions):
-        window, planes = norm.window(index), norm.winner_planes(winners, index)
-        for start, channel, centred in _centred(k, norm, pooled, vectors, index):
-            lanes = centred.type.lanes
-            scale, shift, slope = _rows(norm, vectors, channel, centred, (1, 2, 3))
-            through_spread = (ap2(centred) if norm.is_shift else centred) * slope
-            value = (gradient.load(start, lanes) - shift - through_spread) * scale
-            bits = [load_mask(plane.view(u16), channel, lanes) for plane in planes]
-            for tap, tap_start in enumerate(window):
-                share = value
-                for bit, is_set in enumerate(bits):
-                    share = k.select(is_set if tap >> bit & 1 else ~is_set, share, 0)
-                result[tap_start + channel] = share
+        def terms(row: Any, filter: Any, lanes: int) -> list[Value]:
+            gradient, of_slopes = load(given, row * layer.filters + filter, lanes), []
+            if layer.slopes:
+                x = self._before_prelu(row, filter, lanes)
+                of_slopes = [k.select(x > 0, 0, gradient * x)]
+                gradient = k.select(x > 0, gradient, gradient * self._vector(_SLOPE, filter))
+                if layer.shortcut == "other":
+                    store(for_shortcut, row * layer.filters + filter, gradient, lanes)
+            if is_copied:
+                self._gradient[row * layer.filter_pitch + filter] = gradient
+            if not layer.norm:
+                return []
+            return [gradient, gradient * self._shaped(self._centred(row, filter)), *of_slopes]
 
+        if not layer.norm:
+            if is_copied:
+                self._measure(terms, 0)
+            return
+        statistics, count = self._measure(terms, 2 + bool(layer.slopes)), self._rows.to(f32)
+        for filter, lanes in self._each_filter():
+            plain, weighted, *of_slopes = (total.to(f32) for total in statistics.totals(filter))
+            inverse = self._vector(_INVERSE, filter)
+            store(for_beta, filter, plain, lanes)
+            store(for_gamma, filter, weighted * inverse, lanes)
+            for total in of_slopes:
+                store(for_slopes, filter, total, lanes)
+            self._through_statistics[filter] = plain / count
+            slope = weighted * inverse * inverse / count
+            self._through_statistics[layer.filter_pitch + filter] = slope
 
-def _centred(
-    k: Builder, norm: Norm, pooled: Buffer, vectors: Buffer, index: Any
-) -> Iterator[tuple[Any, Any, Value]]:
-    """Loop over a position's channels: each vector's start, its channel, and it less the mean."""
-    for channel, lanes in columns(k, norm.channels):
-        start = index * norm.channels + channel
-        x = pooled.load(start, lanes).to(f32)
-        gained = x if norm.gain == 1 else x * norm.gain
-        yield start, channel, gained - vectors.load(channel, lanes)
+    def of_norm(self, row: Any, filter: Any) -> Value:
+        """The gradient of the norm's result, and so of the shortcut."""
+        return self._gradient.load(row * self.layer.filter_pitch + filter, COLUMNS)
 
-
-def _rows(
-    norm: Norm, vectors: Buffer, channel: Any, like: Value, rows: tuple[int, ...]
-) -> list[Value]:
-    return [vectors.load(row * norm.channels + channel, like.type.lanes) for row in rows]
-
-
-def _accumulate(
-    context: Context, norm: Norm, statistics: Buffer, channel: Any, *terms: Value
-) -> None:
-    for row, term in enumerate(terms):
-        total = statistics.at((context.part * len(terms) + row) * norm.channels + channel)
-        total[0] = total.load(0, term.type.lanes) + term
+    def sheet(self, group: Any, output: Any, filter: Any) -> list[Value]:
+        """The gradient of 16 filters' sums at one output, for each sample of a group, or zeros."""
+        k, layer, samples = self.k, self.layer, self.job.samples
+        pooled, pool_tap = layer.pooled_at(k.typed(output, k.index))
+        vectors = []
+        for sample in (group * GROUP + line for line in range(GROUP)):
+            row = k.min(sample, samples - 1) * layer.pooled + pooled
+            gradient = self.of_norm(row, filter)
+            if layer.norm:
+                level, slope = (
+                    self._through_statistics.load(start + filter, COLUMNS)
+                    for start in (0, layer.filter_pitch)
+                )
+                centred = self._shaped(self._centred(row, filter))
+                gradient = k.multiply_add(centred, 0 - slope, gradient - level)
+                gradient *= self._vector(_SCALE, filter) * self._gain
+            elif layer.dropout:
+                gradient *= self._gain
+            counts = (sample < samples).broadcast(COLUMNS)
+            if layer.pool_taps > 1:
+                counts &= self.sums.won(row, filter, pool_tap)
+            vectors.append(k.select(counts, gradient, 0))
+        return vectors

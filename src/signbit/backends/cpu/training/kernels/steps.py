@@ -1,12 +1,13 @@
 """The optimisers' steps, each one pass over a parameter. `signbit.optim.rules` is their oracle."""
 
 import math
+import struct
 from typing import Any, NamedTuple
 
 from signbit.backends.cpu.training.kernels.vectors import ap2, flat, magnitude
+from signbit.backends.cpu.training.launcher import Job
 from signbit.compiler.codegen import Buffer, Builder, Value
-from signbit.compiler.codegen.ir import f32
-from signbit.compiler.kernels.context import Context
+from signbit.compiler.codegen.ir import f32, pointer, u8, u64
 
 
 class Coefficients(NamedTuple):
@@ -21,29 +22,30 @@ class Coefficients(NamedTuple):
     shrink: Any = 1.0  # weight decay
 
 
-def step(
-    context: Context,
-    rule: tuple[str, bool],
-    parameter: Buffer,
-    gradient: Buffer,
-    first: Buffer,
-    second: Buffer,
-    numbers: Buffer,
-    count: Value,
-) -> None:
-    k, (name, clips) = context.k, rule
-    c = Coefficients(*(numbers[index] for index in range(len(Coefficients._fields))))
+# A parameter's row in a table: where it, its gradient and its two moments lie, its size, and those.
+ROW = struct.Struct(f"5Q{len(Coefficients._fields)}f0Q")
 
-    for start, lanes in flat(context, count):
-        w, g, m = (buffer.load(start, lanes) for buffer in (parameter, gradient, first))
-        m = first[start] = m + (g - m) * c.first_share
-        if name == "bop":
-            w = _bop(k, c, w, m)
-        else:
-            spread, second[start] = _SPREADS[name](k, c, g, second.load(start, lanes))
-            w = w * c.shrink - m / spread * c.rate
-        # In this order of operands, NaN stays NaN.
-        parameter[start] = k.min(1, k.max(-1, w)) if clips else w
+
+def step(job: Job, rule: str, clips: bool) -> None:
+    """Takes a table and its length. The job's samples are the elements of all the parameters."""
+    k, table, length = job.k, job.tensor(u8), job.integer()
+    for context in job.phase(1, job.samples):
+        for index in k.range(length):
+            row = table.at(index * ROW.size).view(u64)
+            parameter, gradient, first, second = (
+                Buffer(row.view(pointer)[cell], f32) for cell in range(4)
+            )
+            c = Coefficients(*(row.at(5).view(f32)[n] for n in range(len(Coefficients._fields))))
+            for start, lanes in flat(context, row[4]):
+                w, g, m = (buffer.load(start, lanes) for buffer in (parameter, gradient, first))
+                m = first[start] = m + (g - m) * c.first_share
+                if rule == "bop":
+                    w = _bop(k, c, w, m)
+                else:
+                    spread, second[start] = _SPREADS[rule](k, c, g, second.load(start, lanes))
+                    w = w * c.shrink - m / spread * c.rate
+                # In this order of operands, NaN stays NaN.
+                parameter[start] = k.min(1, k.max(-1, w)) if clips else w
 
 
 def _adam(k: Builder, c: Coefficients, g: Value, v: Value) -> tuple[Value, Value]:

@@ -10,6 +10,7 @@ from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.layout import exact_vectors
 
 COLUMNS = 16  # floats in a cache line
+ROUNDER = 1.5 * 2**23  # a sum with this has no fraction, and its low bits are the other term's
 
 _ONE = 1 << 23
 # Adding this carries into the exponent just when the significand is above sqrt(2).
@@ -30,13 +31,43 @@ def flat(context: Context, count: Value) -> Iterator[tuple[Any, int]]:
             yield index, 1
 
 
-def load_mask(words: Buffer, channel: Any, lanes: int) -> Value:
+def load(buffer: Buffer, start: Any, lanes: int) -> Value:
+    """So many elements, with zeros to fill the vector."""
+    vector = buffer.load(start, lanes)
+    if lanes == COLUMNS:
+        return vector
+    zeros = vector.k.constant(0, vector.type)
+    return vector.shuffle([min(lane, lanes) for lane in range(COLUMNS)], zeros)
+
+
+def store(buffer: Buffer, start: Any, vector: Value, lanes: int) -> None:
+    buffer[start] = vector if lanes == COLUMNS else vector.shuffle(range(lanes))
+
+
+def per_channel(vector: Buffer, length: int, channel: Any, lanes: int) -> Value:
+    """From a vector that has a number for each channel, or one for all."""
+    return vector[0].broadcast(COLUMNS) if length == 1 else load(vector, channel, lanes)
+
+
+def clear(buffer: Buffer, count: Any) -> None:
+    """Write zeros over whole vectors."""
+    k = buffer.address.k
+    for start in k.range(0, count, COLUMNS):
+        buffer[start] = k.constant(0, buffer.element.vector(COLUMNS))
+
+
+def load_mask(words: Buffer, channel: Any) -> Value:
     """The bits of the vector of channels that starts at a multiple of `COLUMNS`."""
-    return words.address.k.bits_to_mask(words.view(u16)[channel // COLUMNS].to(u32), lanes)
+    return words.address.k.bits_to_mask(words.view(u16)[channel // COLUMNS].to(u32), COLUMNS)
 
 
-def store_mask(words: Buffer, channel: Any, mask: Value) -> None:
-    words.view(u16)[channel // COLUMNS] = mask.k.mask_to_bits(mask).to(u16)
+def store_mask(words: Buffer, channel: Any, mask: Value, lanes: int) -> None:
+    words.view(u16)[channel // COLUMNS] = (mask.k.mask_to_bits(mask) & (1 << lanes) - 1).to(u16)
+
+
+def nearest(x: Value) -> Value:
+    """The nearest whole number, or the even one of two, for magnitudes below 2^22."""
+    return x + ROUNDER - ROUNDER
 
 
 def magnitude(x: Value) -> Value:

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from signbit.graph.tensor import Window
-from signbit.nn.backend import Gradients
 
 
 def gradients(
@@ -18,7 +17,7 @@ def gradients(
     window: Window,
     groups: int,
     padding_value: int,
-) -> Gradients:
+) -> tuple[Tensor | None, Tensor | None]:
     """The gradients of the input and of the weights, where they are wanted."""
     if is_dense(x, window, groups):
         g = gradient.flatten(1)
