@@ -7,6 +7,8 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+# The tests' processes share compiled code with each other, and not with the user.
+os.environ["SIGNBIT_CACHE"] = str(Path(__file__).resolve().parents[1] / "build" / "test-cache")
 
 
 @pytest.fixture(scope="session")

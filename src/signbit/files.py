@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import platformdirs
+
 from signbit.errors import SignbitError, needs_memory
 
 _TO_NPZ = "save its samples and labels with numpy.savez('data.npz', x=x, y=y)"
@@ -65,3 +67,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         if scratch.exists():
             scratch.unlink()
+
+
+def cache_folder() -> Path:
+    """Where downloads and compiled code are kept."""
+    folder = os.environ.get("SIGNBIT_CACHE") or platformdirs.user_cache_dir("signbit")
+    return Path(os.path.expanduser(folder))  # noqa: PTH111 (`Path`'s own fails with no home)

@@ -63,4 +63,4 @@ def test_every_engine_takes_a_training_step(monkeypatch):
     case = cases.Case(lambda: models.convnet(4, hidden=8), (3, 3, 32, 32))
     monkeypatch.setitem(cases.CASES, "small", case)
     (rows,) = training.measure("small", [1], seconds=0)
-    assert [row.engine for row in rows] == training.engines()
+    assert [row.engine for row in rows] == training.engines(case)

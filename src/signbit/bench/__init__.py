@@ -14,6 +14,8 @@ from signbit.errors import needs_extra, require
 # What kind of rows they are ("times", "profile" or "memory"), their title, and the rows.
 Section = tuple[str, str, Sequence[Any]]
 
+_LARGE_NETWORKS = "Conv-128", "MLP-4096"
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -71,7 +73,7 @@ def _gpu_inference(settings: Settings) -> Iterator[Section]:
     from signbit.bench import cuda
 
     batches = settings.batches or (1, 1024)
-    for name, graph in _graphs(settings.model, ["Conv-128", "MLP-4096"]):
+    for name, graph in _graphs(settings.model, _LARGE_NETWORKS):
         yield from map(
             _times, cuda.measure(name, graph, batches, settings.device, settings.seconds)
         )
@@ -83,7 +85,8 @@ def _training(settings: Settings) -> Iterator[Section]:
     with needs_extra("train", "timing training"):
         from signbit.bench import cases, training
     require(not settings.batches, "each network trains at its recipe's batch size. Drop --batch.")
-    for name in [settings.model] if settings.model else ["Conv-128", "MLP-4096"]:
+    usual = cases.USUAL_CASES if settings.device == "cpu" else _LARGE_NETWORKS
+    for name in [settings.model] if settings.model else usual:
         require(name in cases.CASES, f"--train times {', '.join(cases.CASES)}, and not {name!r}.")
         if settings.device != "cpu":
             from signbit.bench import cuda_training
@@ -91,4 +94,5 @@ def _training(settings: Settings) -> Iterator[Section]:
             yield _times(cuda_training.measure(name, settings.device, settings.seconds))
             continue
         yield from map(_times, training.measure(name, _thread_counts(settings), settings.seconds))
-        yield "memory", f"{name}, memory", training.weigh(name)
+        if settings.model or name in _LARGE_NETWORKS:
+            yield "memory", f"{name}, memory", training.weigh(name)

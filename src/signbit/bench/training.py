@@ -3,7 +3,8 @@
 import importlib.util
 import multiprocessing
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,13 @@ from signbit.bench.cases import CASES, Case
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.twin import like
 
-OURS, FLOAT, PLAIN, BREVITAS = "signbit", "float32", "binary, plain PyTorch", "Brevitas"
+OURS, FLOAT, BFLOAT = "signbit", "float32", "bfloat16"
+PLAIN, BREVITAS = "plain PyTorch", "Brevitas"
+_MODES: dict[str, Any] = {
+    BFLOAT: partial(torch.autocast, "cpu", torch.bfloat16),
+    PLAIN: nn.plain_pytorch,
+    BREVITAS: nn.plain_pytorch,
+}
 
 
 class Memory(NamedTuple):
@@ -31,9 +38,10 @@ class Contender:
     """A network in one engine, channels-last, with its batch and its optimiser."""
 
     def __init__(self, case: Case, engine: str) -> None:
-        convert = {FLOAT: models.float_twin, BREVITAS: _in_brevitas}.get(engine, lambda net: net)
-        net: Any = convert(case.build())
-        self.net, self.is_plain = net.to(memory_format=torch.channels_last), engine == PLAIN
+        converters = {FLOAT: models.float_twin, BFLOAT: models.float_twin, BREVITAS: _in_brevitas}
+        net: Any = converters.get(engine, lambda net: net)(case.build())
+        self.net = net.to(memory_format=torch.channels_last)
+        self.mode = _MODES.get(engine, nullcontext)
         self.x = torch.randint(256, case.batch_shape).float()
         self.labels, self.criterion = torch.randint(10, case.batch_shape[:1]), nn.SquaredHingeLoss()
         if self.x.dim() == 4:
@@ -46,7 +54,7 @@ class Contender:
         )
 
     def loss(self) -> torch.Tensor:
-        with nn.plain_pytorch(self.is_plain):
+        with self.mode():
             return self.criterion(self.net(self.x), self.labels)
 
     def step(self) -> None:
@@ -68,14 +76,17 @@ class Contender:
         return sum(size for address, size in sizes.items() if address not in parameters)
 
 
-def engines() -> list[str]:
-    return [OURS, FLOAT, PLAIN, *([BREVITAS] if importlib.util.find_spec("brevitas") else [])]
+def engines(case: Case) -> list[str]:
+    has_brevitas = case.is_binary and importlib.util.find_spec("brevitas")
+    return [OURS, FLOAT, BFLOAT, PLAIN, *([BREVITAS] if has_brevitas else [])]
 
 
 def measure(name: str, threads: Sequence[int], seconds: float) -> Iterator[list[timing.Row]]:
     """For each number of threads, every engine's time for forward, backward and optimiser."""
     case = CASES[name]
-    steps: dict[str, timing.Call] = {engine: Contender(case, engine).step for engine in engines()}
+    steps: dict[str, timing.Call] = {
+        engine: Contender(case, engine).step for engine in engines(case)
+    }
     for count in threads:
         torch.set_num_threads(count)
         yield timing.compare(name, case.batch_shape[0], count, steps, seconds)
@@ -84,7 +95,7 @@ def measure(name: str, threads: Sequence[int], seconds: float) -> Iterator[list[
 def weigh(name: str) -> list[Memory]:
     """Each engine's memory, from a few steps in a process of its own."""
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        return [pool.apply(_weigh, (name, engine)) for engine in engines()]
+        return [pool.apply(_weigh, (name, engine)) for engine in engines(CASES[name])]
 
 
 def _weigh(name: str, engine: str) -> Memory:
@@ -109,8 +120,8 @@ def _in_brevitas(net: torch.nn.Module) -> torch.nn.Module:
     for parent in list(net.modules()):
         for name, layer in parent.named_children():
             if isinstance(layer, BinaryLayer):
-                is_dense = isinstance(layer, torch.nn.Linear)
-                kind = quantized.QuantLinear if is_dense else quantized.QuantConv2d
+                kinds = quantized.QuantLinear, quantized.QuantConv1d, quantized.QuantConv2d
+                kind = kinds[layer.weight.dim() - 2]
                 signs = SignedBinaryActPerTensorConst if layer.input_sign else None
                 weights = SignedBinaryWeightPerTensorConst
                 setattr(parent, name, like(layer, kind, weight_quant=weights, input_quant=signs))

@@ -1,11 +1,11 @@
 """Fetching the official data sets, once, into the user's cache."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from signbit.data import cifar, idx, svhn
 from signbit.errors import SignbitError, needs_extra
+from signbit.files import cache_folder
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def fetch(name: str) -> Path:
     with needs_extra("train", f"downloading {name}"):
         import pooch
     source = SOURCES[name]
-    folder = Path(os.environ.get("SIGNBIT_CACHE") or pooch.os_cache("signbit")).expanduser() / name
+    folder = cache_folder() / name
     for file, checksum in source.checksums.items():
         try:
             pooch.retrieve(source.url + file, checksum, file, folder)

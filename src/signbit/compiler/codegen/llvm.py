@@ -8,11 +8,15 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 
+import llvmlite
 import llvmlite.binding as binding
 
+from signbit.compiler.codegen import code_cache
 from signbit.compiler.codegen.ir import Function
 from signbit.compiler.codegen.llvm_text import module_text
 from signbit.compiler.codegen.targets import Target
+
+_SPEED_LEVEL = 1
 
 # LLVM's context is not thread-safe, and a fork in the middle of a compile would hang the child.
 _lock = threading.RLock()
@@ -27,7 +31,10 @@ class Library:
 
     def __init__(self, text: str, functions: Sequence[Function], target: Target) -> None:
         exported = {function.name: function for function in functions if function.exported}
-        self._engine = link(object_file(text, target, "pic"), target)
+        chip = target.triple, target.cpu, target.features, target.abi
+        key = f"{llvmlite.__version__} {binding.llvm_version_info} {_SPEED_LEVEL} {chip}\n{text}"
+        code = code_cache.cached(key.encode(), lambda: object_file(text, target, "pic"))
+        self._engine = link(code, target)
         self._signatures = {
             name: [
                 ctypes.c_float if term.type.kind == "float" else ctypes.c_void_p
@@ -117,7 +124,7 @@ def _optimised(text: str, machine: binding.TargetMachine) -> binding.ModuleRef:
     module.data_layout = str(machine.target_data)
     module.verify()
     # Kernels choose their own vectors and unrolling; LLVM's second guesses only cost compile time.
-    options = binding.create_pipeline_tuning_options(speed_level=1)
+    options = binding.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     with binding.create_pass_builder(machine, options) as passes:
         passes.getModulePassManager().run(module, passes)
