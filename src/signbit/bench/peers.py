@@ -46,7 +46,7 @@ class Peers:
     def _engine(self, name: str, batch: int, threads: int) -> Engine:
         if name.startswith("PyTorch"):
             return _pytorch(self.twin, threads)
-        model = self._int8 if name.endswith("int8") else self._float32
+        model = self.int8 if name.endswith("int8") else self._float32
         if name.startswith("OpenVINO"):
             return _openvino(model, (batch, *self.twin.input.shape), threads)
         return _onnx_runtime(model, threads)
@@ -58,7 +58,7 @@ class Peers:
         return to_proto(self.twin).SerializeToString()
 
     @cached_property
-    def _int8(self) -> bytes:
+    def int8(self) -> bytes:
         return _quantized(self._float32, random_batch(self.twin.input, 2))
 
 

@@ -34,6 +34,9 @@ _INTRINSICS = {"popcount": "llvm.ctpop", "sqrt": "llvm.sqrt", "multiply_add": "l
 _SPECIAL = {
     ("lookup", 8): "llvm.x86.avx2.pshuf.b",
     ("lookup", 16): "llvm.x86.avx512.pshuf.b.512",
+    ("lookup", 4): "llvm.aarch64.neon.tbl1.v16i8",
+    ("lookup", "wasm32"): "llvm.wasm.swizzle",
+    ("add_signed_pairs", 4): "llvm.aarch64.neon.saddlp.v4i32.v8i16",
     ("multiply_pairs", 8): "llvm.x86.avx2.pmadd.ub.sw",
     ("multiply_pairs", 16): "llvm.x86.avx512.pmaddubs.w.512",
     ("dot2", 4): "llvm.x86.sse2.pmadd.wd",
@@ -51,7 +54,6 @@ _SPECIAL = {
     ("add_pairs", "aarch64"): "llvm.aarch64.neon.uaddlp",
     ("add_pairs", "arm64"): "llvm.aarch64.neon.uaddlp",
     ("add_pairs", "armv7"): "llvm.arm.neon.vpaddlu",
-    ("add_pairs", "wasm32"): "llvm.wasm.extadd.pairwise.unsigned",
 }
 
 

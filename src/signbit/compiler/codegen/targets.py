@@ -21,6 +21,7 @@ class Target:
     - "lookup": each byte picks one of the 16 bytes in its own 128 bits of a table
     - "multiply_pairs": unsigned times signed bytes, neighbours added into 16 bits
     - "add_pairs": neighbouring unsigned lanes added into lanes twice as wide
+    - "add_signed_pairs": the same with signed lanes
     - "dot4": unsigned times signed bytes, four neighbours added onto each 32-bit lane
     - "signed_dot4": the same with signed bytes on both sides
     - "dot2": signed 16-bit lanes multiplied, and neighbours added into 32 bits
@@ -93,7 +94,7 @@ NEON = Target(
     lanes=4,
     registers=32,
     popcount_bits=8,
-    special=frozenset({"add_pairs"}),
+    special=frozenset({"add_pairs", "add_signed_pairs", "lookup"}),
 )
 NEON_DOT = replace(
     NEON, name="neon-dotprod", features=("neon", "dotprod"), special=NEON.special | {"signed_dot4"}
@@ -112,8 +113,9 @@ WASM = replace(
     name="wasm",
     triple="wasm32-unknown-unknown",
     features=("simd128",),
-    special=NEON.special | {"dot2"},
+    special=frozenset({"dot2", "lookup"}),
     registers=16,
+    popcount_bits=0,  # it has one for bytes, but on x86 that takes seven instructions
     pointer_bits=32,
 )
 _RISCV = replace(
@@ -122,7 +124,9 @@ _RISCV = replace(
 _M0 = replace(PORTABLE, registers=8, has_long_multiply=False)
 _DSP = replace(PORTABLE, special=frozenset({"halves_dot", "even_bytes", "bytes_distance"}))
 _HELIUM = replace(_DSP, special=_DSP.special | {"vector_dot"}, integer_lanes=4)
-_ARMV7 = replace(NEON, name="armv7", registers=16, pointer_bits=32)
+_ARMV7 = replace(
+    NEON, name="armv7", special=frozenset({"add_pairs"}), registers=16, pointer_bits=32
+)
 
 
 def _cortex(like: Target, cpu: str, architecture: str, *float_abis: str) -> dict[str, Target]:

@@ -1,4 +1,4 @@
-"""Bits times bits by byte shuffle, for x86 chips that have no vector popcount.
+"""Bits times bits by byte shuffle, for WebAssembly and for x86 chips with no vector popcount.
 
 Each byte of a weight vector holds four weights of one filter. Four input bits from each of two
 positions pick a 16-byte table, and one shuffle looks every filter up in it. An entry holds the
@@ -48,11 +48,7 @@ class Shuffle(BinaryMethod):
         return round_up(super().tile_rows(positions), 2)
 
     def pack(self, op: ops.Conv) -> np.ndarray:
-        return self.arrange(pack_bits(self.geometry.spread(op.weights)))
-
-    def arrange(self, runs: np.ndarray) -> np.ndarray:
-        """Filters that are packed into words already, as `totals` reads them."""
-        words = self.geometry.in_blocks(runs)
+        words = self.geometry.in_blocks(pack_bits(self.geometry.spread(op.weights)))
         # A vector's even bytes hold its first half of the filters, and its odd bytes the second.
         halves = (*words.shape[:2], -1, 2, 2 * self.target.lanes, 4)
         octets = np.ascontiguousarray(words).view(np.uint8).reshape(halves)

@@ -137,7 +137,10 @@ class SumTables(Shorts):
         for table, choices in zip(lines, columns, strict=True):
             table, choices = table.view(element), choices.view(element)
             entries += k.special(name, table.type, table, choices).view(i16)
-        total += k.special("dot2", total.type, entries, k.constant(1, entries.type))
+        if "dot2" in self.target.special:
+            total += k.special("dot2", total.type, entries, k.constant(1, entries.type))
+        else:
+            total += k.special("add_signed_pairs", total.type, entries)
 
 
 class Signs(Dot):
