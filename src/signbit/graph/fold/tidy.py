@@ -17,7 +17,7 @@ _LONGEST_DETOUR = 8  # keeps a long chain from taking quadratic time
 
 
 class Simplify(Rewrite):
-    """Two reshapes or two permutations in a row become one, and an op that changes nothing goes.
+    """Two reshapes, permutations or gathers in a row become one, and an idle op goes.
 
     They would stand in the way of the other passes. A pool takes bytes before they are scaled.
     """
@@ -29,6 +29,10 @@ class Simplify(Rewrite):
                 x = source
             case ops.Permute(second), Node(op=ops.Permute(first), inputs=(source,)):
                 op, x = ops.Permute(tuple(first[axis] for axis in second)), source
+            case ops.Gather() as second, Node(op=ops.Gather() as first, inputs=(source,)):
+                shape, between = (self.draft.tensors[name].shape for name in (source, x))
+                indices = map(np.take, first.arrays(shape), second.arrays(between))
+                op, x = ops.Gather.of(list(indices), shape), source
             case ops.MaxPool(), Node(op=ops.Affine(scales, learned=False), inputs=(source,)) if (
                 self.draft.tensors[source].is_within(BYTE) and (scales > 0).all()
             ):
@@ -44,7 +48,10 @@ def _is_idle(op: ops.Op, x: Tensor) -> bool:
             return not op.learned and bool((op.scales == 1).all()) and not op.offsets.any()
         case ops.Permute(axes):
             return axes == tuple(range(len(axes)))
-    return isinstance(op, ops.Reshape | ops.Pad | ops.Concat) and op.infer(x).shape == x.shape
+        case ops.Gather(indices):
+            return not any(indices)
+    may_idle = isinstance(op, ops.Reshape | ops.Pad | ops.Concat | ops.DepthToSpace)
+    return may_idle and op.infer(x).shape == x.shape
 
 
 class RecoverBits(Rewrite):

@@ -1,11 +1,14 @@
 """Functions that have no op of their own, and are made of others."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from signbit.errors import require
 from signbit.graph import ops
 from signbit.importers.builder.activation import Activation
 from signbit.importers.builder.arithmetic import affine, clamp, prelu
+from signbit.importers.builder.layers import reduce
 from signbit.importers.builder.pairs import combine, multiply
 
 
@@ -53,3 +56,21 @@ def extreme(
     x.require_fit(other.shape)
     is_floor = isinstance(op, ops.Maximum)
     return clamp(x, low=other.item()) if is_floor else clamp(x, high=other.item())
+
+
+def norm(x: Activation, order: float, axes: Sequence[int], keeps_axes: bool) -> Activation:
+    """The L1 or the L2 norm over some axes of each sample."""
+    require(order in (1, 2), f"it takes the norm of order {order}, where 1 and 2 are supported")
+    total = reduce(absolute(x) if order == 1 else multiply(x, x), "sum", axes, keeps_axes)
+    return power(total, 1 / order)
+
+
+def normalized(x: Activation, order: float, axes: Sequence[int], least: float) -> Activation:
+    """`x` over its norm, or over `least` where that is larger."""
+    return multiply(x, reciprocal(clamp(norm(x, order, axes, True), least)))
+
+
+def rms_normalized(x: Activation, axes: Sequence[int], epsilon: float) -> Activation:
+    """`x` over the root of `epsilon` plus its mean square."""
+    squares = reduce(multiply(x, x), "mean", axes, True)
+    return multiply(x, power(affine(squares, 1, epsilon, learned=False), -0.5))

@@ -13,6 +13,7 @@ from signbit.graph.tensor import as_pair
 from signbit.importers.builder.activation import Activation
 from signbit.importers.builder.arithmetic import affine
 from signbit.importers.builder.levels import weight_levels
+from signbit.importers.builder.moves import channel_axis, cropped
 
 Reduction = Literal["max", "min", "mean", "sum"]
 
@@ -101,6 +102,10 @@ def reduce(x: Activation, kind: Reduction, axes: Sequence[int], keeps_axes: bool
     shape = [
         n if axis in kept else 1 for axis, n in enumerate(x.shape) if keeps_axes or axis in kept
     ]
+    if (first := channel_axis(x)) in axes and len(x.shape) <= 3:
+        positions = [axis for axis in axes if axis != first]
+        x = reduce(x, kind, positions, True) if positions else x
+        return x.along(first, lambda x: _across_channels(x, kind)).reshaped(shape)
     channels = math.prod(x.shape[axis] for axis in kept)
     x = x.transposed([*kept, *sorted(set(axes))])
     if len(kept) != 1 or len(x.shape) > 3:
@@ -110,8 +115,9 @@ def reduce(x: Activation, kind: Reduction, axes: Sequence[int], keeps_axes: bool
 
 
 def pad(x: Activation, before: Sequence[int], after: Sequence[int], value: float) -> Activation:
-    """A constant border, with a width on either side of each axis of a sample."""
-    require(min(*before, *after) >= 0, "negative padding is not supported")
+    """A constant border, with a width on either side of each axis. A negative one crops."""
+    x = cropped(x, before, after)
+    before, after = ([max(0, width) for width in side] for side in (before, after))
     padded = [axis for axis, widths in enumerate(zip(before, after, strict=True)) if any(widths)]
     last, learned = len(x.shape) - 1, x.builder.learned
     is_channels_last = not x.is_in_order or x.type.channels != x.shape[0]
@@ -135,6 +141,13 @@ def concat(parts: Sequence[Activation], axis: int) -> Activation:
 
 def softmax(x: Activation, axis: int, log: bool) -> Activation:
     return x.along(axis, lambda x: x.apply(ops.Softmax(log)))
+
+
+def _across_channels(x: Activation, kind: Reduction) -> Activation:
+    total, count = x.apply(ops.ReduceChannels("max" if kind == "max" else "sum")), x.shape[0]
+    if kind != "mean":
+        return total
+    return affine(total, 1 / count, 0, lambda _: lambda sums: sums / count, x.builder.role("divide"))
 
 
 def _overhang(window: Window, axis: int, length: int) -> int:

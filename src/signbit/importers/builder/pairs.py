@@ -1,24 +1,26 @@
-"""Arithmetic on two activations, with broadcasting, and the functions that are made of it."""
+"""Arithmetic on two activations, with broadcasting."""
 
 import math
 from dataclasses import replace
 
 from signbit.errors import require
 from signbit.graph import ops
+from signbit.graph.ops.pairs import broadcasts
 from signbit.importers.builder.activation import Activation
+from signbit.importers.builder.moves import channel_axis, tiled
 
 
 def combine(op: ops.Op, a: Activation, b: Activation) -> Activation:
     """An op of `graph/ops/pairs.py`, none of which minds the order of its inputs."""
+    require(
+        a.rank == b.rank and all(1 in pair or len(set(pair)) == 1 for pair in zip(a.shape, b.shape, strict=True)),
+        f"samples of shapes {a.shape} and {b.shape} do not broadcast together",
+    )
+    shape = tuple(map(max, a.shape, b.shape))
+    a, b = sorted(map(_unexpanded, (a, b)), key=lambda x: -math.prod(x.shape))
+    a, b = tiled(a, shape), b if broadcasts(b.shape, shape) else tiled(b, shape)
     if a.view == b.view:
         return replace(a, tensor=a.builder.add(op, a.tensor, b.tensor))
-    require(
-        a.rank == b.rank,
-        f"samples of shapes {a.shape} and {b.shape} need the same number of axes, or it would mix "
-        "the samples of a batch",
-    )
-    if math.prod(a.shape) < math.prod(b.shape):
-        a, b = b, a
     return a.along(channel_axis(a), lambda a, b: a.apply(op, b), b)
 
 
@@ -30,7 +32,10 @@ def multiply(a: Activation, b: Activation) -> Activation:
     return combine(ops.Multiply(), a, b)
 
 
-def channel_axis(x: Activation) -> int:
-    """Where the view has its tensor's channels: first, or last."""
-    is_first = x.is_in_order and x.type.channels == x.shape[0]
-    return 0 if is_first or x.type.channels != x.shape[-1] else len(x.shape) - 1
+def _unexpanded(x: Activation) -> Activation:
+    """What `x` was before an `expand`, which broadcasting makes needless."""
+    if isinstance(op := x.producer, ops.Gather) and x.view == Activation.of(x.builder, x.tensor).view:
+        source = Activation.of(x.builder, x.operand.tensor)
+        if all(each is None or n == 1 for each, n in zip(op.indices, source.shape, strict=True)):
+            return source
+    return x

@@ -9,8 +9,9 @@ from signbit.graph import Window
 from signbit.graph.onnx_names import CHANNELS_LAST_DOMAIN
 from signbit.graph.tensor import as_pair
 from signbit.importers import builder
-from signbit.importers.builder import Activation, affine, shifted
+from signbit.importers.builder import Activation, affine, functions, moves, shifted
 from signbit.importers.builder.activation import position
+from signbit.importers.builder.transposed import convolve_transposed
 from signbit.importers.onnx.call import Bordered, NodeCall, Patches
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
@@ -28,8 +29,32 @@ def conv(call: NodeCall) -> Activation:
     x, filters = call.activation(), call.floats(1)
     if call.node.domain == CHANNELS_LAST_DOMAIN:
         filters = np.moveaxis(filters, -1, 1)
-    sums = _convolved(call, x, filters)
-    return shifted(sums, call.floats(2).reshape(-1, *[1] * (x.rank - 2))) if call.has(2) else sums
+    return _with_bias(call, _convolved(call, x, filters))
+
+
+def conv_transpose(call: NodeCall) -> Activation:
+    x, weights, groups = call.activation(), call.floats(1), call.attribute("group", 1)
+    kernel, mode = weights.shape[2:], call.attribute("auto_pad", "NOTSET")
+    require(
+        mode in ("NOTSET", "VALID") and not call.integers("output_shape"),
+        "runtimes disagree on its auto_pad and output_shape. Export it with explicit pads",
+    )
+    require(
+        weights.size and groups >= 1 and call.integers("kernel_shape") in ((), kernel),
+        f"its kernel_shape or its {groups} groups do not fit weights of shape {weights.shape}",
+    )
+    window, extra = _window(call, x, kernel), call.integers("output_padding") or (0,) * len(kernel)
+    size = [
+        (length - 1) * window.stride[axis] + window.span(axis) + more - window.before[axis] - window.after[axis]
+        for axis, length, more in zip(range(2 - len(kernel), 2), x.shape[1:], extra, strict=True)
+    ]
+    return _with_bias(call, convolve_transposed(x, weights, window, size, groups))
+
+
+def _with_bias(call: NodeCall, sums: Activation) -> Activation:
+    if not call.has(2):
+        return sums
+    return shifted(sums, call.floats(2).reshape(-1, *[1] * (sums.rank - 2)))
 
 
 def integer_layer(call: NodeCall) -> Activation:
@@ -132,20 +157,22 @@ def global_pool(call: NodeCall) -> Activation:
     axes = list(range(1, len(x.shape)))
     if op_type.startswith("Reduce"):
         axes = [x.sample_axis(axis) for axis in call.integers("axes", 1) or [0]]
-    kind = _REDUCTIONS[op_type]
     keeps_axes = bool(call.attribute("keepdims", 1))
     require(keeps_axes or len(set(axes)) < len(x.shape), "it must leave an axis after the batch")
-    return builder.reduce(x, kind, axes, keeps_axes)
+    if op_type in ("ReduceL1", "ReduceL2"):
+        return functions.norm(x, int(op_type[-1]), axes, keeps_axes)
+    return builder.reduce(x, _REDUCTIONS[op_type], axes, keeps_axes)
 
 
 def pad(call: NodeCall) -> Activation | Bordered:
     x, mode = call.activation(), call.attribute("mode", "constant")
-    require(mode == "constant", f"it pads in mode {mode!r}. Pad with a constant")
     axes = [position(axis, x.rank) for axis in call.integers("axes", 3) or range(x.rank)]
     pads = np.zeros((2, x.rank), np.int64)
     pads[:, axes] = np.reshape(call.integers("pads", 1), (2, len(axes)))
     require(not pads[:, 0].any(), "it must leave the batch as it is")
     (before, after), value = pads[:, 1:].tolist(), call.scalar(2, "value", 0)
+    if mode != "constant":
+        return moves.extended(x, before, after, mode)
     if value == -np.inf and pads.any() and not pads[:, 1].any():
         return Bordered(x, Window(before=as_pair(before[1:], 0), after=as_pair(after[1:], 0)))
     return builder.pad(x, before, after, value)

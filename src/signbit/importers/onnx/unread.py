@@ -21,11 +21,15 @@ _HARMLESS: dict[str, tuple[str | int, ...]] = {
     "MaxPool": ("storage_order",),  # of the indices, which are refused
     "MultiThreshold": ("out_dtype",),
     "QuantizeLinear": ("axis", "saturate"),
+    "RMSNormalization": ("stash_type",),
+    "ReduceL1": ("noop_with_empty_axes",),
+    "ReduceL2": ("noop_with_empty_axes",),
     "ReduceMax": ("noop_with_empty_axes",),  # with axes
     "ReduceMean": ("noop_with_empty_axes",),
     "ReduceMin": ("noop_with_empty_axes",),
     "ReduceProd": ("noop_with_empty_axes",),
     "ReduceSum": ("noop_with_empty_axes",),
+    "Resize": ("cubic_coeff_a", "exclude_outside", "extrapolation_value", 1),  # for other modes
     "TopK": ("k", "sorted", 1),
 }
 

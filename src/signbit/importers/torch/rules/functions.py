@@ -1,14 +1,15 @@
-"""Rules for smooth activations, powers, and the larger or smaller of two values."""
+"""Rules for smooth activations, powers, norms, and the larger or smaller of two values."""
 
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from signbit.errors import require
 from signbit.graph import ops
-from signbit.importers.builder import Activation, functions
-from signbit.importers.torch.rules.table import TorchCall, constant, rule
+from signbit.importers.builder import Activation, affine, functions
+from signbit.importers.torch.rules.table import FUNCTIONS, TorchCall, constant, rule
 from signbit.importers.torch.rules.windows import reduction
 
 
@@ -35,6 +36,54 @@ def extreme_or_reduction(kind: str, call: TorchCall, *args: Any, **kwargs: Any) 
     return reduction(kind, call, *args, **kwargs)
 
 
+@rule("norm")
+def norm(
+    call: TorchCall,
+    input: Activation,
+    p: Any = 2,
+    dim: Any = None,
+    keepdim: bool = False,
+    out: None = None,
+    dtype: Any = None,
+) -> Activation:
+    return functions.norm(input, 2 if p == "fro" else p, _axes(input, dim), keepdim)
+
+
+def vector_norm(
+    call: TorchCall, x: Activation, ord: Any = None, dim: Any = None, keepdim: bool = False
+) -> Activation:
+    return functions.norm(x, 2 if ord is None else ord, _axes(x, dim), keepdim)
+
+
+def linalg_norm(
+    call: TorchCall, x: Activation, ord: Any = None, dim: Any = None, keepdim: bool = False
+) -> Activation:
+    require(ord is None or np.size(dim) == 1, "a matrix norm has no frozen form")
+    return vector_norm(call, x, ord, dim, keepdim)
+
+
+@rule("normalize")
+def normalize(
+    call: TorchCall, input: Activation, p: float = 2, dim: Any = 1, eps: float = 1e-12, out: None = None
+) -> Activation:
+    return functions.normalized(input, p, _axes(input, dim), eps)
+
+
+@rule("rms_norm")
+def rms_norm(
+    call: TorchCall, input: Activation, normalized_shape: Any, weight: Any = None, eps: Any = None
+) -> Activation:
+    axes = _axes(input, np.arange(-np.size(normalized_shape), 0))
+    x = functions.rms_normalized(input, axes, np.finfo(np.float32).eps if eps is None else eps)
+    return x if weight is None else affine(x, constant(weight), name=x.builder.role("weight"))
+
+
+def _axes(x: Activation, dims: Any) -> list[int]:
+    require(dims is not None, "it must name the axes to reduce")
+    return [x.sample_axis(axis) for axis in np.ravel(dims).tolist()]
+
+
+FUNCTIONS.update({torch.linalg.vector_norm: vector_norm, torch.linalg.norm: linalg_norm})
 for _name, _function in {
     "abs": functions.absolute,
     "absolute": functions.absolute,

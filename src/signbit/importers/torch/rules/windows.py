@@ -10,6 +10,7 @@ from signbit.errors import require
 from signbit.graph import Window
 from signbit.importers import builder
 from signbit.importers.builder import Activation
+from signbit.importers.builder.transposed import convolve_transposed
 from signbit.importers.torch.rules.table import TorchCall, constant, rule
 from signbit.sizes import ceil_div
 
@@ -30,18 +31,21 @@ def window_of(
     return Window.of(*(np.broadcast_to(sizes, axes).tolist() for sizes in settings))
 
 
-def weighted_sums(x: Activation, weight: Any, *window: Any, **options: Any) -> Activation:
-    """A convolution with a window, groups and a padding value, or else a dense layer."""
+def weighted_sums(x: Activation, weight: Any, *window: Any, product: Callable[..., Activation] | None = None, **options: Any) -> Activation:
+    """A convolution with a window, groups and a padding value, or else a dense layer.
+
+    `product` stands in for either.
+    """
     x.builder.name = x.builder.scope or x.builder.name  # the module's name goes to its sums
-    product: Callable[..., Activation] = builder.convolve if window else builder.dense
+    product = product or (builder.convolve if window else builder.dense)
     # In order, so that the frozen weights are the module's own.
     x = x.in_order() if len(x.shape) == 1 else x
     return product(x, constant(weight), *window, **options)
 
 
-def _torch_layer(x: Activation, weight: Any, bias: Any, *window: Any) -> Activation:
+def _torch_layer(x: Activation, weight: Any, bias: Any, *window: Any, **options: Any) -> Activation:
     # Torch adds a bias in the midst of summing, which rounds.
-    x = weighted_sums(x, weight, *window, rounded=bias is not None)
+    x = weighted_sums(x, weight, *window, rounded=bias is not None, **options)
     if bias is None:
         return x
     x.builder.learned, positions = True, [1] * (weight.dim() - 2)
@@ -72,6 +76,24 @@ def convolution(
     size = constant(weight).shape[2:]
     window = window_of(input, len(size), size, stride, padding, dilation)
     return _torch_layer(input, weight, bias, window, groups)
+
+
+@rule("conv_transpose1d", "conv_transpose2d")
+def transposed_convolution(
+    call: TorchCall,
+    input: Activation,
+    weight: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Activation:
+    size = constant(weight).shape[2:]
+    window = window_of(input, len(size), size, stride, padding, dilation)
+    layer = partial(convolve_transposed, size=call.result_shape[1:], groups=groups)
+    return _torch_layer(input, weight, bias, window, product=layer)
 
 
 def max_pool(
