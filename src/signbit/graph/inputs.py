@@ -1,6 +1,8 @@
 """Checking a user's batch against the input that a model takes."""
 
 import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,6 +43,19 @@ def as_numbers(x: ArrayLike) -> np.ndarray:
         raise SignbitError(f"input is not an array of numbers: {error}") from error
     require(array.dtype.kind in "buif", f"input must hold real numbers, not {array.dtype}.")
     return array
+
+
+def check_count(given: Sequence[object], inputs: Sequence[Tensor]) -> None:
+    if len(given) != len(inputs):
+        raise SignbitError(f"the model takes {len(inputs)} inputs, not {len(given)}.")
+
+
+def batch_size(batches: Sequence[Any]) -> int:
+    """The number of samples, which is the same for every input."""
+    first, *others = lengths = [batch.shape[0] for batch in batches]
+    if any(length != first for length in others):
+        raise SignbitError(f"the inputs have different numbers of samples: {lengths}.")
+    return int(first)
 
 
 def check_shape(shape: tuple[int, ...], input: Tensor) -> None:

@@ -4,6 +4,7 @@ from signbit.nn.backend import plain_pytorch
 from signbit.nn.block import BinaryBlock
 from signbit.nn.calibration import calibrate_batch_norm
 from signbit.nn.conv import BinaryConv1d, BinaryConv2d
+from signbit.nn.conv_transpose import BinaryConvTranspose2d, QuantConvTranspose2d
 from signbit.nn.convert import binarize
 from signbit.nn.exact_norm import ExactBatchNorm, ExactBatchNorm1d, ExactBatchNorm2d
 from signbit.nn.layers import BinaryLayer
@@ -18,7 +19,7 @@ from signbit.nn.signs import ApproxSign, Sign, sign
 from signbit.nn.twin import float_twin
 
 __all__ = [
-    "ApproxSign",
+    "ApproxSign","BinaryConvTranspose2d","QuantConvTranspose2d",
     "BinaryBlock",
     "BinaryConv1d",
     "BinaryConv2d",

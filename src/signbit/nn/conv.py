@@ -14,7 +14,29 @@ from signbit.nn.signs import Sign
 Size = int | tuple[int, ...]
 
 
-class _BinaryConv(BinaryLayer, _ConvNd):
+class BinaryConvolution(BinaryLayer):
+    """What keeps the sums of any convolution whole."""
+
+    def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
+        sums = self._convolve(x, weight)
+        if not self.has_whole_weights():
+            return sums
+        # Winograd's and Fourier's methods are inexact even on whole numbers. In float32 they are
+        # off by far less than a half, but cuDNN may run them in TF32.
+        with torch.no_grad():
+            exact = self._convolve(x.double(), weight.double()) if x.is_cuda else sums
+            if self.has_whole_input():
+                exact = exact.round()
+            else:
+                whole = (x == x.round()).all(list(range(1 - weight.dim(), 0)), keepdim=True)
+                exact = torch.where(whole, exact.round(), exact)
+        return _WithValues.apply(sums, exact.to(sums.dtype))
+
+    def _convolve(self, x: Tensor, weight: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class _BinaryConv(BinaryConvolution, _ConvNd):
     def __init__(
         self,
         in_channels: int,
@@ -46,21 +68,6 @@ class _BinaryConv(BinaryLayer, _ConvNd):
         )
         self.padding_value = int(padding_value)
         self._configure(binarize_input, binarize_weight, input_dropout, channel_scale)
-
-    def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
-        sums = self._convolve(x, weight)
-        if not self.has_whole_weights():
-            return sums
-        # Winograd's and Fourier's methods are inexact even on whole numbers. In float32 they are
-        # off by far less than a half, but cuDNN may run them in TF32.
-        with torch.no_grad():
-            exact = self._convolve(x.double(), weight.double()) if x.is_cuda else sums
-            if self.has_whole_input():
-                exact = exact.round()
-            else:
-                whole = (x == x.round()).all(list(range(1 - weight.dim(), 0)), keepdim=True)
-                exact = torch.where(whole, exact.round(), exact)
-        return _WithValues.apply(sums, exact.to(sums.dtype))
 
     def _convolve(self, x: Tensor, weight: Tensor) -> Tensor:
         if not self.padding_value:

@@ -95,7 +95,11 @@ class BinaryLayer(torch.nn.Module):
         if not self.channel_scale:
             return None
         # `abs` has no gradient at 0, which would leave an all-zero filter dead for good.
-        return (self.weight * sign(self.weight)).flatten(1).mean(1)
+        return self.by_filter(self.weight * sign(self.weight)).flatten(1).mean(1)
+
+    def by_filter(self, weight: Tensor) -> Tensor:
+        """Weights with a row for each output channel. Doing this twice undoes it."""
+        return weight
 
     def forward(self, input: Tensor) -> Tensor:
         """The layer's output, from the device's kernels where they cover it."""

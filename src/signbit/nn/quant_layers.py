@@ -44,7 +44,7 @@ class QuantLayer(BinaryLayer):
             require_widths(input_bits=input_bits)
         self.weight_bits, self.input_bits, self.rescale = weight_bits, input_bits, rescale
         self.weight_grid = Grid.of_width(weight_bits)
-        channels = self.weight.shape[1] * self.groups if offsets else None
+        channels = self.by_filter(self.weight).shape[1] * self.groups if offsets else None
         self.input_sign = self.input_quantizer = None
         if input_bits is not None and Grid.of_width(input_bits, signed) == BIT:
             self.input_sign = Sign(offsets=channels)
@@ -69,18 +69,19 @@ class QuantLayer(BinaryLayer):
         """The levels that evaluation multiplies by."""
         if self.weight_grid == BIT:
             return super().evaluation_weight()
-        return weight_levels(self.weight.detach(), self.weight_grid)
+        return self._levels(self.weight.detach())
 
     def scale(self) -> Tensor | None:
         """What multiplies each channel's sum, before the bias is added, if anything does."""
+        filters = self.by_filter(self.weight)
         if self.weight_grid == BIT:
             scale = super().scale()
         else:
-            scale = weight_steps(self.weight, self.weight_grid) if self.rescale else None
+            scale = weight_steps(filters, self.weight_grid) if self.rescale else None
         if not self.rescale or self.input_quantizer is None:
             return scale
         step = self.input_quantizer.step
-        return step.expand(len(self.weight)) if scale is None else scale * step
+        return step.expand(len(filters)) if scale is None else scale * step
 
     def _described_input(self, x: Tensor, fuses: bool) -> Described:
         if (quantizer := self.input_quantizer) is None:
@@ -94,18 +95,21 @@ class QuantLayer(BinaryLayer):
     def _described_weight(self, fuses: bool) -> tuple[Tensor, Rounding | None]:
         if self.weight_grid == BIT:
             return super()._described_weight(fuses)
-        return weight_levels(self.weight, self.weight_grid), Rounding("given", self.weight_grid)
+        return self._levels(self.weight), Rounding("given", self.weight_grid)
 
     def _operands(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x, weight = super()._operands(
             x if self.input_quantizer is None else self.input_quantizer(x)
         )
-        return x, weight if self.weight_grid == BIT else weight_levels(weight, self.weight_grid)
+        return x, weight if self.weight_grid == BIT else self._levels(weight)
+
+    def _levels(self, weight: Tensor) -> Tensor:
+        return self.by_filter(weight_levels(self.by_filter(weight), self.weight_grid))
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         # Pixels, which a first layer takes as they come, are as wide as any input.
         inputs = BIT if self.input_sign else getattr(self.input_quantizer, "grid", BYTE)
-        bound = weight[:1].numel() * inputs.bound * self.weight_grid.bound
+        bound = self.by_filter(weight)[:1].numel() * inputs.bound * self.weight_grid.bound
         if self.training or bound <= MAX_EXACT:
             return super()._multiply(x, weight)
         # Float32 could round on the way. The frozen layer rounds its whole sum once.
@@ -139,7 +143,7 @@ class QuantLinear(QuantLayer, BinaryLinear):
         input_dropout: float = 0.0,
         channel_scale: bool = False,
     ) -> None:
-        binary = _binary_options(weight_bits, input_dropout, channel_scale)
+        binary = binary_options(weight_bits, input_dropout, channel_scale)
         super().__init__(in_features, out_features, bias, device, dtype, **binary)
         self._set_widths(weight_bits, input_bits, input_signed, input_offsets, rescale)
 
@@ -169,7 +173,7 @@ class _QuantConv(QuantLayer):
         padding_value: int = 0,
     ) -> None:
         geometry = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
-        binary = _binary_options(weight_bits, input_dropout, channel_scale)
+        binary = binary_options(weight_bits, input_dropout, channel_scale)
         binary["padding_value"] = padding_value
         super().__init__(*geometry, bias, padding_mode, device, dtype, **binary)
         self._set_widths(weight_bits, input_bits, input_signed, input_offsets, rescale)
@@ -188,9 +192,10 @@ class QuantConv2d(_QuantConv, BinaryConv2d):
     """
 
 
-def _binary_options(
+def binary_options(
     weight_bits: Width, input_dropout: float, channel_scale: bool
 ) -> dict[str, Any]:
+    """The arguments of the binary layer under one of these widths."""
     require_widths(weight_bits=weight_bits)
     is_bit = Grid.of_width(weight_bits) == BIT
     return {

@@ -48,7 +48,7 @@ def float_twin(net: nn.Module, activation: Callable[[], nn.Module] = nn.Hardtanh
         if isinstance(module, Sign | Quantizer | FixedPoint):
             return activation() if _is_activation(module) else nn.Identity()
         if isinstance(module, BinaryLayer):
-            kind = next(kind for kind in BINARY_TWINS if isinstance(module, kind))
+            kind = next(kind for kind in (*BINARY_TWINS, nn.ConvTranspose2d) if isinstance(module, kind))
             rounding = module.input_sign or getattr(module, "input_quantizer", None)
             before = [activation()] if _is_activation(rounding) else []
             before += [nn.Dropout(module.input_dropout)] if module.input_dropout else []
@@ -83,6 +83,8 @@ def like(layer: Any, kind: Any, **extras: Any) -> Any:
         names = "in_features out_features"
     else:
         names = "in_channels out_channels kernel_size stride padding dilation groups padding_mode"
+    if isinstance(layer, nn.ConvTranspose2d):
+        names += " output_padding"
     geometry = {name: getattr(layer, name) for name in names.split()}
     place = {"device": layer.weight.device, "dtype": layer.weight.dtype}
     return kind(**geometry, **place, bias=layer.bias is not None, **extras)

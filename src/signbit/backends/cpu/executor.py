@@ -102,11 +102,9 @@ class CpuExecutor:
 
     def _call_in_general(self, *given: Any) -> Any:
         """Convert each input, a bounded part at a time."""
-        wanted = len(self._inputs)
-        require(len(given) == wanted, f"the model takes {wanted} inputs, not {len(given)}.")
+        inputs.check_count(given, self._inputs)
         batches = list(map(inputs.as_batch, given, self._inputs))
-        count, lengths = len(batches[0]), [len(batch) for batch in batches]
-        require(len(set(lengths)) == 1, f"the inputs have different numbers of samples: {lengths}.")
+        count = inputs.batch_size(batches)
         outputs = tuple(np.empty((count, *shape), dtype) for shape, dtype in self._outputs)
         compiled = self._compiled(count)
         step = max(1, _CONVERSION_BYTES // sum(input.size for input in self._inputs))

@@ -7,7 +7,7 @@ import torch
 from triton.runtime import driver
 
 from signbit.backends.cuda.layout import Encoding
-from signbit.backends.cuda.program import GpuProgram
+from signbit.backends.cuda.program import Batches, GpuProgram, torch_type
 from signbit.errors import SignbitError, require
 from signbit.graph import Graph, Tensor, inputs
 
@@ -32,36 +32,36 @@ class GpuExecutor:
     ) -> None:
         self.device = cuda_device(device)
         self._encoding = encoding or encodings(device)[0]
-        self._input, self._output = graph.input, graph.output
+        self._inputs = [port.tensor for port in graph.inputs]
+        self._outputs = [graph.type_of(port) for port in graph.outputs]
         self._lock = threading.Lock()
         self._stream = torch.cuda.current_stream(self.device)
         # The default stream cannot record. Users' streams seldom come from the urgent pool.
         self._recorder = torch.cuda.Stream(self.device, priority=-1)
         self.update(graph)
 
-    def __call__(self, x: Any) -> Any:
-        """Check a batch and return its float32 scores."""
-        is_on_gpu = isinstance(x, torch.Tensor) and x.is_cuda
-        if not is_on_gpu:
-            x, convert = inputs.as_batch(x, self._input), self._uploaded
-        elif x.device == self.device:
-            check_tensor(x, self._input)
-            convert = converted
-        else:
-            raise SignbitError(
-                f"input is on {x.device} but the model is on {self.device}. "
-                f"Pass x.to('{self.device}')."
-            )
+    def __call__(self, *given: Any) -> Any:
+        """Check a batch for each input, and return the scores, or a tuple of several outputs."""
+        inputs.check_count(given, self._inputs)
+        batches = list(map(self._checked, given, self._inputs))
+        count, is_on_gpu = inputs.batch_size(batches), isinstance(batches[0], torch.Tensor)
         with self._lock, torch.cuda.device(self.device.index):
             self._follow_last_call()
-            if is_on_gpu and 0 < x.shape[0] <= self._piece:
-                return self._run(convert(x, self._input))
-            shape, home = (len(x), *self._output.shape), self.device if is_on_gpu else "cpu"
-            scores = torch.empty(shape, dtype=torch.float32, device=home)
-            for start in range(0, len(x), self._piece):
-                piece = slice(start, start + self._piece)
-                scores[piece] = self._run(convert(x[piece], self._input))
-        return scores if is_on_gpu else scores.numpy()
+            if is_on_gpu and 0 < count <= self._piece:
+                outputs = self._run(batches)
+            else:
+                home = self.device if is_on_gpu else "cpu"
+                outputs = tuple(
+                    torch.empty((count, *type.shape), dtype=torch_type(type), device=home)
+                    for type in self._outputs
+                )
+                for start in range(0, count, self._piece):
+                    piece = slice(start, start + self._piece)
+                    parts = self._run([x[piece] for x in batches])
+                    for output, part in zip(outputs, parts, strict=True):
+                        output[piece] = part
+        results = outputs if is_on_gpu else tuple(output.numpy() for output in outputs)
+        return results if len(results) > 1 else results[0]
 
     def update(self, graph: Graph) -> None:
         """Take the parameters of a graph with the same structure, atomically."""
@@ -73,13 +73,28 @@ class GpuExecutor:
             self._program = program
             self._replays: dict[int, _Replay] = {}
             # Converting input takes up to 16 bytes an element.
-            self._piece = max(1, PIECE_BYTES // (program.sample_bytes + 16 * graph.input.size))
+            elements = sum(input.size for input in self._inputs)
+            self._piece = max(1, PIECE_BYTES // (program.sample_bytes + 16 * elements))
 
     def kernels(self) -> dict[str, str]:
         """The name of the kernel that runs each node."""
         return dict(self._program.kernels)
 
-    def _uploaded(self, batch: Any, input: Tensor, /) -> torch.Tensor:
+    def _checked(self, x: Any, input: Tensor) -> Any:
+        """A tensor on this GPU, or an array."""
+        if not (isinstance(x, torch.Tensor) and x.is_cuda):
+            return inputs.as_batch(x, input)
+        if x.device != self.device:
+            raise SignbitError(
+                f"input is on {x.device} but the model is on {self.device}. "
+                f"Pass x.to('{self.device}')."
+            )
+        check_tensor(x, input)
+        return x
+
+    def _uploaded(self, batch: Any, input: Tensor) -> torch.Tensor:
+        if isinstance(batch, torch.Tensor):
+            return converted(batch, input)
         # Flat, because torch refuses a negative stride even on an axis of one element.
         flat = inputs.converted(batch, input).ravel()
         return torch.tensor(flat, device=self.device).view(-1, *input.shape)
@@ -90,10 +105,11 @@ class GpuExecutor:
             last, self._stream = self._stream, torch.cuda.current_stream()
             self._stream.wait_stream(last)
 
-    def _run(self, x: torch.Tensor) -> torch.Tensor:
-        room = 1 << (x.shape[0] - 1).bit_length()  # a power of two, so that recordings are few
+    def _run(self, batches: list[Any]) -> Batches:
+        x = tuple(map(self._uploaded, batches, self._inputs))
+        room = 1 << (x[0].shape[0] - 1).bit_length()  # a power of two, so that recordings are few
         if room * self._program.sample_bytes > REPLAY_BYTES:
-            return self._program(x)
+            return self._program.finish(self._program.start(x))
         if room not in self._replays:
             self._replays[room] = _Replay(self._program, x, room, self._recorder)
         return self._replays[room](x)
@@ -103,25 +119,25 @@ class _Replay:
     """A program's launches for up to `room` samples, recorded as a CUDA graph."""
 
     def __init__(
-        self, program: GpuProgram, example: torch.Tensor, room: int, recorder: torch.cuda.Stream
+        self, program: GpuProgram, example: Batches, room: int, recorder: torch.cuda.Stream
     ) -> None:
         self._program, self._graph = program, torch.cuda.CUDAGraph()
         with torch.inference_mode(False), _capturing:
             # Real samples fill the room, since new kernels are checked on what they first read.
-            rows = torch.arange(room, device=example.device) % len(example)
-            self._started = program.start(example[rows].contiguous())
+            rows = torch.arange(room, device=example[0].device) % len(example[0])
+            self._started = program.start(tuple(x[rows].contiguous() for x in example))
             program.finish(self._started)  # compiles and checks, which a recording forbids
             with torch.cuda.stream(recorder):
                 self._graph.capture_begin(capture_error_mode="thread_local")
                 try:
-                    self._scores = program.finish(self._started)
+                    self._outputs = program.finish(self._started)
                 finally:
                     self._graph.capture_end()
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+    def __call__(self, x: Batches) -> Batches:
         self._program.start(x, self._started)
         self._graph.replay()
-        return self._scores.narrow_copy(0, 0, x.shape[0])
+        return tuple(output.narrow_copy(0, 0, x[0].shape[0]) for output in self._outputs)
 
 
 def cuda_device(name: str) -> torch.device:

@@ -1,6 +1,6 @@
 """From a graph to the steps that run it on one device."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -8,11 +8,11 @@ from signbit.backends.cuda.fusion import fused_layers
 from signbit.backends.cuda.layout import Encoding, padded
 from signbit.backends.cuda.steps import Encode, TensorCoreProduct
 from signbit.backends.torch_ops import ExactTorchOp
-from signbit.graph import BIT, Graph, Node, ops
+from signbit.graph import BIT, Graph, Node, Tensor, ops
 from signbit.graph.flatten import absorb_flattening
-from signbit.graph.network import only
 
 GpuStep = TensorCoreProduct | Encode | ExactTorchOp
+Batches = tuple[torch.Tensor, ...]  # one for each port
 
 
 class GpuValue(NamedTuple):
@@ -33,7 +33,7 @@ class GpuLaunch(NamedTuple):
 class GpuProgram:
     """A graph's steps. It holds no state between calls.
 
-    `program(x)` is `program.finish(program.start(x))`. Only `start` touches the caller's tensor,
+    A call is `program.finish(program.start(inputs))`. Only `start` touches the caller's tensors,
     so `finish` can be recorded once as a CUDA graph.
     """
 
@@ -44,15 +44,13 @@ class GpuProgram:
             lambda _, image: image.grid == BIT and padded(image.channels) <= 2 * image.channels,
         )
         calls = _plan(lowered, encoding, device)
-        input, self._result = (
-            GpuValue(only(graph.inputs).name),
-            GpuValue(only(lowered.outputs).node),
-        )
+        inputs = tuple(GpuValue(port.name) for port in graph.inputs)
+        self._results = [(GpuValue(port.node), torch_type(lowered.type_of(port))) for port in lowered.outputs]
         kernels = {node.name: call.step.name for call in calls for node in call.covers}
         self.kernels = {node.name: kernels.get(node.name, "nothing to do") for node in graph.nodes}
 
         # The most memory that a sample needs.
-        live = {input: graph.input.size * (1 if graph.input.is_whole else 4)}
+        live = {GpuValue(x.name): x.tensor.size * torch_type(x.tensor).itemsize for x in graph.inputs}
         self.sample_bytes = 0
         for call in calls:
             live[call.output] = call.step.sample_bytes
@@ -61,39 +59,52 @@ class GpuProgram:
                 del live[value]
 
         first = calls[0]
-        if isinstance(first.step, ExactTorchOp) or input not in first.spent:
-            self._first, self._started, self._rest = None, input, calls
+        if isinstance(first.step, ExactTorchOp) or first.spent != set(inputs):
+            self._first, self._started, self._rest = None, inputs, calls
         else:
-            self._first, self._started, self._rest = first.step, first.output, calls[1:]
+            self._first, self._started, self._rest = first.step, (first.output,), calls[1:]
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        """The scores of a batch of uint8 or float32, as the graph's input says."""
-        return self.finish(self.start(x))
+    def __call__(self, *inputs: torch.Tensor) -> Any:
+        """The scores, or a tuple of them, for batches of the types that the graph's inputs have."""
+        outputs = self.finish(self.start(inputs))
+        return outputs if len(outputs) > 1 else outputs[0]
 
-    def start(self, x: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
-        """Do the work that reads `x`, into `out` if given. That may have room for more samples."""
+    def start(self, inputs: Batches, out: Batches = ()) -> Batches:
+        """Do the work that reads `inputs`, into `out` if given, which may have spare samples."""
         if self._first is not None:
-            return self._first(x, out)
-        return x if out is None else out[: x.shape[0]].copy_(x)
+            return (self._first(*inputs, *out),)
+        if not out:
+            return inputs
+        return tuple(room[: x.shape[0]].copy_(x) for x, room in zip(inputs, out, strict=True))
 
-    def finish(self, started: torch.Tensor) -> torch.Tensor:
-        """The float32 scores, in memory of their own."""
-        values = {self._started: started}
+    def finish(self, started: Batches) -> Batches:
+        """The outputs, each in memory of its own."""
+        values = dict(zip(self._started, started, strict=True))
         for step, inputs, output, _, spent in self._rest:
             values[output] = step(*(values[value] for value in inputs))
             for value in spent:
                 del values[value]
-        scores = values[self._result]
-        # With nothing else to do, a copy also spares CUDA an empty graph.
-        copy = scores.untyped_storage().data_ptr() == started.untyped_storage().data_ptr()
-        return scores.to(torch.float32, copy=copy).contiguous()
+        outputs: list[torch.Tensor] = []
+        for value, dtype in self._results:
+            # With nothing else to do, a copy also spares CUDA an empty graph.
+            copy = _memory(values[value]) in map(_memory, (*started, *outputs))
+            outputs.append(values[value].to(dtype, copy=copy).contiguous())
+        return tuple(outputs)
+
+
+def torch_type(port: Tensor) -> torch.dtype:
+    return torch.uint8 if port.is_whole else torch.float32
+
+
+def _memory(x: torch.Tensor) -> int:
+    return x.untyped_storage().data_ptr()
 
 
 def _plan(graph: Graph, encoding: Encoding, device: torch.device) -> list[GpuLaunch]:
     """Work back from the scores, so that each result is made only in the forms that are read."""
     layers = fused_layers(graph)
     calls: list[GpuLaunch] = []
-    wanted = {GpuValue(only(graph.outputs).node)}
+    wanted = {GpuValue(port.node) for port in graph.outputs}
 
     def add(step: GpuStep, inputs: tuple[GpuValue, ...], output: GpuValue, *covers: Node) -> None:
         calls.append(GpuLaunch(step, inputs, output, covers, set(inputs) - wanted))
