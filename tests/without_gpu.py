@@ -129,7 +129,7 @@ def pretended():
     def recorded_finish(program, started):
         scores = finish(program, started)
         for graph in recording:
-            graph.replay = lambda: scores.copy_(finish(program, started))
+            graph.replay = lambda: list(map(torch.Tensor.copy_, scores, finish(program, started)))
         return scores
 
     idle = ("device", "graph", "stream", "Stream", "current_stream")

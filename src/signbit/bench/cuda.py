@@ -72,12 +72,13 @@ def measure_product(device: str, seconds: float, size: int = PRODUCT_SIZE) -> li
         calls: dict[str, Call] = {}
         for engine, encoding in _engines(device).items():
             program = GpuProgram(graph, encoding, gpu)
-            calls[engine] = partial(program.finish, program.start(a.float()))
+            calls[engine] = partial(program.finish, program.start((a.float(),)))
         calls["cuBLAS bf16"] = partial(torch.mm, a.bfloat16(), b.bfloat16())
         calls["cuBLAS int8"] = partial(torch._int_mm, a, b)
         exact = a.double() @ b.double()
         for engine, call in calls.items():
             sums = call()
+            sums = sums[0] if isinstance(sums, tuple) else sums  # ours is a program's one output
             require(torch.equal(sums, exact.to(sums.dtype)), f"{engine} gives a wrong product.")
         return compare_on_gpu(f"{size}^3 product", size, calls, seconds)
 

@@ -19,10 +19,11 @@ from signbit.nn.signs import ApproxSign, Sign, sign
 from signbit.nn.twin import float_twin
 
 __all__ = [
-    "ApproxSign","BinaryConvTranspose2d","QuantConvTranspose2d",
+    "ApproxSign",
     "BinaryBlock",
     "BinaryConv1d",
     "BinaryConv2d",
+    "BinaryConvTranspose2d",
     "BinaryLayer",
     "BinaryLinear",
     "ExactAverage",
@@ -32,6 +33,7 @@ __all__ = [
     "FixedPoint",
     "QuantConv1d",
     "QuantConv2d",
+    "QuantConvTranspose2d",
     "QuantLayer",
     "QuantLinear",
     "Quantize",

@@ -70,8 +70,8 @@ class BinaryConvTranspose2d(BinaryConvolution, torch.nn.ConvTranspose2d):
         return output
 
     def _convolve(self, x: Tensor, weight: Tensor) -> Tensor:
-        geometry: tuple[Any, ...] = self.stride, self.padding, self.output_padding, self.groups
-        return F.conv_transpose2d(x, weight, None, *geometry, dilation=self.dilation)
+        steps: Any = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return F.conv_transpose2d(x, weight, None, *steps)
 
 
 class QuantConvTranspose2d(QuantLayer, BinaryConvTranspose2d):

@@ -192,9 +192,7 @@ class QuantConv2d(_QuantConv, BinaryConv2d):
     """
 
 
-def binary_options(
-    weight_bits: Width, input_dropout: float, channel_scale: bool
-) -> dict[str, Any]:
+def binary_options(weight_bits: Width, input_dropout: float, channel_scale: bool) -> dict[str, Any]:
     """The arguments of the binary layer under one of these widths."""
     require_widths(weight_bits=weight_bits)
     is_bit = Grid.of_width(weight_bits) == BIT

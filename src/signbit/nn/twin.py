@@ -48,7 +48,9 @@ def float_twin(net: nn.Module, activation: Callable[[], nn.Module] = nn.Hardtanh
         if isinstance(module, Sign | Quantizer | FixedPoint):
             return activation() if _is_activation(module) else nn.Identity()
         if isinstance(module, BinaryLayer):
-            kind = next(kind for kind in (*BINARY_TWINS, nn.ConvTranspose2d) if isinstance(module, kind))
+            kind = next(
+                kind for kind in (*BINARY_TWINS, nn.ConvTranspose2d) if isinstance(module, kind)
+            )
             rounding = module.input_sign or getattr(module, "input_quantizer", None)
             before = [activation()] if _is_activation(rounding) else []
             before += [nn.Dropout(module.input_dropout)] if module.input_dropout else []

@@ -11,7 +11,7 @@ from signbit.compiler.kernels.memory import aligned_bytes
 from signbit.compiler.plan.launches import Plan
 from signbit.compiler.plan.program import generate
 from signbit.compiler.plan.workspace import allocate
-from signbit.errors import SignbitError, require
+from signbit.errors import SignbitError
 from signbit.graph import Graph, inputs
 
 _PIECE_BYTES = 2**19  # a piece's activations should stay in the second-level cache

@@ -45,12 +45,16 @@ class GpuProgram:
         )
         calls = _plan(lowered, encoding, device)
         inputs = tuple(GpuValue(port.name) for port in graph.inputs)
-        self._results = [(GpuValue(port.node), torch_type(lowered.type_of(port))) for port in lowered.outputs]
+        self._results = [
+            (GpuValue(port.node), torch_type(lowered.type_of(port))) for port in lowered.outputs
+        ]
         kernels = {node.name: call.step.name for call in calls for node in call.covers}
         self.kernels = {node.name: kernels.get(node.name, "nothing to do") for node in graph.nodes}
 
         # The most memory that a sample needs.
-        live = {GpuValue(x.name): x.tensor.size * torch_type(x.tensor).itemsize for x in graph.inputs}
+        live = {
+            GpuValue(x.name): x.tensor.size * torch_type(x.tensor).itemsize for x in graph.inputs
+        }
         self.sample_bytes = 0
         for call in calls:
             live[call.output] = call.step.sample_bytes

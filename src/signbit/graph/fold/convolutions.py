@@ -139,7 +139,7 @@ class AbsorbScaling(Rewrite):
                     scales, offsets = scales * op.scales, offsets * op.scales + op.offsets
                 case ops.MaxPool() if (scales > 0).all():
                     pass
-                case ops.Reshape() | ops.Permute() | ops.Gather() | ops.DepthToSpace():
+                case ops.Reshape() | ops.Permute():
                     shape = self.graph.tensors[step.inputs[0]].shape
                     moved = [rearranged(values, op, shape) for values in (scales, offsets)]
                     if any((rows != rows[:, :1]).any() for rows in moved):

@@ -70,7 +70,9 @@ def _numbered(x: Tensor) -> np.ndarray:
 
 def _as_gather(numbers: np.ndarray, source: Tensor) -> ops.Gather | None:
     """The gather that brings the source's elements to these places, if one does."""
-    edges = (np.moveaxis(numbers, axis, -1)[(0,) * (numbers.ndim - 1)] for axis in range(numbers.ndim))
+    edges = (
+        np.moveaxis(numbers, axis, -1)[(0,) * (numbers.ndim - 1)] for axis in range(numbers.ndim)
+    )
     indices = [np.unravel_index(edge, source.shape)[axis] for axis, edge in enumerate(edges)]
     gather = ops.Gather.of(indices, source.shape)
     return gather if (reference.moved(gather, _numbered(source)) == numbers).all() else None

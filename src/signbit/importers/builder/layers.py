@@ -144,10 +144,15 @@ def softmax(x: Activation, axis: int, log: bool) -> Activation:
 
 
 def _across_channels(x: Activation, kind: Reduction) -> Activation:
-    total, count = x.apply(ops.ReduceChannels("max" if kind == "max" else "sum")), x.shape[0]
+    total, count = (
+        x.apply(ops.ReduceChannels("max" if kind == "max" else "sum")),
+        np.float32(x.shape[0]),
+    )
     if kind != "mean":
         return total
-    return affine(total, 1 / count, 0, lambda _: lambda sums: sums / count, x.builder.role("divide"))
+    return affine(
+        total, 1 / x.shape[0], 0, lambda _: lambda sums: sums / count, x.builder.role("divide")
+    )
 
 
 def _overhang(window: Window, axis: int, length: int) -> int:

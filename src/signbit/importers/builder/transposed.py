@@ -58,7 +58,7 @@ def convolve_transposed(
     axes = map(_phases, (window, window), (0, 1), as_pair(x.shape[1:], 1), counts)
     phases = list(itertools.product(*axes))
 
-    def sums(*alike: tuple[_Phase, _Phase]) -> Activation:
+    def sums(*alike: tuple[_Phase, ...]) -> Activation:
         """Phases with one window, as one convolution."""
         taken = np.concatenate([filters[:, :, y.taps][..., each.taps] for y, each in alike])
         result = convolve(x, taken, _window(*alike[0]), groups, **options)

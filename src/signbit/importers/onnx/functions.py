@@ -37,7 +37,9 @@ def lp_normalization(call: NodeCall) -> Activation:
 def rms_normalization(call: NodeCall) -> Activation:
     x = call.activation()
     axes = range(x.sample_axis(call.attribute("axis", -1)), len(x.shape))
-    return affine(functions.rms_normalized(x, axes, call.attribute("epsilon", 1e-5)), call.floats(1))
+    return affine(
+        functions.rms_normalized(x, axes, call.attribute("epsilon", 1e-5)), call.floats(1)
+    )
 
 
 CONVERTERS: dict[str, Callable[[NodeCall], Activation]] = {

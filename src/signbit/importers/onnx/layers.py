@@ -45,7 +45,11 @@ def conv_transpose(call: NodeCall) -> Activation:
     )
     window, extra = _window(call, x, kernel), call.integers("output_padding") or (0,) * len(kernel)
     size = [
-        (length - 1) * window.stride[axis] + window.span(axis) + more - window.before[axis] - window.after[axis]
+        (length - 1) * window.stride[axis]
+        + window.span(axis)
+        + more
+        - window.before[axis]
+        - window.after[axis]
         for axis, length, more in zip(range(2 - len(kernel), 2), x.shape[1:], extra, strict=True)
     ]
     return _with_bias(call, convolve_transposed(x, weights, window, size, groups))

@@ -64,7 +64,12 @@ def linalg_norm(
 
 @rule("normalize")
 def normalize(
-    call: TorchCall, input: Activation, p: float = 2, dim: Any = 1, eps: float = 1e-12, out: None = None
+    call: TorchCall,
+    input: Activation,
+    p: float = 2,
+    dim: Any = 1,
+    eps: float = 1e-12,
+    out: None = None,
 ) -> Activation:
     return functions.normalized(input, p, _axes(input, dim), eps)
 
@@ -74,7 +79,9 @@ def rms_norm(
     call: TorchCall, input: Activation, normalized_shape: Any, weight: Any = None, eps: Any = None
 ) -> Activation:
     axes = _axes(input, np.arange(-np.size(normalized_shape), 0))
-    x = functions.rms_normalized(input, axes, np.finfo(np.float32).eps if eps is None else eps)
+    x = functions.rms_normalized(
+        input, axes, torch.finfo(torch.float32).eps if eps is None else eps
+    )
     return x if weight is None else affine(x, constant(weight), name=x.builder.role("weight"))
 
 

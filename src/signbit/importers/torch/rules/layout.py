@@ -1,18 +1,15 @@
 """Rules that only move values: reshapes, permutations, joins and borders."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from signbit.errors import require
-from signbit.graph import Window
-from signbit.graph.tensor import as_pair
 from signbit.importers import builder
 from signbit.importers.builder import Activation, moves
+from signbit.importers.torch.rules import moves as _  # noqa: F401
 from signbit.importers.torch.rules.table import TorchCall, rule
 
 _BORDERS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}

@@ -18,7 +18,7 @@ SPLITS = ("split", "split_with_sizes", "tensor_split", "chunk", "unbind")
 @rule("getitem", "narrow", "select", "index_select", "flip", "roll", "channel_shuffle", *SPLITS)
 @rule("repeat", "repeat_interleave", "tile", "expand", "expand_as", "broadcast_to")
 def gather(call: TorchCall, input: Activation, *args: Any, **kwargs: Any) -> Activation:
-    """A call that picks places along each axis by itself. Running it on their numbers shows which."""
+    """A call that picks places along each axis by itself. A run on their numbers shows which."""
     require(not _holds_activation([*args, *kwargs.values()]), "an index may not follow the input")
     Tensor(call.result_shape)  # refuses one past the limits, before it takes any memory
     picks = [_picks(call, axis) for axis in range(input.rank)]
@@ -45,7 +45,9 @@ def gather(call: TorchCall, input: Activation, *args: Any, **kwargs: Any) -> Act
 def _picks(call: TorchCall, axis: int) -> tuple[int | None, np.ndarray]:
     """The result's axis along which the operand's place on `axis` changes, and those places."""
     shape = call.operand.shape
-    numbers = torch.arange(shape[axis], dtype=torch.float32).view(-1, *[1] * (len(shape) - axis - 1))
+    numbers = torch.arange(shape[axis], dtype=torch.float32).view(
+        -1, *[1] * (len(shape) - axis - 1)
+    )
     places = call.replay(numbers.expand(shape)).numpy()
     changing = [along for along in range(places.ndim) if np.diff(places, axis=along).any()]
     require(len(changing) <= 1, "it must pick along each axis by itself, and keep their order")

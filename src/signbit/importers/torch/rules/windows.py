@@ -31,7 +31,13 @@ def window_of(
     return Window.of(*(np.broadcast_to(sizes, axes).tolist() for sizes in settings))
 
 
-def weighted_sums(x: Activation, weight: Any, *window: Any, product: Callable[..., Activation] | None = None, **options: Any) -> Activation:
+def weighted_sums(
+    x: Activation,
+    weight: Any,
+    *window: Any,
+    product: Callable[..., Activation] | None = None,
+    **options: Any,
+) -> Activation:
     """A convolution with a window, groups and a padding value, or else a dense layer.
 
     `product` stands in for either.
