@@ -46,6 +46,8 @@ class Contender:
         self.labels, self.criterion = torch.randint(10, case.batch_shape[:1]), nn.SquaredHingeLoss()
         if self.x.dim() == 4:
             self.x = self.x.to(memory_format=torch.channels_last)
+        elif engine != OURS:  # torch's 1-D convolutions would only transpose it back
+            self.net.pixels.channels_last = False
         # Torch's fused Adam is the fastest step that any other engine can have.
         self.optimizer = (
             case.optimizer(net.parameters())

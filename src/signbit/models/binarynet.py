@@ -110,7 +110,7 @@ def convnet(
                 pools, plane = [pool(size)], [max(1, length // 2) for length in plane]
             norm = stack.norm(filters, images=len(plane) == 2)
             stack.blocks[f"conv{len(stack.blocks) + 1}"] = BinaryBlock(layer, *pools, norm)
-    return stack.finish(channels * math.prod(plane), sizes, classes, for_images=len(plane) == 2)
+    return stack.finish(channels * math.prod(plane), sizes, classes, channels_last=True)
 
 
 @dataclass
@@ -170,9 +170,11 @@ class _Stack:
         return (nn.BatchNorm2d if images else nn.BatchNorm1d)(channels, eps=1e-4)
 
     def finish(
-        self, features: int, hidden: Sequence[int], classes: int, for_images: bool = False
+        self, features: int, hidden: Sequence[int], classes: int, channels_last: bool = False
     ) -> nn.Sequential:
-        modules = OrderedDict(pixels=CenterPixels(for_images), **self.blocks, flatten=nn.Flatten())
+        modules = OrderedDict(
+            pixels=CenterPixels(channels_last), **self.blocks, flatten=nn.Flatten()
+        )
         for number, size in enumerate([*hidden, classes], 1):
             last = number > len(hidden)
             layer = self.layer(nn.Linear, features, size, last=last)

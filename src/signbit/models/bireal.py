@@ -66,7 +66,7 @@ def birealnet(
         *([] if small else [nn.MaxPool2d(3, 2, 1)]),
     )
     modules: OrderedDict[str, nn.Module] = OrderedDict(
-        pixels=CenterPixels(for_images=True), stem=stem
+        pixels=CenterPixels(channels_last=True), stem=stem
     )
     channels = width
     for stage, convs in enumerate(_CONVS_PER_STAGE[depth]):

@@ -53,7 +53,7 @@ def resnet(
         input_shape[0], channels, 3, padding=1, weight_bits=end_bits, input_bits=None, rescale=False
     )
     modules: OrderedDict[str, nn.Module] = OrderedDict(
-        pixels=CenterPixels(for_images=True),
+        pixels=CenterPixels(channels_last=True),
         stem=BinaryBlock(first, nn.MaxPool2d(2), ExactBatchNorm2d(channels), FixedPoint()),
     )
     for number, (filters, count) in enumerate(zip(widths, units, strict=True), 1):

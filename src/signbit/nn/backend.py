@@ -8,6 +8,7 @@ It never meets hooks, subclasses, tracing or compiling: those are settled before
 import functools
 import importlib
 import importlib.util
+import operator
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,8 @@ BACKENDS: dict[str, tuple[str, str]] = {
     "cpu": ("signbit.backends.cpu.training", "llvmlite"),
     "cuda": ("signbit.backends.cuda.training", "triton"),
 }
+PLAIN_TYPES = {Tensor, torch.nn.Parameter}
+_where = operator.attrgetter("device", "layout")
 
 
 class Rounding(NamedTuple):
@@ -152,12 +155,12 @@ def backend_for(*tensors: Tensor) -> Backend | None:
     if _plain or torch.compiler.is_compiling() or torch.jit.is_tracing():
         return None
     # Proxies of torch.fx and tensor subclasses have no memory of their own for a kernel to read.
-    for tensor in tensors:
-        if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
-            return None
-        if (device := tensor.device) != tensors[0].device:
-            return None
-    return _load(*BACKENDS[device.type]) if device.type in BACKENDS else None
+    if not PLAIN_TYPES.issuperset(map(type, tensors)):
+        return None
+    (device, layout), *others = set(map(_where, tensors))
+    if others or layout != torch.strided or (names := BACKENDS.get(device.type)) is None:
+        return None
+    return _load(*names)
 
 
 def can_bypass(module: torch.nn.Module, *kinds: type[torch.nn.Module]) -> bool:

@@ -54,9 +54,9 @@ def _offer(
         return None
     pool = fusion.tiling(modules[1], x.dim()) if len(modules) > 2 else None
     norm, *rest = modules[2 if pool else 1 :]
-    filters, pool = len(layer.weight), pool or (1, 1)
+    filters, pool = layer.weight.shape[0], pool or (1, 1)
     height, width = fusion.output_plane(fusion.window_of(layer), x.shape)
-    shape = len(x), filters, height // pool[0], width // pool[1]
+    shape = x.shape[0], filters, height // pool[0], width // pool[1]
     if not (shape[0] * shape[2] * shape[3] > 1 and fusion.is_common_norm(norm, x, filters)):
         return None
     if shortcut is not None and not (

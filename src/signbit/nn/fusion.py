@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import BatchNorm1d, BatchNorm2d, MaxPool1d, MaxPool2d, Module
 
 from signbit.graph.tensor import Window, as_pair
-from signbit.nn.backend import Backend, backend_for, can_bypass
+from signbit.nn.backend import PLAIN_TYPES, Backend, backend_for, can_bypass
 from signbit.nn.exact_norm import ExactBatchNorm
 from signbit.nn.shift import ShiftBatchNorm
 
@@ -60,8 +60,8 @@ def backend_of(layer: Any, x: Tensor) -> Backend | None:
 def is_vector(tensor: Tensor | None, x: Tensor, *lengths: int) -> bool:
     """Whether a kernel on `x` can read it as one of so many floats."""
     return (
-        type(tensor) in (Tensor, torch.nn.Parameter)
-        and tensor is not None
+        tensor is not None
+        and type(tensor) in PLAIN_TYPES
         and tensor.dtype == torch.float32
         and tensor.numel() in lengths
         and tensor.is_contiguous()

@@ -22,10 +22,10 @@ def run(product: Product, block: Block | None) -> Tensor:
     x, weight, shift = product.x.float(), product.weight, product.shift
     has_taps_last = not images.is_channels_last(weight)
     layer = Layer(
-        *(x.shape[1], as_pair(x.shape[2:], 1), len(weight)),
+        *(x.shape[1], as_pair(x.shape[2:], 1), weight.shape[0]),
         *(product.window, product.padding_value, product.dropout),
         *(product.input_rounding, product.weight_rounding, has_taps_last),
-        0 if shift is None else len(shift),
+        0 if shift is None else shift.numel(),
         *(_description(block) if block else ()),
     )
     operands = x, weight.contiguous() if has_taps_last else weight, product.scale, shift
@@ -43,7 +43,7 @@ def _description(block: Block) -> tuple[Any, ...]:
         block.pool,
         "shift" if isinstance(block.norm, ShiftBatchNorm) else "torch",
         None if shortcut is None else "input" if shortcut is block.product.x else "other",
-        0 if block.slopes is None else len(block.slopes),
+        0 if block.slopes is None else block.slopes.numel(),
         block.fixed_point is not None,
     )
 
@@ -74,10 +74,11 @@ class _FusedOnCpu(torch.autograd.Function):
             shortcut = x if shortcut is None else images.channels_last(shortcut)
         ctx.seeds = _seed(layer.input_rounding, layer.dropout), _seed(layer.weight_rounding)
         forward, (plane, is_read_again) = program(passes.forward, layer), _facts(layer, x.dim())
-        saved = memory.empty((forward.saved_bytes(len(x)),), np.uint8)
-        result = memory.empty_images((len(x), layer.filters, *plane))
+        samples = x.shape[0]
+        saved = memory.empty((forward.saved_bytes(samples),), np.uint8)
+        result = memory.empty_images((samples, layer.filters, *plane))
         forward(
-            *(len(x), saved, x, scale, shift, ctx.seeds[0], weight, None, None, ctx.seeds[1]),
+            *(samples, saved, x, scale, shift, ctx.seeds[0], weight, None, None, ctx.seeds[1]),
             *(shortcut, result, *((gamma, beta, slopes, *_state(block)) if block else ())),
         )
         x_again = x if is_read_again[0] else None
@@ -106,7 +107,7 @@ class _FusedOnCpu(torch.autograd.Function):
         if layer.shortcut == "other":
             for_shortcut = memory.empty_images(gradient.shape) if layer.slopes else gradient
         program(passes.backward, layer, wants_input, wanted[1])(
-            *(len(gradient), saved, x, scale, shift, ctx.seeds[0], weight, None, None),
+            *(ctx.x_shape[0], saved, x, scale, shift, ctx.seeds[0], weight, None, None),
             *(ctx.seeds[1], shortcut, gradient, for_gamma, for_beta, for_shortcut, for_slopes),
             *(for_x, for_scale, for_shift, for_weight),
         )

@@ -161,12 +161,12 @@ class Program:
 
 def program(kernel: Callable[..., None], *shapes: Hashable) -> Program:
     """`kernel(job, *shapes)`, compiled for this CPU."""
-    return _compile(kernel, shapes, targets.host())
+    return _compile(kernel, shapes, targets.host().name)
 
 
 @functools.lru_cache(maxsize=1024)
-def _compile(kernel: Callable[..., None], shapes: tuple[Hashable, ...], target: Target) -> Program:
-    job = Job(target)
+def _compile(kernel: Callable[..., None], shapes: tuple[Hashable, ...], target: str) -> Program:
+    job = Job(targets.runnable()[target])
     kernel(job, *shapes)
     return Program(job)
 
