@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from signbit.graph import INPUT, Draft, Graph, Tensor, ops
+from signbit.graph.network import only
 
 
 def float_twin(graph: Graph) -> Graph:
@@ -32,7 +33,7 @@ def float_twin(graph: Graph) -> Graph:
             weights = rng.standard_normal(op.weights.shape, np.float32)
             weights *= math.sqrt(2 / op.fan_in)
             op = ops.Conv(weights, op.window, op.groups)
-        is_free = isinstance(op, ops.Threshold | ops.Affine | ops.Quantize)
+        is_free = isinstance(op, ops.Threshold | ops.Affine | ops.Quantize | ops.PackBits)
         # The terms of a quantiser's code all stand for its one input.
         if is_free or (isinstance(op, ops.Add) and inputs[0] == inputs[1]):
             names[node.name] = inputs[0]
@@ -40,7 +41,7 @@ def float_twin(graph: Graph) -> Graph:
         names[node.name] = draft.add(node.name, op, *inputs)
         if isinstance(op, ops.Conv) and leads_to_sign(node.name):
             names[node.name] = draft.add("relu", ops.Clamp(0.0), names[node.name])
-    return draft.finish(names[graph.outputs[0].node])
+    return draft.finish(names[only(graph.outputs).node])
 
 
 def _is_pool(conv: ops.Conv) -> bool:

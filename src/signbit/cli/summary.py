@@ -35,8 +35,10 @@ def summary(
 
 
 def _show(found: "Summary") -> None:
-    total, scores = found.total, found.layers[-1].shape
-    display.say(f"input {found.input_dtype} {_shape(found.input_shape)}, scores {_shape(scores)}")
+    total = found.total
+    ports = [f"{x.name} {x.dtype} {_shape(x.shape)}" for x in found.inputs]
+    ports += [f"{x.name} {_shape(x.shape)}" for x in found.outputs]
+    display.say(", ".join(ports))
     display.say(f"file {found.file_bytes:,} bytes\n")
 
     ops = [(each.name, each.op, each.kernel, *_result(each)) for each in found.layers]

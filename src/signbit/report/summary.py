@@ -16,6 +16,7 @@ from signbit import api
 from signbit.compiler.kernels.layout import Storage
 from signbit.graph import BIT, Graph, Grid, Node, Tensor, inputs, ops
 from signbit.graph.fold import exact_nodes
+from signbit.graph.ports import Port
 from signbit.report import energy
 from signbit.report.energy import Amount, Energy
 from signbit.sizes import ceil_div
@@ -54,8 +55,17 @@ class Total:
 
 
 @dataclass(frozen=True)
+class PortSummary:
+    """An input or an output."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Summary:
-    """A model's layers and their totals, for one sample."""
+    """A model's layers and their totals, for one sample. It starts with its first ports."""
 
     input_shape: tuple[int, ...]
     input_dtype: str
@@ -63,6 +73,8 @@ class Summary:
     file_bytes: int | None
     layers: list[LayerSummary]
     total: Total
+    inputs: list[PortSummary]
+    outputs: list[PortSummary]
     energy_assumptions: str = energy.ASSUMPTIONS
 
 
@@ -93,8 +105,15 @@ def summarize(graph: Graph, kernels: Mapping[str, str], file_bytes: int | None =
         if isinstance(node.op, ops.Conv):
             layer = _with_work(layer, node.op, graph.tensors[node.inputs[0]], all_weights)
         layers.append(layer)
-    dtype = inputs.dtype_of(graph.input).name
-    return Summary(graph.input.shape, dtype, graph.classes, file_bytes, layers, _total(layers))
+    total = _total(layers, all(exact[port.node] for port in graph.outputs))
+    given, results = ([_port(graph, x) for x in side] for side in (graph.inputs, graph.outputs))
+    classes = graph.outputs[0].labels
+    return Summary(given[0].shape, given[0].dtype, classes, file_bytes, layers, total, given, results)
+
+
+def _port(graph: Graph, port: Port) -> PortSummary:
+    type = graph.type_of(port)
+    return PortSummary(port.name, inputs.dtype_of(type).name, type.shape)
 
 
 def _passes_between_layers(only_reader: Node | None) -> bool:
@@ -118,7 +137,7 @@ def _with_work(layer: LayerSummary, conv: ops.Conv, x: Tensor, all_weights: Amou
     )
 
 
-def _total(layers: list[LayerSummary]) -> Total:
+def _total(layers: list[LayerSummary], exact: bool) -> Total:
     by_operands: Counter[str] = Counter()
     for layer in layers:
         if layer.operands:
@@ -126,7 +145,7 @@ def _total(layers: list[LayerSummary]) -> Total:
     slices = sum(layer.slices for layer in layers)
     distinct = sum(layer.slices * (layer.distinct_filters or 0) for layer in layers)
     return Total(
-        exact=layers[-1].exact,
+        exact=exact,
         weight_bits=sum(layer.weight_bits for layer in layers),
         activation_bytes=sum(layer.activation_bytes for layer in layers),
         largest_activation_bytes=max(layer.activation_bytes for layer in layers),
