@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from signbit.errors import SignbitError, needs_extra, require
 from signbit.graph import Graph, file, inputs, ops
+from signbit.graph.network import only
+from signbit.graph.ports import THRESHOLD
 
 if TYPE_CHECKING:
     import torch
@@ -57,8 +59,19 @@ class Model:
         return self._executor(x)
 
     def predict(self, x: Any) -> Any:
-        """The index of each sample's highest score. `classes` has the names."""
-        return self(x).argmax(1)
+        """Each sample's answer: the index of its highest score, for which `classes` has names.
+
+        A regression gives its values, and an anomaly detector whether each sample is an anomaly.
+        """
+        scores = self(x)
+        if self.task == "anomaly":
+            return scores[:, 0] > THRESHOLD
+        return scores if self.task == "regression" else scores.argmax(1)
+
+    @property
+    def task(self) -> str:
+        """What its scores are for: "classification", "regression" or "anomaly"."""
+        return only(self.graph.outputs).task
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -118,12 +131,16 @@ class Model:
             "Update the model that takes floats, and call with_pixels again.",
         )
         example = np.zeros((1, *self.input_shape), self.input_dtype)
-        graph = _frozen_graph(net, example, check=False).labelled(self.classes)
+        graph = _frozen_graph(net, example, check=False)
         require(
             _layers(graph) == _layers(self.graph),
             "the network's layers differ from this model's. Make a new one with signbit.freeze.",
         )
-        graph = replace(graph, inputs=(replace(self.graph.inputs[0], name=graph.inputs[0].name),))
+        graph = replace(
+            graph,
+            inputs=(replace(self.graph.inputs[0], name=graph.inputs[0].name),),
+            outputs=(replace(self.graph.outputs[0], node=graph.outputs[0].node),),
+        )
         if graph.structure() == self.graph.structure():
             self._executor.update(graph)
         else:  # a learned value was used as a plain number, and so decided how it folds

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from signbit.api import Model
+from signbit.columns import Column
 from signbit.data import sources
-from signbit.data.dataset import Samples, Wanted
+from signbit.data.dataset import Label, Samples, Wanted
 from signbit.data.layout import as_pixels, fitted
 from signbit.data.options import DEFAULTS, ReadOptions
 from signbit.data.pixels import Decoder
@@ -29,7 +30,7 @@ class Prediction:
 
     file: Path
     row: int | None  # a table's row as a spreadsheet numbers it, or an array's index
-    label: str
+    label: str  # its class, "normal" or "anomaly", or the first value of a regression
     scores: np.ndarray
 
 
@@ -41,9 +42,9 @@ def predict(
     options: ReadOptions = DEFAULTS,
     on_note: Callable[[str], None] = lambda note: None,
 ) -> Iterator[Prediction | SignbitError]:
-    """Classify images, folders of them, tables and arrays. An unreadable file yields its error.
+    """Answer for images, folders of them, tables and arrays. An unreadable file yields its error.
 
-    `on_note` is told of the files in a folder that are not images.
+    `on_note` is told of the files in a folder that are not images, and of odd cells in a table.
     """
     task, wanted = task_of(model.graph), wanted_by(model, None, options)
     decoder = Decoder(wanted.options.bits)
@@ -57,23 +58,30 @@ def predict(
             on_note(f"{path}: {note}")
         for file in files:
             try:
-                x, rows = sources.read_samples(file, wanted, decoder)
+                x, rows = sources.read_samples(file, wanted, decoder, on_note)
                 with reading(file):
                     each = chain.from_iterable(scores_of(model, x, pixels))
                     for row, scores in zip(rows, each, strict=True):
-                        yield Prediction(file, row, task.decode(scores), scores)
+                        yield Prediction(file, row, str(task.answer(scores)[0]), scores)
             except SignbitError as error:
                 yield error
 
 
-def wanted_by(model: Model, label: str | None, options: ReadOptions) -> Wanted:
+def wanted_by(model: Model, label: Label, options: ReadOptions) -> Wanted:
     """What the readers must know of a model's input."""
     port, shape = only(model.graph.inputs), model.input_shape
     # Unless all its axes are equal, an array's shape shows where the channels are.
     layout = options.layout or (port.layout if len(set(shape)) == 1 else None)
     options = replace(options, layout=layout, bits=options.bits or port.bits)
     return Wanted(
-        label, shape, port.labels, model.classes, options=options, usual_decimal=port.decimal
+        label,
+        shape,
+        port.table or tuple(map(Column, port.labels)),
+        () if model.task == "anomaly" else model.classes,
+        options=options,
+        usual_decimal=port.decimal,
+        usual_label=port.label,
+        task=model.task,
     )
 
 

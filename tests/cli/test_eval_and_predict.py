@@ -29,7 +29,7 @@ def test_eval_shows_accuracy_classes_and_confusion(run, samples):
     status, out, _ = run("eval model --data a.npz --threads 1")
     rows = [line.split() for line in out.splitlines()]
     assert status == 0 and "accuracy 75.00%: 3 of 4 samples" in out
-    assert ["=1+1", "2", "50.00%"] in rows and ["0", "=1+1", "1", "0", "1"] in rows
+    assert ["=1+1", "2", "50.00%", "100.00%"] in rows and ["0", "=1+1", "1", "0", "1"] in rows
     assert "[red]x" in out and "\x1b" not in out
     result = json.loads(run("eval model --data a.npz --json")[1])
     assert result["accuracy"] == 0.75 and result["classes"] == NAMES
@@ -107,7 +107,7 @@ def test_files_that_are_not_images_are_counted(run, tmp_path, command):
     ("name", "start", "advice"),
     [
         ("a.h5", b"\x89HDF\r\n\x1a\n", "HDF5.*tf2onnx.*h5py"),
-        ("a.XLSX", b"PK\3\4", "spreadsheet.*CSV UTF-8"),
+        ("a.XLS", b"\xd0\xcf", "spreadsheet.*CSV UTF-8"),
     ],
 )
 @pytest.mark.parametrize(

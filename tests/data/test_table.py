@@ -133,12 +133,12 @@ def test_columns_can_be_kept_and_ignored(read):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("Title\n\n" + CLEAN + "3,,cat\n", "row 6, column 'width': the value is missing"),
-        (CLEAN + "3\n", "row 4, column 'width': the value is missing"),
+        ("Title\n\n" + CLEAN + "3,x,cat\n", "row 6, column 'width': 'x' is not a number"),
+        (CLEAN + "3\n", "row 4, column 'kind': the label is missing"),
         (CLEAN + "1251.75,-1.875,Total\n", "row 4, column 'kind': 'Total' looks like a summary"),
         *[
             (CLEAN + f"{cell},4,cat\n", f"row 4, column 'length': '{cell}' is not a number")
-            for cell in ("tall", "nan", "inf", "1_000", "3%", "1.2.3")
+            for cell in ("tall", "inf", "1_000", "1.2.3")
         ],
         (CLEAN + "1e39,4,cat\n", "too large"),
         (CLEAN + '"3,5",4,cat\n', "row 4, column 'length': '3,5' does not use '.'"),

@@ -26,6 +26,8 @@ def test_a_model_without_names_is_matched_by_index_on_the_test_split_alone(tmp_p
         "class": "1",
         "samples": 17,
         "accuracy": (PICKED[Y == 1] == 1).mean(),
+        "recall": (PICKED[Y == 1] == 1).mean(),
+        "precision": (Y[PICKED == 1] == 1).mean(),
     }
 
 

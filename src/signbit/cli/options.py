@@ -16,6 +16,11 @@ Pixels = Annotated[
     ),
 ]
 
+Label = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="The column or array of labels. Regression may repeat it."),
+]
+
 # The fields of `signbit.data.ReadOptions`.
 Decimal = Annotated[str | None, typer.Option(metavar="point|comma", help="A table's decimal mark.")]
 Ignore = Annotated[
@@ -23,7 +28,7 @@ Ignore = Annotated[
 ]
 Keep = Annotated[
     list[str] | None,
-    typer.Option(metavar="COLUMN", help="Use a column that looks like an identifier."),
+    typer.Option(metavar="COLUMN", help="Use a column that looks like an identifier or free text."),
 ]
 Case = Annotated[
     str | None, typer.Option(metavar="keep|ignore", help="Whether letter case tells labels apart.")
@@ -32,3 +37,8 @@ Layout = Annotated[
     str | None, typer.Option(metavar="AXES", help="An array's axes: NHW, NCHW, NHWC, NCL or NLC.")
 ]
 Bits = Annotated[int | None, typer.Option(help="How many bits of a 16-bit image are in use.")]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet to read.")]
+Normal = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CLASS", help="A class that is no anomaly. May be repeated."),
+]

@@ -3,10 +3,10 @@
 import csv
 import io
 import json
-import math
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,14 +23,15 @@ from signbit.cli.options import (
     Layout,
     ModelPath,
     Pixels,
+    Sheet,
     Threads,
 )
 from signbit.errors import SignbitError, require
 
 if TYPE_CHECKING:
     from signbit.prediction import Prediction
+    from signbit.training.tasks import Task
 
-_HEADERS = ("file", "row", "class", "score")
 _PAGE_ROWS = 1000  # a table is held in memory until its columns have been measured
 
 
@@ -41,7 +42,7 @@ def predict(
         typer.Argument(
             metavar="FILE...",
             readable=False,  # an unreadable file is reported in its turn
-            help="Images, folders of images, or .csv, .npy and .npz files.",
+            help="Images, folders of images, tables, or .npy and .npz files.",
         ),
     ],
     decimal: Decimal = None,
@@ -49,18 +50,20 @@ def predict(
     keep: Keep = None,
     layout: Layout = None,
     bits: Bits = None,
+    sheet: Sheet = None,
     pixels: Pixels = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every score.")] = False,
     device: Device = "cpu",
     threads: Threads = None,
 ) -> None:
-    """Classify images, the rows of a table, or arrays."""
+    """Give a model's answers for images, the rows of a table, or arrays."""
     from signbit import api, prediction
     from signbit.data import ReadOptions
+    from signbit.training.tasks import task_of
 
     require(not (as_csv and as_json), "choose one of --csv and --json.")
-    options = ReadOptions(decimal, ignore or (), keep or (), layout=layout, bits=bits)
+    options = ReadOptions(decimal, ignore or (), keep or (), layout=layout, bits=bits, sheet=sheet)
     loaded = api.load(model, threads, device)
     results = prediction.predict(loaded, files, pixels, options=options, on_note=display.warn)
     failures = 0
@@ -74,33 +77,36 @@ def predict(
             else:
                 yield result
 
-    (_print_json if as_json else _print_csv if as_csv else _print_table)(readable())
+    show = _print_json if as_json else _print_csv if as_csv else _print_table
+    show(task_of(loaded.graph), readable())
     if failures:
         raise typer.Exit(1)
 
 
-def _cells(prediction: "Prediction") -> tuple[str, str, str, str]:
+def _cells(task: "Task", prediction: "Prediction", text: Callable[[str], str] = str) -> list[str]:
+    """The file, the row and the answer, with each name passed through `text`."""
     row = "" if prediction.row is None else str(prediction.row)
-    return str(prediction.file), row, prediction.label, f"{prediction.scores.max():.6g}"
+    parts = task.answer(prediction.scores)
+    answer = (text(part) if isinstance(part, str) else f"{part:.7g}" for part in parts)
+    return [text(str(prediction.file)), row, *answer]
 
 
-def _print_table(predictions: Iterable["Prediction"]) -> None:
-    rows = map(_cells, predictions)
+def _print_table(task: "Task", predictions: Iterable["Prediction"]) -> None:
+    rows, names = map(partial(_cells, task), predictions), task.headers.count("class")
     while page := list(islice(rows, _PAGE_ROWS)):
-        if any(row for _, row, _, _ in page):
-            display.table(_HEADERS, page, left=3)
+        if any(row for _, row, *_ in page):
+            display.table(("file", "row", *task.headers), page, left=2 + names)
         else:
-            display.table(("file", "class", "score"), [(row[0], *row[2:]) for row in page], left=2)
+            cells = [(file, *answer) for file, _, *answer in page]
+            display.table(("file", *task.headers), cells, left=1 + names)
 
 
-def _print_csv(predictions: Iterable["Prediction"]) -> None:
+def _print_csv(task: "Task", predictions: Iterable["Prediction"]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as tables are read, whatever the locale
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(_HEADERS)
-    for prediction in predictions:
-        file, row, label, score = _cells(prediction)
-        writer.writerow((_inert(file), row, _inert(label), score))
+    writer.writerow(["file", "row", *map(_inert, task.headers)])
+    writer.writerows(_cells(task, prediction, _inert) for prediction in predictions)
 
 
 def _inert(name: str) -> str:
@@ -112,16 +118,16 @@ def _inert(name: str) -> str:
     return re.sub(r'(^|[;\n])(?=[\s"]*[-=+@])', r"\1'", text)
 
 
-def _print_json(predictions: Iterable["Prediction"]) -> None:
+def _print_json(task: "Task", predictions: Iterable["Prediction"]) -> None:
+    from signbit.training.tasks.figures import finite
+
     print("[", end="")
     for index, prediction in enumerate(predictions):
         entry = {
             "file": str(prediction.file),
             "row": prediction.row,
-            "class": prediction.label,
-            "scores": [
-                each if math.isfinite(each) else None for each in prediction.scores.tolist()
-            ],
+            **task.answer_as_json(prediction.scores),
+            "scores": list(map(finite, prediction.scores.tolist())),
         }
         print(",\n " * bool(index) + json.dumps(entry), end="")
     print("]")

@@ -8,8 +8,10 @@ import typer
 
 from signbit import training
 from signbit.cli import display
-from signbit.cli.options import Bits, Case, Decimal, Ignore, Keep, Layout
+from signbit.cli.options import Bits, Case, Decimal, Ignore, Keep, Label, Layout, Normal, Sheet
 from signbit.training.recipes import Recipe, parse_changes
+
+_TABLE_ROWS = 40  # `signbit eval` shows longer ones
 
 
 def train(
@@ -21,13 +23,15 @@ def train(
         Path | None,
         typer.Option(help="A folder, a file or a data set's name. Default: the recipe's data set."),
     ] = None,
-    label: Annotated[str | None, typer.Option(help="A table's column of labels.")] = None,
+    label: Label = None,
     decimal: Decimal = None,
     ignore: Ignore = None,
     keep: Keep = None,
     case: Case = None,
     layout: Layout = None,
     bits: Bits = None,
+    sheet: Sheet = None,
+    normal: Normal = None,
     epochs: Annotated[
         int | None, typer.Option(help="How many epochs. The rate schedule stretches to fit.")
     ] = None,
@@ -46,15 +50,17 @@ def train(
     """Train a network by a recipe, and write OUT/model.safetensors."""
     from signbit.data import ReadOptions, sources
 
-    options = ReadOptions(decimal, ignore or (), keep or (), case, layout, bits)
+    options = ReadOptions(
+        decimal, ignore or (), keep or (), case, layout, bits, sheet, normal or ()
+    )
     changes = parse_changes(settings or ()) | ({} if epochs is None else {"epochs": epochs})
     chosen = Recipe.load(recipe, **changes)
     if data is not None:
-        sources.check(data, label)  # torch takes seconds to import
+        sources.check(data, label, chosen.task, options)  # torch takes seconds to import
 
     def adopt(in_use: Recipe) -> None:
         nonlocal chosen
-        if in_use != chosen:
+        if in_use != chosen.for_task(in_use.task):
             display.say("going on with the settings that the run began with")
         chosen = in_use
 
@@ -82,10 +88,12 @@ def train(
 
     path, best = out / "model.safetensors", result.best
     display.say(f"saved epoch {best.epoch} as {path}")
-    if best.validation_error is not None:
-        display.say(f"validation accuracy {1 - best.validation_error:.2%}")
-    if result.test_accuracy is not None:
-        display.say(f"test accuracy {result.test_accuracy:.2%}")
+    splits = [measures for measures in (result.validation, result.test) if measures]
+    if splits and len(rows := splits[-1].table()) <= _TABLE_ROWS:
+        display.table((f"{splits[-1].split} {rows[0][0]}", *rows[0][1:]), rows[1:])
+    for measures in splits:
+        for figure in reversed(measures.figures()):  # the headline last
+            display.say(f"{measures.split} {figure}")
 
 
 def describe_epoch(epoch: training.Epoch, epochs: int) -> str:

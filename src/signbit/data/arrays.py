@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from signbit.data.dataset import SPLIT_NAMES, Labelled, Loaders, Wanted, listed
-from signbit.data.labels import labelled
+from signbit.data.labels import are_measurements, is_finite, labelled
 from signbit.data.layout import channels_first, usual_layout
 from signbit.data.storage import CHUNK_BYTES, check_inflation, chunks, visible
 from signbit.errors import SignbitError, require
@@ -38,7 +38,7 @@ def find(path: Path, wanted: Wanted) -> Loaders:
             return {}
     elif path.suffix.lower() == ".npz":
         arrays = _members(path)
-        samples = _by_split(arrays, "x")
+        samples = {"all": next(iter(arrays))} if len(arrays) == 1 else _by_split(arrays, "x")
     elif path.suffix.lower() == ".npy":
         arrays = _files(path.parent) | {path.stem: partial(_mapped, path)}
         samples = {"all": path.stem}
@@ -49,9 +49,12 @@ def find(path: Path, wanted: Wanted) -> Loaders:
         f"but the arrays are {listed(list(arrays))}. Rename them, or name the labels with --label."
     )
     classes = arrays.get(_by_split(arrays, "classes").get("all", ""))
+    require(len(wanted.labels) < 2, f"{path} takes one --label: an array with a column a target.")
+    (label,) = wanted.labels or (None,)
     loaders: Loaders = {}
     for split, name in samples.items():
-        if labels := _labels(arrays, name, wanted.label, len(samples) == 1):
+        labels = _labels(arrays, name, label, len(samples) == 1)
+        if labels or (wanted.task == "anomaly" and not label):
             loaders[split] = partial(_load, path, arrays[name], labels, classes, wanted)
         else:  # test samples without labels are for `predict`
             require(split == "test" and len(samples) > 1, advice)
@@ -149,19 +152,24 @@ def _map(path: Path) -> np.ndarray:
 
 
 def _load(
-    path: Path, samples: Load, labels: Load, classes: Load | None, wanted: Wanted
+    path: Path, samples: Load, labels: Load | None, classes: Load | None, wanted: Wanted
 ) -> Labelled:
-    x, y, names = samples(), labels(), classes() if classes else None
+    x, y, names = samples(), labels() if labels else None, classes() if classes else None
     with reading(path, UnicodeError):
         _check_samples(x)
-        require(
-            y.shape[:1] == x.shape[:1],
-            f"it has samples of shape {x.shape}, but labels of shape {y.shape}. "
-            "The first axis of both counts the samples",
-        )
-        x, y = x if x.ndim > 1 else x[:, None], _flat_labels(y)
+        if y is not None and y.shape[:1] != x.shape[:1]:
+            raise SignbitError(
+                f"it has samples of shape {x.shape}, but labels of shape {y.shape}. "
+                "The first axis of both counts the samples"
+            )
+        x = x if x.ndim > 1 else x[:, None]
         if layout := wanted.options.layout or (not wanted.shape and usual_layout(x, wanted.kind)):
             x = channels_first(x, layout)
+        if y is None:
+            return Labelled.normal(x)
+        if _are_measurements(x, y, names is not None, wanted):
+            return _measured(x, y.reshape(len(y), -1), names)
+        y = _flat_labels(y)
         if y.dtype.kind == "U":
             return labelled(x, y.tolist(), wanted, lambda index: f"y[{index}]")
         if names is None:
@@ -174,15 +182,39 @@ def _load(
         return Labelled(x, y, tuple(names.astype(str).tolist()))
 
 
+def _are_measurements(x: np.ndarray, y: np.ndarray, has_names: bool, wanted: Wanted) -> bool:
+    if y.dtype.kind not in "buif" or not y.size:
+        return False
+    _check_finite(y, "y")
+    if has_names or y.size != len(y):  # whole numbers are then indices or one-hot rows
+        return wanted.task == "regression" or (not wanted.task and bool((y % 1).any()))
+    return are_measurements(y.ravel().astype(np.float64), wanted, x.ndim == 2)
+
+
+def _measured(x: np.ndarray, y: np.ndarray, names: np.ndarray | None) -> Labelled:
+    count = y.shape[1]
+    targets = ["y"] if count == 1 else [f"y{number}" for number in range(count)]
+    if names is not None:
+        targets = names.astype(str).ravel().tolist()
+        require(
+            len(targets) == len(set(targets)) == count,
+            f"it has {count} targets, which need as many distinct names, not {listed(targets)}",
+        )
+    return Labelled(x, y.astype(np.float32), tuple(targets))
+
+
 def _check_samples(x: np.ndarray) -> None:
     require(x.dtype.kind in "buif", f"its samples must be real numbers, not {x.dtype}")
     require(x.ndim and x.size, f"it holds no samples: their shape is {x.shape}")
+    _check_finite(x, "x")
+
+
+def _check_finite(array: np.ndarray, name: str) -> None:
     start = 0
-    for chunk in chunks(x) if x.dtype.kind == "f" else ():
-        bad = np.argwhere(~(np.abs(chunk) <= np.finfo(np.float32).max))
-        if len(bad):
+    for chunk in chunks(array) if array.dtype.kind == "f" else ():
+        if len(bad := np.argwhere(~is_finite(chunk))):
             where = [start + int(bad[0, 0]), *bad[0, 1:].tolist()]
-            raise SignbitError(f"x{where} is {chunk[tuple(bad[0])]}. Replace or drop it")
+            raise SignbitError(f"{name}{where} is {chunk[tuple(bad[0])]}. Replace or drop it")
         start += len(chunk)
 
 
@@ -192,7 +224,8 @@ def _flat_labels(y: np.ndarray) -> np.ndarray:
     if y.size != len(y):
         require(
             y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all(),
-            f"its labels have shape {y.shape} and are not one-hot. Give one class a sample",
+            f"its labels have shape {y.shape} and are not one-hot. Give one class a sample, "
+            "or for several measurements, pass --set task=regression",
         )
         return y.argmax(1)
     y = y.ravel()

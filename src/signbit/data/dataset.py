@@ -8,15 +8,19 @@ from typing import Protocol
 
 import numpy as np
 
+from signbit.columns import Column
 from signbit.data.options import DEFAULTS, ReadOptions
+
+NORMAL = "normal"  # the class of samples that come with no labels, for anomaly detection
+Label = str | Sequence[str] | None  # a table's label column or columns, or an array of labels
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Samples and their classes."""
+    """Samples and their classes, or for regression, their measurements."""
 
     x: np.ndarray  # uint8 or float32, (N, *shape), channels first; may be a read-only memory map
-    y: np.ndarray  # int64, (N,): an index into the data set's classes
+    y: np.ndarray  # int64, (N,): an index into the data set's classes; or float32, (N, targets)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -29,10 +33,13 @@ class Dataset:
     train: Split
     validation: Split | None
     test: Split | None
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # for regression, the targets' names
     columns: tuple[str, ...] = ()  # the name of each feature, for a table
     notes: tuple[str, ...] = ()  # what reading it left out or changed
     options: ReadOptions = DEFAULTS  # how it was read
+    task: str = "classification"  # or "regression", or "anomaly", whose class 1 is the anomalies
+    table: tuple[Column, ...] = ()  # how a table's columns give the features
+    label: str | None = None  # the column that held the classes
 
     def summary(self) -> str:
         """The samples, their shape, the classes and the notes, in one line."""
@@ -40,21 +47,31 @@ class Dataset:
         counts = " and ".join(f"{len(split):,} {name}" for name, split in splits.items() if split)
         shape = f"{counts} samples of shape {self.train.x.shape[1:]}, {self.train.x.dtype}"
         columns = f": {listed(self.columns)}" if self.columns else ""
-        classes = f"{len(self.classes):,} classes: {listed(self.classes)}"
-        return "; ".join((shape + columns, classes, *self.notes))
+        targets = {
+            "classification": f"{len(self.classes):,} classes: {listed(self.classes)}",
+            "regression": f"regression on {listed(self.classes)}",
+            "anomaly": "anomaly detection",
+        }
+        return "; ".join((shape + columns, targets[self.task], *self.notes))
 
 
 @dataclass(frozen=True)
 class Wanted:
     """What the caller knows of the data beforehand, from the user or from a model."""
 
-    label: str | None = None  # a table's label column, or the name of an array of labels
+    label: Label = None
     shape: tuple[int, ...] | None = None  # of one sample
-    columns: tuple[str, ...] = ()
-    classes: tuple[str, ...] = ()
+    columns: tuple[Column, ...] = ()
+    classes: tuple[str, ...] = ()  # for regression, the targets' names
     kind: str = ""  # "images" or "series", if a recipe says
     options: ReadOptions = DEFAULTS
     usual_decimal: str | None = None  # that of a model's training data, for a table that shows none
+    usual_label: str | None = None  # the column that held the classes of a model's training data
+    task: str = ""  # if none is given, the labels decide
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else tuple(self.label or ())
 
 
 class Samples(Protocol):
@@ -74,11 +91,20 @@ class Labelled:
     """One split as its files hold it, with classes of its own."""
 
     x: Samples
-    y: np.ndarray  # an index into `classes`
+    y: np.ndarray  # an index into `classes`, or a float32 measurement for each of them
     classes: tuple[str, ...]
     numbered: bool = False  # the labels were bare numbers, which may stand for names
-    columns: tuple[str, ...] = ()
+    columns: tuple[Column, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @property
+    def is_measured(self) -> bool:
+        return self.y.dtype == np.float32
+
+    @staticmethod
+    def normal(x: Samples) -> "Labelled":
+        """Samples without labels, which anomaly detection takes to be normal."""
+        return Labelled(x, np.zeros(x.shape[0], np.int64), (NORMAL,))
 
     @staticmethod
     def of(x: Samples, labels: np.ndarray, notes: tuple[str, ...] = ()) -> "Labelled":

@@ -11,16 +11,14 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from signbit.data.dataset import SPLIT_NAMES, Labelled, Loaders, Wanted, listed
+from signbit.data.dataset import NORMAL, SPLIT_NAMES, Labelled, Loaders, Wanted, listed
 from signbit.data.layout import image_shape
 from signbit.data.pixels import Decoder, opened
 from signbit.data.storage import visible
 from signbit.errors import SignbitError, require
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
-SUFFIXES |= {".pbm", ".pgm", ".ppm", ".pnm"}
-# Photos that cannot be decoded count as images, so that they are refused and never left out unseen.
-SUFFIXES |= {".heic", ".heif", ".avif"}
+SUFFIXES |= {".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif", ".hif", ".avif"}
 DEFAULT_SIDE = 64  # the longer side of a sample, at most, when no shape is asked for
 
 Shape = tuple[int, int, int]
@@ -50,6 +48,8 @@ class ImageFiles:
 def find(path: Path, wanted: Wanted) -> Loaders:
     """The splits of a folder of images."""
     splits = _splits(path) if path.is_dir() else {}
+    if not splits and wanted.task == "anomaly" and path.is_dir() and (loose := images_under(path)):
+        splits = {"all": {NORMAL: loose}}
     if not splits:
         return {}
     require(not wanted.columns, f"{path} holds images, but the model takes a table.")

@@ -4,16 +4,57 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from signbit.data.dataset import Labelled, Samples, Wanted, folded
+from signbit.data.dataset import Labelled, Samples, Wanted, folded, listed
+from signbit.data.decimals import readings
 from signbit.errors import SignbitError, require
 
 # Punctuation that fills a gap, what databases, pandas and R write, and spreadsheets' errors.
 _MISSING = re.compile(
     r"[-.?\N{EN DASH}\N{EM DASH}]*|NA|\\N|(?i:#?n/a|n\.a\.|<na>|nan|null)|#NV|#[^a-z]+[!?]|Err:\d+"
 )
+FEW_VALUES = 20  # more distinct whole numbers may be measurements
+
+
+def is_missing(text: str) -> bool:
+    return _MISSING.fullmatch(text.strip()) is not None
+
+
+def are_measurements(values: np.ndarray, wanted: Wanted, are_vectors: bool) -> bool:
+    """Whether labels that are numbers, one a sample, ask for regression. Doubt is refused."""
+    if wanted.task:
+        return wanted.task == "regression"
+    if (values % 1).any():
+        return True
+    found, counts = np.unique(values, return_counts=True)
+    is_numbering = found[0] in (0, 1) and found[-1] - found[0] == len(found) - 1
+    if are_vectors:  # a count or an age can also take every value, but not equally often
+        is_numbering &= max(5, counts.max() / 1.5) <= counts.min()
+    require(
+        is_numbering or len(found) <= min(FEW_VALUES, max(10, len(values) // 2)),
+        f"its labels are {len(found):,} different whole numbers, from {found[0]:.0f} to "
+        f"{found[-1]:.0f}, which could be measurements or classes. "
+        "Pass --set task=regression or --set task=classification",
+    )
+    return False
+
+
+def measured(part: Labelled) -> Labelled:
+    """Samples with their measurements, which may be the names of their classes or folders."""
+    if part.is_measured:
+        return part
+    values = [readings(name).get(".", np.nan) for name in part.classes]
+    wrong = [name for name, value in zip(part.classes, values, strict=True) if not is_finite(value)]
+    require(not wrong, f"regression needs labels that are numbers, not {listed(wrong)}.")
+    return replace(part, y=np.array(values, np.float32)[part.y, None], classes=("y",))
+
+
+def is_finite(values: np.ndarray | float) -> np.ndarray:
+    """Whether each value is a number that float32 can hold."""
+    return np.abs(values) <= np.finfo(np.float32).max
 
 
 def labelled(
@@ -23,7 +64,7 @@ def labelled(
     counts = Counter(texts)
     known = {*wanted.classes, "-"} if "+" in counts else {*wanted.classes}
     for text in counts:
-        if _MISSING.fullmatch(text.strip()) and text not in known:
+        if is_missing(text) and text not in known:
             raise SignbitError(
                 f"{place(texts.index(text))}: the label is missing ({text!r}). "
                 "Name its class or delete the sample"

@@ -18,10 +18,12 @@ class ReadOptions:
 
     decimal: str | None = None  # a table's decimal mark: "point" or "comma"
     ignore: Sequence[str] = ()  # columns that are not features
-    keep: Sequence[str] = ()  # columns that are features, though they look like identifiers
+    keep: Sequence[str] = ()  # columns that are features, though they look like identifiers or text
     case: str | None = None  # whether to "keep" or "ignore" the letter case of labels
     layout: str | None = None  # an array's axes, such as "NHWC"
     bits: int | None = None  # how many bits of a 16-bit image hold its picture
+    sheet: str | None = None  # the sheet of a workbook that holds the table
+    normal: Sequence[str] = ()  # the classes that are not anomalies
 
     def __post_init__(self) -> None:
         choices = {

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from signbit.errors import SignbitError, require
+from signbit.errors import SignbitError, needs_extra, require
 from signbit.files import reading
 
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 MAX_PIXELS = 80_000_000
 _USUAL_BITS = (8, 12, 16)
 _FAINT = 200  # ink that is at least this light in every colour hardly shows on white
@@ -96,10 +97,24 @@ def opened(path: Path) -> Iterator[Image.Image]:
     # Pillow raises almost any type on a damaged file.
     with reading(path, Exception):
         try:
-            with Image.open(path, formats=FORMATS) as image:
+            with _open(path) as image:
                 require(image.width * image.height <= MAX_PIXELS, too_large)
                 yield image
         except UnidentifiedImageError:
-            raise SignbitError(f"it is not an image in {', '.join(FORMATS)} format") from None
+            raise SignbitError(
+                f"it is not an image in {', '.join(FORMATS)} or HEIC format"
+            ) from None
         except Image.DecompressionBombError:
             raise SignbitError(too_large) from None
+
+
+def _open(path: Path) -> Image.Image:
+    try:
+        return Image.open(path, formats=FORMATS)
+    except UnidentifiedImageError:
+        with path.open("rb") as file:
+            if file.read(12)[8:] not in _HEIC_BRANDS:
+                raise
+    with needs_extra("heic", "a HEIC photo"):
+        from pillow_heif import HeifImageFile
+    return HeifImageFile(path)

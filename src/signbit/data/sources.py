@@ -1,17 +1,19 @@
 """Telling what kind of data a path holds, and reading it for training, testing or predicting."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from signbit.data import arrays, cifar, downloads, idx, images, svhn, table
+from signbit.columns import input_names
+from signbit.data import arrays, cifar, downloads, idx, images, normal, svhn, table
 from signbit.data.dataset import (
     SPLIT_NAMES,
     Dataset,
+    Label,
     Labelled,
     Loaders,
     Samples,
@@ -21,6 +23,7 @@ from signbit.data.dataset import (
     ordered,
     positions,
 )
+from signbit.data.labels import measured
 from signbit.data.layout import as_pixels, channels_first, fitted, image_shape
 from signbit.data.options import DEFAULTS, ReadOptions
 from signbit.data.pixels import Decoder
@@ -33,10 +36,11 @@ _READERS = (idx, cifar, svhn, table, arrays, images)
 
 def read(
     path: str | os.PathLike[str],
-    label: str | None = None,
+    label: Label = None,
     shape: tuple[int, ...] | None = None,
     *,
     kind: str = "",
+    task: str = "",
     options: ReadOptions = DEFAULTS,
 ) -> Dataset:
     """The data set at `path`, in any of the forms in docs/data.md, or an official one by name.
@@ -45,20 +49,31 @@ def read(
 
     `label` names a table's column of labels, or an array of them. `shape` is that of one sample:
     image files are resized to it, and arrays must fit it. By default it comes from the data.
-    `kind`, "images" or "series", decides which axis of an array is which.
+    `kind`, "images" or "series", decides which axis of an array is which. Without a `task`, labels
+    that are measurements make it "regression", and others "classification".
     """
     path = _located(path)
-    wanted = Wanted(label, tuple(shape) if shape else None, kind=kind, options=options)
+    wanted = Wanted(label, tuple(shape) if shape else None, kind=kind, options=options, task=task)
     loaders = _find(path, wanted)
     first = loaders.get("train") or loaders.get("all")
     if first is None:
         raise SignbitError(f"{path} has no training split, only {listed(list(loaders))}.")
     parts = {"train": (train := first())}
+    task = "regression" if train.is_measured else task or "classification"
     if len(loaders) > 1 and not isinstance(train.x, images.ImageFiles):
         # The other splits may order their columns and spell their labels otherwise.
-        loaders = _find(path, replace(wanted, columns=train.columns, classes=train.classes))
+        known = replace(wanted, columns=train.columns, classes=train.classes, task=task)
+        loaders = _find(path, known)
     parts |= {name: loaders[name]() for name in ("validation", "test") if name in loaders}
-    classes = _shared_classes(path, parts)
+    if task == "anomaly":
+        found = normal.normal_in_training(parts, options.normal)
+        parts = {name: normal.flagged(part, found) for name, part in parts.items()}
+        options, classes = replace(options, normal=found), normal.CLASSES
+    elif task == "regression":
+        parts = {name: measured(part) for name, part in parts.items()}
+        classes = parts["train"].classes
+    else:
+        classes = _shared_classes(path, parts)
     sample = wanted.shape or train.x.shape[1:]
     is_8_bit = all(_is_8_bit(part.x, sample) for part in parts.values())
     dtype = np.dtype(np.uint8 if is_8_bit else np.float32)
@@ -69,13 +84,17 @@ def read(
     if isinstance(train.x, images.ImageFiles):
         options = replace(options, bits=train.x.decoder.bits)
     validation, test = splits.get("validation"), splits.get("test")
-    return Dataset(splits["train"], validation, test, classes, columns, notes, options)
+    return Dataset(
+        *(splits["train"], validation, test, classes, input_names(columns), notes, options, task),
+        table=columns,
+        label=wanted.labels[0] if columns and wanted.labels and task != "regression" else None,
+    )
 
 
-def check(path: str | os.PathLike[str], label: str | None) -> None:
+def check(path: str | os.PathLike[str], label: Label, task: str, options: ReadOptions) -> None:
     """Refuse what can be refused without loading or downloading any samples."""
     if not _is_official(path):
-        _find(Path(path), Wanted(label))
+        _find(Path(path), Wanted(label, options=options, task=task))
 
 
 def official(name: str, path: str | os.PathLike[str] | None = None) -> Dataset:
@@ -103,12 +122,15 @@ def sample_files(path: Path) -> tuple[list[Path], tuple[str, ...]]:
 
 
 def read_samples(
-    path: Path, wanted: Wanted, decoder: Decoder
+    path: Path, wanted: Wanted, decoder: Decoder, on_note: Callable[[str], None]
 ) -> tuple[np.ndarray, Sequence[int | None]]:
     """The samples in one file, and where each is: a table's row, an array's index, or None."""
     shape, suffix = wanted.shape or (), path.suffix.lower()
     if suffix in table.SUFFIXES:
-        return table.read_samples(path, wanted)
+        x, rows, notes = table.read_samples(path, wanted)
+        for note in notes:
+            on_note(f"{path}: {note}")
+        return x, rows
     if suffix in (".npy", ".npz"):
         x = arrays.read_samples(path)
         is_single = x.size == np.prod(shape) and (x.ndim == 1 or len(x) > 1)
@@ -118,7 +140,7 @@ def read_samples(
         return x, [None] if is_single else range(len(x))
     with reading(path):
         refuse_foreign(path)
-        require(not wanted.columns, "the model takes a table, in a .csv file")
+        require(not wanted.columns, "the model takes a table, in a .csv, .xlsx or .ods file")
         size = image_shape(shape)
     return decoder.read(path, size)[None], [None]
 
@@ -149,7 +171,7 @@ def _find(path: Path, wanted: Wanted) -> Loaders:
     require(
         loaders,
         f"{path} holds no data that signbit reads. Give a folder of images with one subfolder a "
-        "class, a .csv, .npz or .npy file, or the folder of MNIST, CIFAR-10 or SVHN.",
+        "class, a .csv, .xlsx, .ods, .npz or .npy file, or the folder of MNIST, CIFAR-10 or SVHN.",
     )
     return loaders
 
@@ -158,7 +180,7 @@ def _file_a_split(folder: Path, wanted: Wanted) -> Iterator[tuple[str, partial[L
     """Splits in files such as train.csv and test.csv."""
     for file in visible(folder):
         split = SPLIT_NAMES.get(file.stem.lower())
-        if split and file.suffix.lower() in (".csv", ".tsv", ".npz"):
+        if split and file.suffix.lower() in (".csv", ".tsv", ".xlsx", ".ods", ".npz"):
             yield split, partial(lambda file: read_test(file, wanted)[1], file)
 
 
@@ -177,7 +199,7 @@ def _shared_classes(path: str | os.PathLike[str], parts: dict[str, Labelled]) ->
     require(
         len(classes) <= max(100, len(parts["train"].y) // 2),
         f"{path} has {len(classes):,} different labels in {len(parts['train'].y):,} samples, so "
-        "they look like measurements or identifiers. The labels must be classes.",
+        "they look like measurements or identifiers. For measurements, pass --set task=regression.",
     )
     return classes
 
@@ -185,7 +207,7 @@ def _shared_classes(path: str | os.PathLike[str], parts: dict[str, Labelled]) ->
 def _split(
     part: Labelled, classes: Sequence[str], sample: tuple[int, ...], dtype: np.dtype
 ) -> Split:
-    x, y = part.x, positions(part.classes, classes)[part.y]
+    x, y = part.x, part.y if part.is_measured else positions(part.classes, classes)[part.y]
     if isinstance(x, np.ndarray) and x.dtype == dtype and fitted(x, sample).flags.c_contiguous:
         return Split(fitted(x, sample), y)
     pieces = map(as_pixels, chunks(x)) if dtype == np.uint8 else chunks(x)

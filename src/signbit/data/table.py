@@ -1,32 +1,41 @@
-"""Tables: which columns are features and labels, and the values in them."""
+"""Tables: which columns are features and labels, and the inputs that their cells give."""
 
 import csv
 import re
-from array import array
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from signbit.data.csv_file import CsvFile
-from signbit.data.dataset import SPLIT_NAMES, Labelled, Loaders, Wanted, folded, listed
+from signbit.columns import Column, input_names
+from signbit.data.column_types import (
+    Holds,
+    categories_of,
+    is_date,
+    kind_of,
+    spelling_key,
+    texts_in,
+)
+from signbit.data.dataset import Labelled, Loaders, Wanted, folded, listed
 from signbit.data.decimals import readings
-from signbit.data.labels import labelled
-from signbit.data.options import DECIMAL_MARKS
-from signbit.data.storage import visible
+from signbit.data.labels import FEW_VALUES, are_measurements, is_missing, labelled
+from signbit.data.table_file import SUFFIXES, TableFile
+from signbit.data.table_numbers import numbers_in
 from signbit.errors import SignbitError, require
 from signbit.files import reading
 
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-_LARGEST = float(np.finfo(np.float32).max)
+MAX_INPUTS = 100_000  # that one row gives
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
 _IDENTIFIER = re.compile(r"(?i:index|unnamed: [\d.]+|(.*[ _.])?id)|.*[a-z]I[dD]|")
 _COUNTED_ROWS = 20  # in fewer, a feature's values may be consecutive by chance
-_NO_FEATURES = "it has no features besides row numbers and identifiers. To use one, pass --keep"
+_NO_FEATURES = (
+    "it has no features besides identifiers, dates and free text. To use one, pass --keep"
+)
+
+Numbers = dict[int, np.ndarray]  # by column
 
 
 def find(path: Path, wanted: Wanted) -> Loaders:
@@ -34,64 +43,111 @@ def find(path: Path, wanted: Wanted) -> Loaders:
     if path.suffix.lower() not in SUFFIXES or not path.is_file():
         return {}
     with reading(path, csv.Error):
-        table = CsvFile.at(path, wanted.columns or [wanted.label or "label"])
-        return {"all": partial(_load, table, _label_column(table, wanted), wanted)}
+        table = _opened(path, wanted, wanted.labels or ["label"])
+        return {"all": partial(_load, table, _label_columns(table, wanted), wanted)}
 
 
-def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int]]:
-    """The features that a model takes, and the number of each one's row."""
+def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int], list[str]]:
+    """The inputs that a model takes, the number of each one's row, and notes on odd cells."""
     with reading(path, csv.Error):
-        table = CsvFile.at(path, wanted.columns)
-        if not wanted.columns and all(map(readings, table.names)):  # numbers alone: no header
-            names = [str(at + 1) for at in range(len(table.names))]
-            table = replace(table, header_row=table.header_row - 1, names=names)
-        x, rows = _values(table, _features(table, wanted, None), wanted)
-        _refuse_summary(table, 0, [cells[0] for _, cells in table.body()], rows)
-        return x, rows
+        table = _opened(path, wanted, ())
+        rows, columns = _row_numbers(table), _fixed_columns(table, wanted, [])
+        numeric = [at for at, column in columns.items() if not column.categories]
+        x, notes = _inputs(table, columns, numbers_in(table, numeric, wanted), rows)
+        return x, rows, notes
 
 
-def _load(table: CsvFile, label: int, wanted: Wanted) -> Labelled:
+def _opened(path: Path, wanted: Wanted, labels: Sequence[str]) -> TableFile:
+    names = [column.name for column in wanted.columns]
+    table = TableFile.at(path, names or labels, wanted.options.sheet)
+    is_named = any(map(table.has, names or labels))
+    return table if is_named else table.numbered_if_headless()
+
+
+def _load(table: TableFile, labels: list[int], wanted: Wanted) -> Labelled:
     with reading(table.path, csv.Error):
-        features = _features(table, wanted, label)
-        x, rows = _values(table, features, wanted)
-        if not (wanted.columns or wanted.shape):  # nothing has fixed the features yet
-            kept = set(map(table.column, wanted.options.keep))
-            used = [at in kept or not _counts_rows(x[:, i]) for i, at in enumerate(features)]
-            require(any(used), _NO_FEATURES)
-            x, features = x if all(used) else x[:, used], list(compress(features, used))
-        texts = [cells[label] for _, cells in table.body()]
-        _refuse_summary(table, label, texts, rows)
-        data = labelled(x, texts, wanted, lambda index: table.place(rows[index], label))
-    columns = tuple(table.names[at] for at in features)
-    unused = sorted({*range(len(table.names))} - {label, *features})
-    shown = ", ".join(f"column {table.names[at] or at + 1!r}" for at in unused)
-    notes = (f"left out {shown}",) if unused and not wanted.columns else ()
-    return replace(data, columns=columns, notes=notes + data.notes)
+        rows = _row_numbers(table)
+        texts = [cells[labels[0]] for _, cells in table.body()] if labels else []
+        targets = labels if len(labels) > 1 or _may_be_measured(texts, wanted) else []
+        is_fixed = wanted.columns or wanted.shape  # by a model, or by the training split
+        columns, reasons = (
+            (_fixed_columns(table, wanted, labels), {})
+            if is_fixed
+            else _typed_columns(table, wanted, labels)
+        )
+        numeric = [at for at, column in columns.items() if not column.categories]
+        numbers = numbers_in(table, numeric + targets, wanted)
+        if not is_fixed:
+            columns = _informative(table, columns, numbers, wanted)
+        require(columns, _NO_FEATURES)
+        x, notes = _inputs(table, columns, numbers, rows)
+        for at in targets:
+            _refuse_gaps(table, at, numbers[at], rows, "label")
+        if len(targets) > 1 or (targets and are_measurements(numbers[targets[0]], wanted, True)):
+            y = np.stack([numbers[at] for at in targets], 1)
+            data = Labelled(x, y, tuple(table.names[at] for at in targets))
+        elif labels:
+            data = labelled(x, texts, wanted, lambda index: table.place(rows[index], labels[0]))
+        else:
+            data = Labelled.normal(x)
+    unused = sorted({*range(len(table.names))} - {*labels, *columns})
+    if unused and not wanted.columns:
+        shown = (f"column {table.names[at] or at + 1!r}{reasons.get(at, '')}" for at in unused)
+        notes.insert(0, f"left out {', '.join(shown)}")
+    return replace(data, columns=tuple(columns.values()), notes=(*notes, *data.notes))
 
 
-def _label_column(table: CsvFile, wanted: Wanted) -> int:
-    """The one asked for, or the only one that the model does not take, or "label"."""
-    if wanted.label:
-        return table.column(wanted.label)
-    taken = set(map(folded, (*wanted.columns, *wanted.options.ignore)))
-    spare = [name for name in table.names if name and folded(name) not in taken]
-    spare = [name for name in spare if not _IDENTIFIER.fullmatch(name)] or spare
-    is_clear = wanted.columns and len(spare) == 1
+def _label_columns(table: TableFile, wanted: Wanted) -> list[int]:
+    """Those asked for, or a model's own, or the only one that it does not take, or "label"."""
+    names = wanted.labels
     require(
-        is_clear or "label" in map(folded, spare),
-        f"name the column of labels with --label. It has {listed(table.names)}",
+        len(names) < 2 or wanted.task in ("", "regression"),
+        "only regression takes several columns of labels",
     )
-    return table.column(spare[0] if is_clear else "label")
+    known = wanted.classes if wanted.task == "regression" else (wanted.usual_label or "label",)
+    if not names and known and all(map(table.has, known)):
+        names = known
+    if not names:
+        spare = _spare_columns(table, wanted)
+        if wanted.columns and len(spare) == 1:
+            names = (spare[0],)
+        elif wanted.task != "anomaly" or (wanted.columns and spare) or table.has("label"):
+            require(
+                table.has("label"),
+                f"name the column of labels with --label. It has {listed(table.names)}",
+            )
+            names = ("label",)
+    return list(dict.fromkeys(map(table.column, names)))
 
 
-def _features(table: CsvFile, wanted: Wanted, label: int | None) -> list[int]:
-    """The model's columns by name, or else all but the labels and identifiers."""
-    if wanted.columns:
-        found = list(map(table.column, wanted.columns))
-        require(label not in found, f"its labels, {wanted.label!r}, are an input of the model")
-        return found
+def _spare_columns(table: TableFile, wanted: Wanted) -> list[str]:
+    """The columns that a model does not take, and that could hold labels."""
+    taken = {*map(folded, wanted.options.ignore), *(folded(each.name) for each in wanted.columns)}
+    _, first_row = next(table.body(), (0, table.names))
+    cells = zip(table.names, first_row, strict=False)
+    spare = [
+        name for name, cell in cells if name and folded(name) not in taken and not is_date(cell)
+    ]
+    plain = [name for name in spare if not _IDENTIFIER.fullmatch(name)]
+    return plain if plain or wanted.task == "anomaly" else spare
+
+
+def _may_be_measured(labels: list[str], wanted: Wanted) -> bool:
+    """Whether labels are to be read as numbers, though a few may be mistyped."""
+    if wanted.task:
+        return wanted.task == "regression"
+    distinct = set(labels)
+    numbers = [values for values in map(readings, distinct) if values]
+    has_fractions = any(value % 1 for values in numbers for value in values.values())
+    are_all = len(numbers) == sum(not is_missing(text) for text in distinct)
+    is_varied = len(numbers) > FEW_VALUES or (are_all and len(numbers) > FEW_VALUES // 2)
+    return 2 * len(numbers) > len(distinct) and (has_fractions or is_varied)
+
+
+def _candidates(table: TableFile, wanted: Wanted, labels: list[int]) -> list[int]:
+    """All but the labels and identifiers."""
     kept = set(map(table.column, wanted.options.keep))
-    unwanted = {label, *map(table.column, wanted.options.ignore)}
+    unwanted = {*labels, *map(table.column, wanted.options.ignore)}
     found = [
         table.column(name)
         for at, name in enumerate(table.names)
@@ -101,84 +157,119 @@ def _features(table: CsvFile, wanted: Wanted, label: int | None) -> list[int]:
     return found
 
 
-def _refuse_summary(table: CsvFile, column: int, texts: list[str], rows: Sequence[int]) -> None:
-    *above, last = texts
-    require(
-        folded(last) not in _SUMMARIES or last in above or not above,
-        f"{table.place(rows[-1], column)}: {last!r} looks like a summary of the rows above. "
-        "Delete the row",
-    )
+def _fixed_columns(table: TableFile, wanted: Wanted, labels: list[int]) -> dict[int, Column]:
+    """A model's columns by name, or if it has no names, every candidate as plain numbers."""
+    if not wanted.columns:
+        return {at: Column(table.names[at]) for at in _candidates(table, wanted, labels)}
+    columns = {table.column(column.name): column for column in wanted.columns}
+    both = [table.names[at] for at in labels if at in columns]
+    require(not both, f"its labels, {listed(both)}, are an input of the model")
+    return columns
+
+
+def _typed_columns(
+    table: TableFile, wanted: Wanted, labels: list[int]
+) -> tuple[dict[int, Column], dict[int, str]]:
+    """The candidates that hold numbers or categories, and what each of the others holds."""
+    candidates = _candidates(table, wanted, labels)
+    texts, kept = texts_in(table, candidates), set(map(table.column, wanted.options.keep))
+    columns, reasons = {}, {}
+    for at in candidates:
+        kind = kind_of(texts[at]) if at in texts else Holds.NUMBERS
+        if kind is Holds.NUMBERS:
+            columns[at] = Column(table.names[at])
+        elif kind is Holds.CATEGORIES or at in kept:
+            columns[at] = Column(table.names[at], categories_of(texts[at]))
+        else:
+            reasons[at] = f" ({kind.value})"
+    return columns, reasons
+
+
+def _informative(
+    table: TableFile, columns: dict[int, Column], numbers: Numbers, wanted: Wanted
+) -> dict[int, Column]:
+    """The columns that are neither empty nor row numbers, with what stands for a missing number."""
+    kept, found = set(map(table.column, wanted.options.keep)), {}
+    for at, column in columns.items():
+        if column.categories:
+            found[at] = column
+        elif not (gaps := np.isnan(numbers[at])).all() and (
+            at in kept or not _counts_rows(numbers[at])
+        ):
+            fill = np.quantile(numbers[at][~gaps], 0.5, method="nearest")
+            found[at] = replace(column, fill=float(str(fill)), has_gaps=bool(gaps.any()))
+    return found
+
+
+def _inputs(
+    table: TableFile, columns: dict[int, Column], numbers: Numbers, rows: Sequence[int]
+) -> tuple[np.ndarray, list[str]]:
+    """The model's inputs for each row, and notes on cells of a kind that it has not learnt from."""
+    count = len(input_names(columns.values()))
+    require(count <= MAX_INPUTS, f"a row gives {count:,} inputs, past the limit of {MAX_INPUTS:,}")
+    x, start, notes = np.empty((len(rows), count), np.float32), 0, []
+    indices, unknown = _category_indices(table, columns, len(rows))
+    for at, column in columns.items():
+        cells = indices[at] if column.categories else numbers[at]
+        if unknown.get(at):
+            texts = [text for text, _ in unknown[at].most_common()]
+            notes.append(f"column {column.name!r}: took {listed(texts, 3)} as missing")
+        elif not column.categories and column.fill is None:
+            _refuse_gaps(table, at, cells, rows, "value")
+        elif not (column.categories or column.has_gaps) and np.isnan(cells).any():
+            notes.append(f"column {column.name!r}: took missing cells as {column.fill:g}")
+        x[:, start : start + len(column.inputs)] = column.encoded(cells)
+        start += len(column.inputs)
+    return x, notes
+
+
+def _category_indices(
+    table: TableFile, columns: dict[int, Column], rows: int
+) -> tuple[Numbers, dict[int, Counter[str]]]:
+    """For each column of categories, each cell's index or NaN, and the texts that have none."""
+    known = {
+        at: {spelling_key(name): index for index, name in enumerate(column.categories)}
+        for at, column in columns.items()
+        if column.categories
+    }
+    indices = {at: np.full(rows, np.nan, np.float32) for at in known}
+    unknown: dict[int, Counter[str]] = {at: Counter() for at in known}
+    key_of = cache(spelling_key)
+    for row, (_, cells) in enumerate(table.body() if known else ()):
+        for at, positions in known.items():
+            if (index := positions.get(key_of(cells[at]))) is not None:
+                indices[at][row] = index
+            elif not is_missing(cells[at]):
+                unknown[at][cells[at]] += 1
+    return indices, unknown
+
+
+def _refuse_gaps(
+    table: TableFile, column: int, values: np.ndarray, rows: Sequence[int], what: str
+) -> None:
+    if (gaps := np.isnan(values)).any():
+        place = table.place(rows[gaps.argmax()], column)
+        raise SignbitError(f"{place}: the {what} is missing. Fill it in or delete the row")
+
+
+def _row_numbers(table: TableFile) -> list[int]:
+    """The number of each row of data. A last row that sums up the others is refused."""
+    rows, last = [], []
+    for number, cells in table.body():
+        rows.append(number)
+        last = cells
+    require(rows, "it has no rows below its header")
+    for at, cell in enumerate(last):
+        if len(rows) > 1 and folded(cell).rstrip(":") in _SUMMARIES:
+            require(
+                sum(cells[at] == cell for _, cells in table.body()) > 1,
+                f"{table.place(rows[-1], at)}: {cell!r} looks like a summary of the rows above. "
+                "Delete the row",
+            )
+    return rows
 
 
 def _counts_rows(column: np.ndarray) -> bool:
     """Whether these are row numbers, though rows may have been sorted or some deleted."""
     steps = np.diff(np.sort(column.astype(np.float64)))
     return len(column) >= _COUNTED_ROWS and steps.min() == 1 == np.median(steps)
-
-
-def _values(table: CsvFile, columns: list[int], wanted: Wanted) -> tuple[np.ndarray, Sequence[int]]:
-    # Where commas separate the cells, a point is a decimal point, unless it was not in training.
-    usual = DECIMAL_MARKS.get(wanted.usual_decimal or "")
-    is_plain_csv = table.delimiter == "," and usual != ","
-    if table.delimiter == usual:  # the file suggests one mark and the model the other
-        usual = None
-
-    @cache
-    def mark() -> str | None:
-        given = DECIMAL_MARKS.get(wanted.options.decimal or "")
-        return given or next(_marks_shown(table, columns), usual)
-
-    values, rows = array("f"), array("q")
-    for number, cells in table.body():
-        rows.append(number)
-        if plain := _plain_numbers([cells[at] for at in columns], mark):
-            values.extend(plain)
-            continue
-        for at in columns:
-            try:
-                values.append(_number(cells[at], mark(), is_plain_csv))
-            except SignbitError as error:
-                raise SignbitError(f"{table.place(number, at)}: {error}") from None
-    require(rows, "it has no rows below its header")
-    return np.frombuffer(values, np.float32).reshape(len(rows), -1), rows
-
-
-def _marks_shown(table: CsvFile, columns: list[int]) -> Iterator[str]:
-    """The decimal mark of each number that has one reading, here and then in the other splits."""
-    names, folder = [table.names[at] for at in columns], table.path.parent
-    others = filter(_is_split, visible(folder)) if _is_split(table.path) else ()
-    for path in dict.fromkeys((table.path, *others)):
-        with suppress(SignbitError):  # it is raised when that file's turn comes
-            source = table if path == table.path else CsvFile.at(path, names)
-            places = list(map(source.column, names))
-            for _, cells in source.body():
-                found = (readings(cells[at]) for at in places if not cells[at].isdecimal())
-                yield from (mark for values in found if len(values) == 1 for mark in values)
-
-
-def _is_split(path: Path) -> bool:
-    return path.stem.lower() in SPLIT_NAMES and path.suffix.lower() in SUFFIXES
-
-
-def _plain_numbers(cells: list[str], mark: Callable[[], str | None]) -> list[float] | None:
-    """The quick way to read a row, for the usual one that `float` reads rightly."""
-    with suppress(ValueError):
-        values, text = list(map(float, cells)), "".join(cells)
-        if sum(map(abs, values)) <= _LARGEST and "_" not in text:
-            return values if "." not in text or mark() == "." else None
-    return None
-
-
-def _number(cell: str, mark: str | None, is_plain_csv: bool) -> float:
-    require(cell, "the value is missing. Fill it in or delete the row")
-    values = readings(cell)
-    require(values, f"{cell!r:.60} is not a number. Correct it, or --ignore the column")
-    require(
-        mark or len(set(values.values())) == 1 or (is_plain_csv and "," not in cell),
-        f"{cell!r:.60} could be a fraction or a count of thousands. "
-        "Pass --decimal point or --decimal comma",
-    )
-    mark = mark or "."
-    require(mark in values, f"{cell!r:.60} does not use {mark!r} for decimals, as the table does")
-    require(abs(values[mark]) <= _LARGEST, f"{cell!r:.60} is too large for float32")
-    return values[mark]

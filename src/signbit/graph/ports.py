@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from signbit.columns import Column, input_names
 from signbit.errors import require
 from signbit.graph.grid import BYTE
 from signbit.graph.limits import require_within
@@ -12,6 +13,9 @@ from signbit.graph.tensor import Tensor
 
 # The names of a network's only input and only output.
 INPUT, SCORES = "input", "scores"
+
+TASKS = ("classification", "regression", "anomaly")
+THRESHOLD = 1.0  # an anomaly detector scales its score so that this is where anomalies begin
 
 Path = tuple[int | str, ...]  # places in tuples, and keys of dicts
 _DEEPEST_PATH = 8
@@ -38,7 +42,8 @@ class Port:
 class Input(Port):
     """Nodes read it by its name. `pixels` is what black and white become, if it takes floats.
 
-    `is_rescaled` says that the model scales bytes to the floats that its source took. The other
+    `is_rescaled` says that the model scales bytes to the floats that its source took. `table` says
+    how a table's row gives its features, and `label` is the column that held the classes. The other
     fields are the `ReadOptions` by which its training data was read.
     """
 
@@ -48,10 +53,16 @@ class Input(Port):
     layout: str | None = None
     bits: int | None = None
     is_rescaled: bool = False
+    table: tuple[Column, ...] = ()
+    label: str | None = None
 
     def __post_init__(self) -> None:
         require(self.tensor.grid in (BYTE, None), "an input must be uint8 or float32")
         self.check_labels(self.tensor, "column")
+        require(
+            not self.table or input_names(self.table) == self.labels,
+            "its table's columns do not give its features",
+        )
         if self.pixels:
             black, white = self.pixels
             require(
@@ -67,12 +78,21 @@ class Input(Port):
 class Output(Port):
     """The result of the node named `node`, as float32 unless it `is_bytes`.
 
-    `path` is its place in the tuples and dicts that the network returns.
+    `path` is its place in the tuples and dicts that the network returns. `task` says what its
+    values mean. An anomaly detector has the share of `false_alarms` that its threshold was set for,
+    and the classes of its training data that were `normal`.
     """
 
     node: str
     path: Path = ()
     is_bytes: bool = False
+    task: str = TASKS[0]
+    false_alarms: float | None = None
+    normal: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(self.task in TASKS, f"its task, {self.task!r:.60}, is unknown. Upgrade signbit")
+        require(0 <= (self.false_alarms or 0) <= 1, "its false alarms are not a share")
 
 
 def paths(outputs: Sequence[Output]) -> list[Path]:

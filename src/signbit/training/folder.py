@@ -47,6 +47,7 @@ class RunFolder:
         self.model = path / "model.safetensors"
         self.log = path / "log.jsonl"
         self.plot = path / "curves.png"
+        self.answers = path / "answers.png"
         self._usual_checkpoint = path / checkpoint.FILE_NAME
         self._next_checkpoint = path / f"next-{checkpoint.FILE_NAME}"
         self.checkpoint = self._usual_checkpoint
@@ -70,7 +71,7 @@ class RunFolder:
             for file in self.path.glob(f".{'[0-9a-f]' * 32}.partial"):  # left by a killed run
                 file.unlink()
         files = (self.model, self._usual_checkpoint, self._next_checkpoint, self.log, self.plot)
-        found = [file for file in files if file.exists()]
+        found = [file for file in (*files, self.answers) if file.exists()]
         if (overwrite and found) or self._next_checkpoint in found:
             self.checkpoint = self._next_checkpoint
         if resume and self.checkpoint in found:
@@ -104,6 +105,7 @@ class RunFolder:
             with self._writing():
                 self.log.unlink(missing_ok=True)
                 self.plot.unlink(missing_ok=True)
+                self.answers.unlink(missing_ok=True)
                 self.checkpoint = self.checkpoint.replace(self._usual_checkpoint)
 
     def update_log(self, history: Sequence[Epoch]) -> None:

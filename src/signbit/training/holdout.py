@@ -12,16 +12,15 @@ def hold_out(dataset: Dataset, recipe: Recipe) -> tuple[np.ndarray, Split | None
 
     Rows stand in for a copy of the training data, which may be a large memory map.
     """
-    train = dataset.train
-    held = np.zeros(len(train), np.bool_)
+    train, task = dataset.train, task_for(dataset, recipe)
+    held = ~task.learns_from(train.y)
     if dataset.validation is not None:
         return np.flatnonzero(~held), dataset.validation
     count = round(recipe.validation * len(train))
     if recipe.holdout == "last":
         held[len(train) - count :] = True
     else:
-        strata = task_for(dataset).strata(train.y)
-        held[_stratified(strata, count, np.random.default_rng(recipe.seed))] = True
+        held[_stratified(task.strata(train.y), count, np.random.default_rng(recipe.seed))] = True
     return np.flatnonzero(~held), Split(train.x[held], train.y[held]) if held.any() else None
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from signbit import data as readers
 from signbit.api import Model, load
 from signbit.data import Dataset
+from signbit.data.dataset import Label, Split
 from signbit.data.options import DEFAULTS, ReadOptions
 from signbit.data.storage import chunks
 from signbit.errors import needs_memory, require
@@ -22,6 +23,8 @@ from signbit.training.history import Epoch
 from signbit.training.recipes import Recipe
 from signbit.training.run import Run, repeatable
 from signbit.training.signals import Interrupted, deferred_signals
+from signbit.training.tasks import Measures, save_plot, task_of
+from signbit.training.tasks.classification import Evaluation
 from signbit.training.teacher import teacher_for
 
 # An epoch that lasts longer than this gets checkpoints along the way.
@@ -36,7 +39,13 @@ class Result:
     net: torch.nn.Module
     history: list[Epoch]
     best: Epoch
-    test_accuracy: float | None  # of the saved model, if the data has a test split
+    validation: Measures | None  # of the saved model, on the samples that were held out
+    test: Measures | None  # and on the data's test split
+
+    @property
+    def test_accuracy(self) -> float | None:
+        """That of a classifier, if the data has a test split."""
+        return self.test.accuracy if isinstance(self.test, Evaluation) else None
 
 
 def train(
@@ -44,7 +53,7 @@ def train(
     data: Dataset | str | os.PathLike[str] | None,
     out: str | os.PathLike[str],
     *,
-    label: str | None = None,
+    label: Label = None,
     options: ReadOptions = DEFAULTS,
     net: torch.nn.Module | None = None,
     teacher: torch.nn.Module | None = None,
@@ -73,11 +82,15 @@ def train(
         stack.callback(folder.release)
         state = cluster.on_leader(lambda: folder.claim(resume, overwrite))
         if state is not None:
+            stored = Recipe.stored(state["recipe"])
+            recipe = recipe.for_task(recipe.task or stored.task)
             checkpoint.require_unchanged(recipe.differences(state["recipe"]))
-            recipe = Recipe.stored(state["recipe"])
-        on_recipe(recipe)
+            recipe = stored
         stack.enter_context(needs_memory(_memory_advice(cluster.device)))
         dataset = data if isinstance(data, Dataset) else _read(recipe, data, label, options)
+        recipe = recipe.for_task(recipe.task or dataset.task)
+        dataset = dataset if dataset.task == recipe.task else replace(dataset, task=recipe.task)
+        on_recipe(recipe)
         on_data(dataset)
         _check_variety(dataset.train.x)
         stack.enter_context(repeatable(cluster.device))
@@ -89,19 +102,27 @@ def train(
         # Each process has batch norm statistics of its own, and the leader's were saved.
         run.best_net.load_state_dict(cluster.on_leader(run.best_net.cpu().state_dict))
         model = run.best_model() if cluster.rank else load(folder.model)
+        validation = _measured(model, "validation", run.held_out)
+        test = _measured(model, "test", dataset.test)
+        if (shown := test or validation) and recipe.task != "classification" and not cluster.rank:
+            save_plot(shown, folder.answers)
     assert run.best is not None
-    test = dataset.test
-    accuracy = None if test is None else run.task.score(model(test.x), test.y)
-    return Result(model, run.best_net, run.history, run.best, accuracy)
+    return Result(model, run.best_net, run.history, run.best, validation, test)
+
+
+def _measured(model: Model, name: str, split: Split | None) -> Measures | None:
+    return task_of(model.graph).measure(name, model(split.x), split.y) if split else None
 
 
 def _read(
-    recipe: Recipe, path: str | os.PathLike[str] | None, label: str | None, options: ReadOptions
+    recipe: Recipe, path: str | os.PathLike[str] | None, label: Label, options: ReadOptions
 ) -> Dataset:
     if path is not None:
         kind = recipe.kind or ("images" if recipe.dataset else "")  # as every official set is
-        return readers.read(path, label, recipe.shape or None, kind=kind, options=options)
+        shape = recipe.shape or None
+        return readers.read(path, label, shape, kind=kind, task=recipe.task, options=options)
     require(recipe.dataset, "this recipe has no data set of its own. Give one with --data.")
+    require(recipe.task in ("", "classification"), f"for {recipe.task}, give the data with --data.")
     return readers.official(recipe.dataset)
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from signbit.data import Dataset
 from signbit.errors import require
 from signbit.graph.network import only
 from signbit.nn import calibrate_batch_norm
+from signbit.sizes import round_up
 from signbit.training.augment import check_augmentation
 from signbit.training.checkpoint import require_unchanged
 from signbit.training.cluster import Cluster
@@ -53,12 +55,14 @@ class Run:
         teacher: torch.nn.Module | None = None,
         state: dict[str, Any] | None = None,
     ) -> None:
-        self.task = task_for(dataset)
+        self.task = task_for(dataset, recipe)
         _check_data(dataset, self.task)
         self.recipe, self._dataset, self._cluster = recipe, dataset, cluster
         self._settings = state["recipe"] if state else recipe.settings()  # as the run began
         self._rows, held_out = hold_out(dataset, recipe)
-        self._validation_samples = len(held_out) if held_out else 0
+        self.task.require_validation(held_out)
+        self.held_out = held_out
+        self._validation_samples = self.task.effective_samples(held_out.y) if held_out else 0
         self._batch = min(recipe.batch, len(self._rows))
         require(
             self._batch >= 2 * cluster.size,
@@ -66,7 +70,8 @@ class Run:
             f"{self._batch}. Use more data, a larger batch or fewer processes.",
         )
         check_augmentation(recipe, dataset.train.x.shape[1:])
-        self.steps_per_epoch = len(self._rows) // self._batch
+        self._steps_per_pass = len(self._rows) // self._batch
+        self.steps_per_epoch = round_up(recipe.epoch_steps, self._steps_per_pass)
         self.total_steps = recipe.epochs * self.steps_per_epoch
         self.history: list[Epoch] = []
         self.best: Epoch | None = None  # the epoch that validation favours so far
@@ -74,8 +79,8 @@ class Run:
 
         torch.default_generator.manual_seed(recipe.seed)
         sized = sized_like(recipe, state["weights"]) if state and net is None else recipe
-        x, outputs = dataset.train.x, self.task.outputs
-        self.net = network_for(sized, x, self._rows, outputs) if net is None else net
+        build = partial(network_for, sized)
+        self.net = self.task.network(build, dataset.train.x, self._rows) if net is None else net
         self.best_net = copy.deepcopy(self.net).eval()
         model = self.best_model()  # what cannot be frozen is refused now, not after hours
         self._fingerprint = fingerprint(dataset, self.net, teacher)
@@ -109,7 +114,9 @@ class Run:
         epoch, count, cluster = len(self.history), self.steps_per_epoch, self._cluster
         random = np.random.default_rng([self.recipe.seed, epoch])
         # Batches are all of one size. The few samples left over differ from epoch to epoch.
-        batches = random.permutation(self._rows)[: count * self._batch].reshape(count, -1)
+        used, passes = self._steps_per_pass * self._batch, count // self._steps_per_pass
+        orders = [random.permutation(self._rows)[:used] for _ in range(passes)]
+        batches = np.concatenate(orders).reshape(count, -1)
         share = self._batch // cluster.size
         own = torch.tensor(batches[:, cluster.rank * share :][:, :share], device=cluster.device)
         seeds = random.integers(2**32, size=(cluster.size, count))[cluster.rank].tolist()
@@ -153,11 +160,14 @@ class Run:
     def best_model(self) -> Model:
         """The best epoch's network, frozen, with the data's names and how it was read."""
         data = self._dataset
+        self.task.settle(self.best_net, self.held_out)
         example = np.array(data.train.x[:1])
-        model = freeze(self.best_net, example, classes=data.classes, columns=data.columns)
+        model = freeze(self.best_net, example, columns=data.columns)
         port, read = only(model.graph.inputs), data.options
         port = replace(port, decimal=read.decimal, layout=read.layout, bits=read.bits)
-        model.graph = replace(model.graph, inputs=(port,))  # its code stays the same
+        port = replace(port, table=data.table, label=data.label)
+        output = self.task.port(only(model.graph.outputs), self.held_out)
+        model.graph = replace(model.graph, inputs=(port,), outputs=(output,))  # with the same code
         return model
 
     def state(self) -> dict[str, Any]:
@@ -203,6 +213,7 @@ class Run:
         if epoch + 1 == self.recipe.epochs:  # the likeliest to be kept, and paid for only once
             count = most
         rows = np.random.default_rng([self.recipe.seed, epoch, 1]).permutation(self._rows)[:count]
+        torch.manual_seed(self.recipe.seed)  # a detector draws noise here too
         calibrate_batch_norm(self.net, self._dataset.train.x[rows], max(fewest, self._batch))
 
     def _signs(self) -> dict[str, Tensor]:
@@ -239,7 +250,7 @@ def _check_data(dataset: Dataset, task: Task) -> None:
             f"every x to float32, and y to {task.dtype}.",
         )
         require(
-            y.ndim == 1 and x.ndim > 1 and x.size and x.shape == (len(y), *first.shape[1:]),
+            y.ndim and x.ndim > 1 and x.size and x.shape == (len(y), *first.shape[1:]),
             f"the {name} split has x of shape {x.shape} and y of shape {y.shape}. It needs samples "
             "of the training split's shape, and one label for each.",
         )

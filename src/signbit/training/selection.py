@@ -28,4 +28,4 @@ def _luck(error: float, samples: int) -> float:
     """The gap between two errors near `error` that is put down to chance."""
     if not 0 < samples < ENOUGH_SAMPLES:
         return 0.0
-    return STANDARD_ERRORS * math.sqrt(error * (1 - error) / samples)
+    return STANDARD_ERRORS * math.sqrt(max(0, error * (1 - error)) / samples)

@@ -15,7 +15,6 @@ from torch.nn.parallel import DistributedDataParallel
 from signbit.data import Split
 from signbit.training.augment import augment
 from signbit.training.cluster import Cluster
-from signbit.training.objective import distillation_loss
 from signbit.training.optimizer import Rates, optimizer_for
 from signbit.training.recipes import Recipe
 from signbit.training.tasks import Task
@@ -52,6 +51,7 @@ class TrainingStep:
         self._x, self._y = on_device(data.x, device), on_device(data.y, device)
         self._rows = torch.zeros(batch, dtype=torch.int64, device=device)
         self._task, self._loss = task, task.loss(recipe)
+        self._imitation = None if teacher is None else task.imitation(recipe)
         on_gpu = device.type == "cuda"
         self._bfloat16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         self._generator = (
@@ -79,14 +79,13 @@ class TrainingStep:
 
     def _forward(self) -> tuple[Tensor, Tensor]:
         x = augment(self._x.index_select(0, self._rows), self._recipe).float()
-        targets = self._y.index_select(0, self._rows)
+        x, targets = self._task.perturbed(x), self._y.index_select(0, self._rows)
         scores = self._scores(self._net, x)
         loss = self._loss(scores, targets)
-        if self._teacher is not None:
+        if self._teacher is not None and self._imitation is not None:
             with torch.no_grad():
                 taught = self._scores(self._teacher, x)
-            imitation = distillation_loss(scores, taught, self._recipe.temperature)
-            loss = loss.lerp(imitation, self._recipe.teacher_share)
+            loss = loss.lerp(self._imitation(scores, taught), self._recipe.teacher_share)
         return loss, self._task.errors(scores.detach(), targets).float().mean()
 
     def _scores(self, net: torch.nn.Module, x: Tensor) -> Tensor:

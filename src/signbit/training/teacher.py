@@ -1,5 +1,6 @@
 """The best network of an earlier run, to teach a new one."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,10 +32,12 @@ def teacher_for(recipe: Recipe, dataset: Dataset, out: Path) -> torch.nn.Module 
             state["data"][part] == value,
             f"the teacher in {recipe.teacher} learnt from data that differs in its {part}.",
         )
+    task = task_for(dataset, recipe)
+    task.imitation(recipe)  # not every task has one
     # The weights bring their own ranges, so one row is enough to build the network.
     rows = np.arange(1)
     its_recipe = sized_like(Recipe.stored(state["recipe"]), state["best_weights"])
-    net = network_for(its_recipe, dataset.train.x, rows, task_for(dataset).outputs)
+    net = task.network(partial(network_for, its_recipe), dataset.train.x, rows)
     require(
         shapes(net.state_dict()) == shapes(state["best_weights"]),
         f"the run in {recipe.teacher} trained a network of its own, which no recipe describes. "

@@ -33,7 +33,7 @@ class Validation:
 
     def __call__(self, net: torch.nn.Module) -> tuple[float, float]:
         scores = self._scores(net)
-        error = self._task.errors(scores, self._y).sum().item() / len(self._y)
+        error = self._task.error(scores.numpy(force=True), self._y.numpy(force=True))
         return float(self._loss(scores, self._y)), error
 
     def _scores(self, net: torch.nn.Module) -> Tensor:

@@ -13,12 +13,13 @@ import msgspec
 from msgspec import Meta
 
 from signbit.errors import SignbitError, require
+from signbit.graph.ports import TASKS
 
 BUILT_IN = Path(__file__).parent
 # Before a built-in recipe changes, it is copied here as NAME.NUMBER.toml, so that its runs resume.
 FORMER = BUILT_IN / "former"
 # What runs did before each of these settings existed. For any other, that is its default.
-BEFORE_IT_EXISTED = {"kind": ""}
+BEFORE_IT_EXISTED = {"kind": "", "task": "classification", "balance": False}
 # A residual unit has one form, which these settings cannot change.
 _NOT_FOR_UNITS = (
     *("convs_per_stage", "kernel", "dense", "signs", "weight_signs", "gradient", "offsets"),
@@ -64,6 +65,10 @@ class Recipe:
 
     description: Text = ""
 
+    task: Literal["", "classification", "regression", "anomaly"] = ""
+    balance: Switch = True
+    false_alarms: Annotated[float, _number(1e-6, 0.5)] = 0.01
+
     dataset: Literal["", "mnist", "fashion-mnist", "cifar10", "svhn"] = ""
     kind: Literal["", "images", "series"] = ""
     shape: Sizes = ()
@@ -90,6 +95,7 @@ class Recipe:
     dropout: Annotated[float, _number(0, 0.95)] = 0.0
 
     epochs: Annotated[int, _whole(1, 10**6)] = 10
+    epoch_steps: Annotated[int, _whole(1, 10**4)] = 1
     batch: Annotated[int, _whole(2, 10**6)] = 100
     seed: Annotated[int, _whole(0, 2**32 - 1)] = 0
     optimizer: Literal["adam", "shift-adamax", "bop"] = "adam"
@@ -117,6 +123,10 @@ class Recipe:
 
     # Not a setting: for each one that a built-in recipe chose, what its former editions chose.
     _inherited: Mapping[str, list[Any]] = field(default_factory=dict, compare=False, repr=False)
+    # Nor is this: for a task, the settings that the file's table of that name changes.
+    _by_task: Mapping[str, Mapping[str, Any]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     def __post_init__(self) -> None:
         for key, value in self.settings().items():
@@ -160,9 +170,14 @@ class Recipe:
             raise SignbitError(f"recipe {source} is not valid TOML: {error}.") from None
         require(settings, f"recipe {source} is empty. `signbit recipes NAME` prints one to copy.")
         try:
+            tables = {task: settings.pop(task) for task in TASKS if task in settings}
+            for task, table in tables.items():
+                require(isinstance(table, dict), f"{task} must be a table, such as [{task}].")
             if source in names():
-                return Recipe(**settings, _inherited=_former_values(source)).changed(**changes)
-            return Recipe().changed(**settings | changes)
+                recipe = Recipe(**settings, _inherited=_former_values(source), _by_task=tables)
+                return recipe.changed(**changes)
+            recipe = Recipe().changed(**settings | changes)
+            return replace(recipe, _by_task=tables).changed(**changes)
         except SignbitError as error:
             raise SignbitError(f"recipe {source}: {error}") from None
 
@@ -173,15 +188,23 @@ class Recipe:
 
     def settings(self) -> dict[str, Any]:
         """Each setting's value, by its name."""
-        return {key: value for key, value in vars(self).items() if key != "_inherited"}
+        return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
     def changed(self, /, **changes: Any) -> "Recipe":
         """A copy with other values for some settings."""
         known = self.settings()
         for key in changes:
             require(key in known, f"there is no setting {key!r}.{_nearest(key, known)}")
-        inherited = {key: values for key, values in self._inherited.items() if key not in changes}
-        return replace(self, **changes, _inherited=inherited)
+
+        def unchanged(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in values.items() if key not in changes}
+
+        tables = {task: unchanged(table) for task, table in self._by_task.items()}
+        return replace(self, **changes, _inherited=unchanged(self._inherited), _by_task=tables)
+
+    def for_task(self, task: str) -> "Recipe":
+        """The recipe with its settings for a task, but for those that have been `changed`."""
+        return self.changed(**{**self._by_task.get(task, {}), "task": task})
 
     def differences(self, stored: Mapping[str, Any]) -> list[str]:
         """In words, each setting that the user has changed since a checkpoint `stored` its own."""

@@ -1,0 +1,59 @@
+"""The rows of a workbook's sheets, as text."""
+
+import zipfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from signbit.data.dataset import folded, listed
+from signbit.data.decimals import StoredNumber
+from signbit.errors import SignbitError, require
+
+SUFFIXES = (".xlsx", ".xlsm", ".ods")
+MAX_UNPACKED_BYTES = 2**30
+MAX_CELLS = 20_000_000  # in the rectangle round a sheet's values
+
+
+def sheets(path: Path, name: str | None) -> list[CalamineSheet]:
+    """The sheet of this name, or else all that are visible."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        require(
+            size <= MAX_UNPACKED_BYTES,
+            f"it unpacks to {size:,} bytes, past the limit of {MAX_UNPACKED_BYTES:,}. "
+            "Save its sheet as 'CSV UTF-8'",
+        )
+        with CalamineWorkbook.from_path(path) as book:
+            return [book.get_sheet_by_name(each) for each in _chosen(book, name)]
+    except (zipfile.BadZipFile, CalamineError) as error:
+        raise SignbitError(f"it is damaged, locked or not a workbook ({error})") from None
+
+
+def rows(sheet: CalamineSheet, header_row: int | None) -> Iterator[list[str]]:
+    """The rows below a header, or else every row."""
+    every = sheet.iter_rows() if sheet.start else ()
+    return (list(map(_text, row)) for row in islice(every, header_row, None))
+
+
+def _chosen(book: CalamineWorkbook, name: str | None) -> list[str]:
+    every = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if name is None:
+        return [sheet.name for sheet in every if sheet.visible == SheetVisibleEnum.Visible]
+    found = [sheet.name for sheet in every if folded(sheet.name) == folded(name)]
+    require(found, f"it has no sheet {name!r}, only {listed([sheet.name for sheet in every])}")
+    return found
+
+
+def _text(cell: object) -> str:
+    if type(cell) in (int, float):
+        return StoredNumber(repr(cell).removesuffix(".0"))
+    return str(cell).strip()
