@@ -159,6 +159,7 @@ TOOLCHAINS = {
     # QEMU's only Cortex-M0 board has 16 KB of RAM, so larger models run its code on an M3.
     "cortex-m0": _cortex("cortex-m0", "soft", "mps2-an385"),
     "microbit": _cortex("cortex-m0", "soft", "microbit", (0, 0x2000_0000, 2**14)),
+    "cortex-m3": _cortex("cortex-m3", "soft", "mps2-an385"),
     "cortex-m4": _cortex("cortex-m4", "hard", "mps2-an386"),
     "cortex-m4-softfp": _cortex("cortex-m4", "softfp", "mps2-an386"),
     "cortex-m4-soft": _cortex("cortex-m4", "soft", "mps2-an386"),

@@ -15,9 +15,9 @@ def export(
     target: Annotated[
         str,
         typer.Option(
-            help="A device: c, cortex-m0, cortex-m4, cortex-m7, cortex-m33, cortex-m55, riscv32, "
-            "aarch64, aarch64-dotprod, armv7, x86-64 or wasm. Or a format: onnx, qonnx or "
-            "safetensors."
+            help="A chip, such as rp2040, nrf52840, stm32f4 or esp32-c3. Or a device: c, "
+            "cortex-m0, cortex-m3, cortex-m4, cortex-m7, cortex-m33, cortex-m55, riscv32, aarch64, "
+            "aarch64-dotprod, armv7, x86-64 or wasm. Or a format: onnx, qonnx or safetensors."
         ),
     ],
     out: Annotated[Path, typer.Option(help="The folder to write to.")],
@@ -26,7 +26,7 @@ def export(
         str | None,
         typer.Option(
             help="hard, softfp or soft, as the rest of the program is compiled. "
-            "Default: soft for cortex-m0 and riscv32, else hard."
+            "Default: the chip's usual one."
         ),
     ] = None,
     flash: Annotated[

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from signbit.compiler.codegen import Target, targets
+from signbit.compiler.codegen.chips import find_chip
 from signbit.compiler.plan.launches import Plan
 from signbit.compiler.plan.program import generate
 from signbit.errors import needs_extra, require
@@ -47,7 +48,7 @@ def write(
     ram: int | str | None = None,
     overwrite: bool = False,
 ) -> Bundle:
-    """Write `model` for one of `TARGETS` into the folder `out`, in files that start with `name`.
+    """Write `model` for a chip or one of `TARGETS` into the folder `out`, as files named `name`.
 
     >>> write(model, "cortex-m4", "firmware/net", float_abi="softfp", flash="256K", ram=16384)
 
@@ -55,7 +56,6 @@ def write(
     So is replacing a file of your own, or an edited one, unless you ask to `overwrite` it.
     """
     graph, out = model if isinstance(model, Graph) else model.graph, Path(out)
-    require(target in TARGETS, f"there is no target {target!r}. Choose from: {', '.join(TARGETS)}.")
     if target in FORMATS:
         require(
             float_abi is None and flash is None and ram is None,
@@ -67,28 +67,20 @@ def write(
         )
         content = _format_file(graph, target)
         return Bundle(write_files(out, name, {FORMATS[target]: content}, overwrite))
+    chip = find_chip(target, float_abi, others=tuple(FORMATS))
     require(
         re.fullmatch(r"[A-Za-z]\w{0,62}", name, re.ASCII),
         f"the name {name!r} cannot start an identifier. Use up to 63 ASCII letters, digits and "
         "underscores, with a letter first.",
     )
     limits = footprint.parse_size(flash, "flash"), footprint.parse_size(ram, "RAM")
-    contents, needs = _device_files(graph, _device(target, float_abi), name)
+    contents, needs = _device_files(graph, chip.target, name)
     needs.check(*limits)
     files = {
         ending: content.encode() if isinstance(content, str) else content
         for ending, content in contents.items()
     }
     return Bundle(write_files(out, name, files, overwrite), needs)
-
-
-def _device(name: str, float_abi: str | None) -> Target:
-    variants = targets.DEVICES[name]
-    if float_abi is None:
-        return next(iter(variants.values()))
-    choices = f"Choose from: {', '.join(variants)}." if all(variants) else "It needs none."
-    require(float_abi in variants, f"{name} has no float ABI {float_abi!r}. {choices}")
-    return variants[float_abi]
 
 
 def _device_files(

@@ -108,7 +108,9 @@ def summarize(graph: Graph, kernels: Mapping[str, str], file_bytes: int | None =
     total = _total(layers, all(exact[port.node] for port in graph.outputs))
     given, results = ([_port(graph, x) for x in side] for side in (graph.inputs, graph.outputs))
     classes = graph.outputs[0].labels
-    return Summary(given[0].shape, given[0].dtype, classes, file_bytes, layers, total, given, results)
+    return Summary(
+        given[0].shape, given[0].dtype, classes, file_bytes, layers, total, given, results
+    )
 
 
 def _port(graph: Graph, port: Port) -> PortSummary:

@@ -148,6 +148,7 @@ def _cortex(like: Target, cpu: str, architecture: str, *float_abis: str) -> dict
 DEVICES: dict[str, dict[str, Target]] = {
     "c": {"": PORTABLE},
     "cortex-m0": _cortex(_M0, "cortex-m0", "thumbv6m", "soft"),
+    "cortex-m3": _cortex(PORTABLE, "cortex-m3", "thumbv7m", "soft"),
     "cortex-m4": _cortex(_DSP, "cortex-m4", "thumbv7em", "hard", "softfp", "soft"),
     "cortex-m7": _cortex(_DSP, "cortex-m7", "thumbv7em", "hard", "softfp", "soft"),
     "cortex-m33": _cortex(_DSP, "cortex-m33", "thumbv8m.main", "hard", "softfp", "soft"),
