@@ -1,36 +1,47 @@
 """Frozen models: making, loading and calling them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from signbit.errors import SignbitError, needs_extra, require
 from signbit.graph import Graph, file, inputs, ops
-from signbit.graph.network import only
-from signbit.graph.ports import THRESHOLD
+from signbit.graph.network import AnyPort, only
+from signbit.graph.packed_outputs import with_packed_bits
+from signbit.graph.ports import THRESHOLD, Port, nested
 
 if TYPE_CHECKING:
     import torch
 
 MAX_THREADS = 1024
 
+Labels = Sequence[str] | Mapping[str, Sequence[str]]  # of the only port, or by the ports' names
+
 
 class Executor(Protocol):
     """What runs a graph on one device."""
 
-    def __call__(self, x: Any, /) -> Any:
-        """Check a batch and return its scores."""
+    def __call__(self, x: Any, /, *others: Any) -> Any:
+        """Check a batch for each input, and return the scores, or a tuple of several outputs."""
 
     def update(self, graph: Graph) -> None:
         """Take the parameters of a graph with the same structure, atomically."""
 
     def kernels(self) -> dict[str, str]:
         """The name of the kernel that runs each node."""
+
+
+class PortType(NamedTuple):
+    """One sample of an input or an output, and the names of its columns or classes."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    labels: tuple[str, ...]
 
 
 class Model:
@@ -49,29 +60,50 @@ class Model:
         )
         self.graph, self._settings = graph, (threads, str(device))
         self._executor = _executor(graph, *self._settings)
+        self._is_nested = any(port.path for port in graph.outputs)
 
     def __reduce__(self) -> tuple[type["Model"], tuple[object, ...]]:
         # Machine code cannot be copied to another process, but it can be generated there.
         return Model, (self.graph, *self._settings)
 
-    def __call__(self, x: Any) -> Any:
-        """The float32 scores of a batch of shape (N, *input_shape)."""
-        return self._executor(x)
+    def __call__(self, x: Any, *others: Any) -> Any:
+        """The float32 scores of a batch of shape (N, *input_shape).
 
-    def predict(self, x: Any) -> Any:
+        It takes a batch for each of `inputs`. Several outputs come in the network's tuple or dict.
+        """
+        if not self._is_nested:
+            return self._executor(x, *others)
+        return nested(self.graph.outputs, list(self.named_outputs(x, *others).values()))
+
+    def named_outputs(self, *batches: Any) -> dict[str, Any]:
+        """Each of `outputs` for these batches, by name."""
+        names, results = [port.name for port in self.graph.outputs], self._executor(*batches)
+        return dict(zip(names, results if len(names) > 1 else [results], strict=True))
+
+    def predict(self, x: Any, *others: Any) -> Any:
         """Each sample's answer: the index of its highest score, for which `classes` has names.
 
         A regression gives its values, and an anomaly detector whether each sample is an anomaly.
         """
-        scores = self(x)
-        if self.task == "anomaly":
+        task, (scores, *_) = self.task, self.named_outputs(x, *others).values()
+        if task == "anomaly":
             return scores[:, 0] > THRESHOLD
-        return scores if self.task == "regression" else scores.argmax(1)
+        return scores if task == "regression" else scores.argmax(1)
 
     @property
     def task(self) -> str:
         """What its scores are for: "classification", "regression" or "anomaly"."""
         return only(self.graph.outputs).task
+
+    @property
+    def inputs(self) -> dict[str, PortType]:
+        """Each input by its name, in the order that a call takes them."""
+        return _port_types(self.graph, self.graph.inputs)
+
+    @property
+    def outputs(self) -> dict[str, PortType]:
+        """Each output by its name."""
+        return _port_types(self.graph, self.graph.outputs)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -116,6 +148,15 @@ class Model:
 
         return Model(with_pixels(self.graph, black, white, mean, std), *self._settings)
 
+    def with_packed_bits(self) -> "Model":
+        """A model that returns each output that is a sign as uint8, with eight bits in a byte.
+
+        >>> faiss.IndexBinaryFlat(256).add(model.with_packed_bits()(images))
+
+        Value i of a sample is bit `i % 8` of byte `i // 8`, as in faiss. It is set for +1.
+        """
+        return Model(with_packed_bits(self.graph), *self._settings)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. An earlier file stays whole until the new one is complete."""
         file.save(self.graph, path)
@@ -130,16 +171,20 @@ class Model:
             "this model scales its pixels, and the network does not. "
             "Update the model that takes floats, and call with_pixels again.",
         )
-        example = np.zeros((1, *self.input_shape), self.input_dtype)
-        graph = _frozen_graph(net, example, check=False)
+        examples = tuple(np.zeros((1, *port.shape), port.dtype) for port in self.inputs.values())
+        graph = _frozen_graph(net, examples if len(examples) > 1 else examples[0], check=False)
+        if any(port.is_bytes for port in self.graph.outputs):
+            graph = with_packed_bits(graph)
         require(
             _layers(graph) == _layers(self.graph),
             "the network's layers differ from this model's. Make a new one with signbit.freeze.",
         )
+        taken = zip(self.graph.inputs, graph.inputs, strict=True)
+        given = zip(self.graph.outputs, graph.outputs, strict=True)
         graph = replace(
             graph,
-            inputs=(replace(self.graph.inputs[0], name=graph.inputs[0].name),),
-            outputs=(replace(self.graph.outputs[0], node=graph.outputs[0].node),),
+            inputs=tuple(replace(old, name=new.name) for old, new in taken),
+            outputs=tuple(replace(old, node=new.node) for old, new in given),
         )
         if graph.structure() == self.graph.structure():
             self._executor.update(graph)
@@ -153,8 +198,8 @@ def freeze(
     example: Any,
     threads: int | None = None,
     *,
-    classes: Sequence[str] = (),
-    columns: Sequence[str] = (),
+    classes: Labels = (),
+    columns: Labels = (),
 ) -> Model:
     """Turn a torch module, as it computes in evaluation mode, into a `Model`.
 
@@ -163,8 +208,12 @@ def freeze(
     `example` is a batch, as an array or a tensor. Its dtype, uint8 or float32, becomes the model's
     input type; the module always receives float32. `classes` names the scores, and `columns` the
     features of a table. The result is checked against the module before it is returned.
+
+    A network with several inputs takes a tuple of examples, and may return tuples and dicts.
     """
-    return Model(_frozen_graph(net, example, check=True).labelled(classes, columns), threads)
+    graph = _frozen_graph(net, example, check=True)
+    ports = _labelled(graph.inputs, columns), _labelled(graph.outputs, classes)
+    return Model(replace(graph, inputs=ports[0], outputs=ports[1]), threads)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None, device: str = "cpu") -> Model:
@@ -195,10 +244,27 @@ def _frozen_graph(net: "torch.nn.Module", example: Any, check: bool) -> Graph:
     return to_graph(net, example, check)
 
 
+def _labelled(ports: Sequence[AnyPort], labels: Labels) -> tuple[AnyPort, ...]:
+    names = [port.name for port in ports]
+    if not isinstance(labels, Mapping):
+        given = list(labels)
+        require(len(ports) == 1 or not given, f"give the names in a dict, under any of {names}.")
+        labels = {names[0]: given}
+    require(
+        set(labels) <= set(names), f"names are given for {list(labels)}, but there are {names}."
+    )
+    return tuple(replace(x, labels=tuple(map(str, labels.get(x.name, ())))) for x in ports)
+
+
+def _port_types(graph: Graph, ports: Iterable[Port]) -> dict[str, PortType]:
+    types = {port: graph.type_of(port) for port in ports}
+    return {x.name: PortType(t.shape, inputs.dtype_of(t), x.labels) for x, t in types.items()}
+
+
 def _layers(graph: Graph) -> list[object]:
-    """The shapes of a graph's weights and scores."""
+    """The shapes of a graph's weights and outputs."""
     convs = [node.op for node in graph.nodes if isinstance(node.op, ops.Conv)]
-    return [graph.output.shape, *(conv.weights.shape for conv in convs)]
+    return [*map(graph.type_of, graph.outputs), *(conv.weights.shape for conv in convs)]
 
 
 def _executor(graph: Graph, threads: int | None, device: str) -> Executor:

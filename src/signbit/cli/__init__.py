@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from signbit.cli import bench, demo, display, eval, export, predict, recipes, summary, train
+from signbit.cli import bench, demo, display, eval, export, predict, recipes, run, summary, train
 from signbit.errors import SignbitError, needs_memory
 
 app = typer.Typer(
@@ -49,6 +49,7 @@ app.command("recipes")(recipes.recipes)
 app.command("train")(train.train)
 app.command("eval")(eval.evaluate)
 app.command("predict")(predict.predict)
+app.command("run")(run.run)
 app.command("summary")(summary.summary)
 app.command("export")(export.export)
 app.command("bench")(bench.bench)

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import tokenize
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from signbit.data.labels import are_measurements, is_finite, labelled
 from signbit.data.layout import channels_first, usual_layout
 from signbit.data.storage import CHUNK_BYTES, check_inflation, chunks, visible
 from signbit.errors import SignbitError, require
-from signbit.files import reading
+from signbit.files import reading, replacing
 
 Load = Callable[[], np.ndarray]
 Arrays = dict[str, Load]
@@ -74,6 +74,24 @@ def read_samples(path: Path) -> np.ndarray:
     with reading(path):
         _check_samples(x)
     return x
+
+
+def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> list[np.ndarray]:
+    """A batch for each of a model's inputs: a file each, or one archive that has their names."""
+    if len(names) == 1 == len(paths) or len(paths) > 1 or paths[0].suffix.lower() != ".npz":
+        return list(map(read_samples, paths))
+    arrays = _members(paths[0])
+    for name in names:
+        require(name in arrays, f"{paths[0]} has no array {name!r}, only {listed(list(arrays))}.")
+    return [arrays[name]() for name in names]
+
+
+def write_named(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Write an .npz file. `numpy.savez` could not take a name such as "file"."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array)
 
 
 def _meaning(name: str) -> tuple[str, str]:
