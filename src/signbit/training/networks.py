@@ -13,7 +13,9 @@ from signbit import models, nn
 from signbit.errors import require
 from signbit.graph import limits
 from signbit.graph.grid import Width
+from signbit.models.stack import Stack
 from signbit.training.recipes import Recipe
+from signbit.training.recipes.layers import parse_layers
 
 # Real values are quantised over the range of all but this share at either end, so that a few
 # spikes do not squeeze the rest into a few of the 256 levels.
@@ -59,7 +61,7 @@ def sized_like(recipe: Recipe, weights: Mapping[str, Tensor]) -> Recipe:
 
     The sizes that suit the data may have been others when the checkpoint was written.
     """
-    if recipe.stages or recipe.dense:
+    if recipe.stages or recipe.dense or recipe.layers:
         return recipe
     layers = [tensor for name, tensor in weights.items() if name.endswith(".weight")]
     filters = [len(tensor) for tensor in layers if tensor.dim() > 2]
@@ -77,24 +79,75 @@ def binary_weights(net: torch.nn.Module) -> dict[str, Tensor]:
 
 
 def _stack(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Sequential:
+    if recipe.layers:
+        return _listed(recipe, shape, classes)
     sizes = (recipe.stages, recipe.dense)
     factor = recipe.width
     if recipe.units:  # a stage's channels must stay a multiple of those before
-        factor = max(1, round(recipe.stages[0] * factor)) / recipe.stages[0]
+        factor = _scaled(recipe.stages[0], factor) / recipe.stages[0]
     stages, dense = (
-        [max(1, round(size * factor)) for size in part]
+        [_scaled(size, factor) for size in part]
         for part in (sizes if any(sizes) else _sizes_for(shape, classes, recipe.end_bits))
     )
-    options: dict[str, Any] = {
-        "input_shape": shape,
-        "classes": classes,
-        "weight_bits": recipe.weight_bits,
-        "input_bits": recipe.input_bits,
-        "end_bits": recipe.end_bits,
-    }
+    ends: dict[str, Any] = {"input_shape": shape, "classes": classes}
     if recipe.units:
-        return models.resnet(stages, units=recipe.units, **options)
-    options |= {
+        return models.resnet(stages, units=recipe.units, **ends, **_widths(recipe))
+    if not stages:
+        return models.mlp(dense, **ends, **_options(recipe))
+    _require_positions(shape)
+    return models.convnet(
+        stages,
+        convs_per_stage=recipe.convs_per_stage,
+        hidden=dense,
+        kernel_size=recipe.kernel,
+        **ends,
+        **_options(recipe),
+    )
+
+
+def _listed(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Sequential:
+    """The network of the recipe's `layers`."""
+    *hidden, output = parse_layers(recipe.layers)
+    if any(layer.slides for layer in hidden):
+        _require_positions(shape)
+    stack = Stack(shape, **_options(recipe), exact_norm=True)
+    for layer in hidden:
+        channels, options = stack.shape[0], layer.options
+        size = _scaled(layer.size, recipe.width) if layer.size else channels
+        match layer.kind:
+            case "conv" | "depthwise":
+                groups = 1 if layer.kind == "conv" else channels
+                stack.conv(size, groups=groups, **{"kernel": recipe.kernel} | options)
+            case "unit":
+                if recipe.width != 1:  # its filters must stay a multiple of its channels
+                    size = channels * _scaled(size, 1 / channels)
+                stack.unit(size, **options)
+            case "average":
+                stack.average()
+            case "dense":
+                stack.dense(size, **options)
+    return stack.output(classes, **output.options)
+
+
+def _scaled(size: int, factor: float) -> int:
+    return max(1, round(size * factor))
+
+
+def _require_positions(shape: tuple[int, ...]) -> None:
+    require(
+        len(shape) in (2, 3),
+        f"convolutions need images or series, but a sample has shape {shape}. "
+        "Use the recipe 'table'.",
+    )
+
+
+def _widths(recipe: Recipe) -> dict[str, Any]:
+    return {key: getattr(recipe, key) for key in ("weight_bits", "input_bits", "end_bits")}
+
+
+def _options(recipe: Recipe) -> dict[str, Any]:
+    """What the layers of a `Stack` share."""
+    return _widths(recipe) | {
         "input_dropout": recipe.input_dropout,
         "dropout": recipe.dropout,
         "stochastic": recipe.signs == "stochastic",
@@ -104,20 +157,6 @@ def _stack(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Seq
         "offsets": recipe.offsets,
         "channel_scale": recipe.channel_scale,
     }
-    if not stages:
-        return models.mlp(dense, **options)
-    require(
-        len(shape) in (2, 3),
-        f"convolutions need images or series, but a sample has shape {shape}. "
-        "Use the recipe 'table'.",
-    )
-    return models.convnet(
-        stages,
-        convs_per_stage=recipe.convs_per_stage,
-        hidden=dense,
-        kernel_size=recipe.kernel,
-        **options,
-    )
 
 
 def _sizes_for(

@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from signbit.errors import SignbitError, require
 from signbit.graph.ports import TASKS
+from signbit.training.recipes.layers import MAX_KERNEL, MAX_WIDTH, parse_layers
 
 BUILT_IN = Path(__file__).parent
 # Before a built-in recipe changes, it is copied here as NAME.NUMBER.toml, so that its runs resume.
@@ -26,7 +27,6 @@ _NOT_FOR_UNITS = (
     *("channel_scale", "batch_norm", "input_dropout", "dropout"),
 )
 MAX_RECIPE_BYTES = 2**16
-MAX_WIDTH = 2**16
 MAX_LAYERS = 100
 
 
@@ -53,6 +53,10 @@ Sizes = Annotated[
         max_length=MAX_LAYERS, description=f"a list of sizes from 1 to {MAX_WIDTH:,}, like [3, 8]"
     ),
 ]
+Lines = Annotated[
+    tuple[str, ...],
+    Meta(max_length=MAX_LAYERS, description='a list of lines, like ["conv 16 pool=2", "dense 64"]'),
+]
 
 
 @dataclass(frozen=True)
@@ -78,8 +82,9 @@ class Recipe:
     stages: Sizes = ()
     convs_per_stage: Annotated[int, _whole(1, MAX_LAYERS)] = 2
     units: Sizes = ()
-    kernel: Annotated[int, _whole(1, 31)] = 3
+    kernel: Annotated[int, _whole(1, MAX_KERNEL)] = 3
     dense: Sizes = ()
+    layers: Lines = ()
     width: Annotated[float, _number(0.001, 64)] = 1.0
     binary: Switch = True
     weight_bits: Bits = 1
@@ -143,6 +148,12 @@ class Recipe:
             not self.units or len(self.units) == len(self.stages),
             f"units must have a number for each of the {len(self.stages)} stages, or be empty.",
         )
+        parse_layers(self.layers)
+        for key in ("stages", "dense") if self.layers else ():
+            require(
+                not getattr(self, key),
+                f"layers lists the whole network. Remove {key}, or set {key} = [].",
+            )
         for key in _NOT_FOR_UNITS if self.units else ():
             require(
                 getattr(self, key) == getattr(Recipe, key),
