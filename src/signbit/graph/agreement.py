@@ -33,8 +33,9 @@ def first_disagreement(graph: Graph, found: Mapping[str, Floats]) -> str | None:
         with np.errstate(all="ignore"):
             slack = np.sum([slacks[name] for name in node.inputs], axis=0)
             if isinstance(node.op, ops.Threshold | ops.Quantize):
+                noise = node.op.rounded * ROUNDING * _largest_term(node.op, inputs, value)
                 source, doubt = graph.tensors[node.inputs[0]], slack * (not exact[node.name])
-                slack = _slack_of_step(node.op, source, inputs[0], doubt)
+                slack = noise + _slack_of_step(node.op, source, inputs[0], doubt + noise)
             else:
                 slack = np.where(slack == 0, 0, node.op.gain_at(*inputs) * slack)
                 # A whole scale may stand for a division that rounds, as 10 does for x / 0.1.
@@ -44,7 +45,9 @@ def first_disagreement(graph: Graph, found: Mapping[str, Floats]) -> str | None:
             if node.name in found:
                 if (_largest(value - found[node.name]) > slack).any():
                     return node.name
-                value, slack = found[node.name], np.zeros_like(slack)
+                # Levels that are only nearly whole make the source's next sums round.
+                value = found[node.name]
+                slack = ROUNDING * _largest(value) * (result.is_whole and (value % 1).any())
         values[node.name], slacks[node.name] = value, slack
         for name in set(node.inputs):
             if readers[name][-1] is node:

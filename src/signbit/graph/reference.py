@@ -41,6 +41,11 @@ def apply(op: ops.Op, inputs: list[Floats], result: Tensor) -> Floats:
         return _compute(op, *inputs).astype(np.float32).reshape(len(inputs[0]), *result.shape)
 
 
+def apply_to_rows(op: ops.Op, x: Floats) -> Floats:
+    """A pointwise op on a row, or rows, of one value for each channel."""
+    return apply(op, [np.atleast_2d(x)], Tensor(x.shape[-1:])).reshape(x.shape)
+
+
 def _compute(op: ops.Op, x: Floats, *others: Floats) -> np.ndarray:
     def per_channel(vector: np.ndarray) -> np.ndarray:
         return vector.reshape(-1, *[1] * (x.ndim - 2))

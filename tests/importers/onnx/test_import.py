@@ -10,6 +10,7 @@ from random_graphs import random_input
 
 from signbit import SignbitError
 from signbit.graph import reference
+from signbit.graph.fold import exact_nodes
 
 RNG = np.random.default_rng
 
@@ -54,7 +55,9 @@ SIGNS = {
     "cast": lambda s, x: s.Sub(s.Mul(s.Cast(s.Greater(x, 0.0), to=1), 2.0), 1.0),
     "not": lambda s, x: s.Where(s.Not(s.Less(x, 0.0)), 1.0, -1.0),
     "zero patched": lambda s, x: s.Where(s.Equal(sign := s.Sign(x), 0.0), 1.0, sign),
-    "heaviside": lambda s, x: s.Sign(s.Relu(x)),
+    "0 and 1": lambda s, x: s.Sign(s.Relu(s.Sign(x))),
+    "straight through": lambda s, x: s.Add(x, s.Sub(bits(s, x), x)),
+    "scaled": lambda s, x: s.Mul(s.Sub(s.Min(s.Max(s.Floor(x), -1.0), 0.0), -0.5), 0.25),
     "twice": lambda s, x: s.Sign(larq_sign(s, x)),
     "moved while open": lambda s, x: s.Sign(s.Add(s.Flatten(s.Unsqueeze(s.Sign(x), [1])), 0.1)),
 }
@@ -68,35 +71,42 @@ def test_each_way_to_write_a_sign(name, agreed):
 
 
 @pytest.mark.parametrize(
-    ("fan_in", "offset", "is_safe"),
+    ("fan_in", "offset", "is_bit"),
     [(7, 0, True), (6, 0, False), (6, 1, True), (7, 1, False), (6, 0.5, True), (6, 8, True)],
 )
-def test_onnx_sign_is_imported_only_if_no_sum_is_a_tie(fan_in, offset, is_safe, agreed):
+def test_onnx_sign_is_ternary_only_if_a_sum_is_a_tie(fan_in, offset, is_bit, agreed):
     s = Sketch(fan_in)
     sums = s.MatMul(bits(s, "x"), signs(fan_in, 5))
-    s.MatMul(s.Sign(s.Add(sums, float(offset)), name="hidden"), signs(5, 3))
-    if is_safe:
-        assert layers(agreed(s)) == ["bit x bits"] * 2
-    else:
-        with pytest.raises(SignbitError, match=r"'hidden'.*exact 0"):
-            agreed(s)
+    s.MatMul(s.Sign(s.Add(sums, float(offset))), signs(5, 3))
+    assert layers(agreed(s)) == ["bit x bits", "bit x bits" if is_bit else "ternary x bits"]
 
 
 @pytest.mark.parametrize(
     "before_sign",
     [
-        lambda s: "x",
         lambda s: s.Conv(bits(s, "x"), signs(1, 1, 3, 3), pads=[1] * 4),
-        lambda s: s.Pad(bits(s, "x"), [0, 0, 1, 1] * 2),
-        lambda s: s.Mul(bits(s, "x"), 0.0),
+        lambda s: s.Conv(s.Mul(bits(s, "x"), 0.5), signs(1, 1, 2, 2), [1.0]),
+        lambda s: s.Pad(s.Add("x", 0.1), [0, 0, 1, 1] * 2),
+        lambda s: s.Relu("x"),
+        lambda s: s.Sub(s.Clip("x", -0.5, 0.5), 0.5),
+        lambda s: s.MaxPool(s.Relu("x"), kernel_shape=[2, 1]),
+        lambda s: s.AveragePool(bits(s, "x"), kernel_shape=[2, 1]),
+        lambda s: s.Add(s.Relu("x"), s.Relu(s.Transpose("x", perm=[0, 1, 3, 2]))),
     ],
-    ids=["real input", "padded sum", "zero border", "zero scale"],
+    ids=["padded sum", "scaled sum", "border", "relu", "clip", "max", "average", "two relus"],
 )
-def test_onnx_sign_is_refused_where_zero_can_reach_it(before_sign, imported):
+def test_onnx_sign_keeps_the_zeros_that_can_reach_it(before_sign, agreed):
     s = Sketch(1, 4, 4)
     s.Conv(s.Sign(before_sign(s)), signs(2, 1, 2, 2))
-    with pytest.raises(SignbitError, match="exact 0"):
-        imported(s.model())
+    assert "float" not in layers(agreed(s))[-1]
+
+
+def test_onnx_sign_of_real_values_is_a_bit(imported):
+    s = Sketch(3)
+    s.MatMul(s.Sign("x"), np.ones((3, 1)))
+    graph = imported(s.model())
+    assert layers(graph) == ["bit x bits"] and not any(exact_nodes(graph).values())
+    assert reference.run(graph, np.float32([[-1e-30, 1e-30, 5]])).item() == 1
 
 
 def test_every_sum_lands_where_float32_batch_norm_puts_it(imported):
@@ -292,7 +302,8 @@ REFUSALS = {
     "cannot run this op": lambda s: s.Erf("x", name="culprit"),
     "its domain": lambda s: s.Relu("x", domain="com.example", name="culprit"),
     "must be a constant": lambda s: s.PRelu("x", "x", name="culprit"),
-    "must be an activation": lambda s: s.Clip(1.0, "x", name="culprit"),
+    "must be an activation": lambda s: s.Conv(signs(1, 2, 3, 4), "x", name="culprit"),
+    "256 values or fewer": lambda s: s.Floor("x", name="culprit"),
     "keep the batch": lambda s: s.Transpose("x", perm=[1, 0, 2, 3], name="culprit"),
     "as the first axis": lambda s: s.Reshape("x", [2, 12], name="culprit"),
     "mixes the samples": lambda s: s.Softmax("x", axis=0, name="culprit"),

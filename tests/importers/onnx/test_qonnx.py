@@ -152,11 +152,12 @@ def test_an_8_bit_model_differs_only_where_its_source_rounded_across_a_tie(share
     assert set(layers(model.graph)) == {"byte x bytes"}
 
 
-@pytest.mark.parametrize("name", ["qkeras_binary", "qkeras_ternary"])
-def test_straight_through_terms_keep_their_values(name, shared):
-    with np.load(shared / f"models/{name}.npz") as expected:
-        scores = signbit.load(shared / f"models/{name}.onnx")(expected["x"])
-        np.testing.assert_allclose(scores, expected["y"], atol=1e-5)
+@pytest.mark.parametrize(("name", "width"), [("binary", "bit"), ("ternary", "ternary")])
+def test_qkeras_files_lose_their_straight_through_terms(name, width, shared):
+    model = signbit.load(shared / f"models/qkeras_{name}.onnx")
+    with np.load(shared / f"models/qkeras_{name}.npz") as expected:
+        np.testing.assert_allclose(model(expected["x"]), expected["y"], atol=1e-5)
+    assert layers(model.graph) == [f"float x {width}s", *[f"{width} x {width}s"] * 3]
 
 
 @pytest.mark.parametrize(("name", "permutes"), [("brevitas_odd37", []), ("larq_small", [0])])

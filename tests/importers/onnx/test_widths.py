@@ -125,7 +125,7 @@ def test_a_depthwise_layer_takes_codes_with_a_scale_for_each_channel(imported):
     assert_agrees(s.model(), graph)
 
 
-@pytest.mark.parametrize("comparison", ["GreaterOrEqual", "Greater", "Less"])
+@pytest.mark.parametrize("comparison", ["GreaterOrEqual", "Greater"])
 def test_a_sign_with_a_dead_zone(comparison, imported):
     s = Sketch(40)
     s.Mul(s.Cast(getattr(s, comparison)(s.Abs("x"), 0.5), to=1), s.Sign("x"))

@@ -33,14 +33,26 @@ def changed_between_layers(change):
     "change",
     [
         lambda h: h.data.sign_(),
-        lambda h: h.data.clamp_(-1e6, 1e6),  # which no probe would show
-        lambda h: torch.tanh(h, out=h.data),
-        lambda h: h.data.t().mul_(2),
+        lambda h: h.data.clamp_(-0.1, 0.1),
         lambda h: h.detach().data.copy_(h.sign()),
+        lambda h: setattr(h, "data", h.data.relu()),
     ],
 )
-def test_a_change_through_data_is_refused(change):
-    with pytest.raises(SignbitError, match=r"'first.*changed in place"):
+def test_a_change_through_data_is_followed(change):
+    net = changed_between_layers(change)
+    np.testing.assert_allclose(signbit.freeze(net, X)(X), scores(net, X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda h: h.data.t().mul_(2), r"'first.*changed in place"),
+        (lambda h: h.data[:, :1].clamp_(-1e6, 1e6), "changed in place"),  # no probe would show it
+        (lambda h: torch.tanh(h, out=h.data), "in tanh, this form"),
+    ],
+)
+def test_a_change_through_another_view_is_refused(change, message):
+    with pytest.raises(SignbitError, match=message):
         signbit.freeze(changed_between_layers(change), X)
 
 

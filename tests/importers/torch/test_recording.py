@@ -259,8 +259,7 @@ def test_buffers_scale_an_8_bit_input_like_numbers():
 
 REFUSED = [
     (lambda m, x: F.gelu(x), "uses gelu, which has no frozen form"),
-    (lambda m, x: x.sign(), "Use signbit.nn.Sign"),
-    (lambda m, x: x.data + 1, "Use detach"),
+    (lambda m, x: x.round(), "a quantiser of up to 8 bits"),
     (lambda m, x: x + 1 if x.sum() > 0 else x, "cannot branch on its data"),
     (lambda m, x: x / x.max().item(), "uses item"),
     (lambda m, x: torch.from_numpy(x.numpy()), "uses numpy"),

@@ -180,10 +180,10 @@ class OnnxWriter:
         return self.emit("Where", reached, signs, -signs)
 
     def count(self, x: str, thresholds: np.ndarray, source: Tensor) -> str:
-        reached = [
-            self.emit("GreaterOrEqual", x, per_channel(column, source)) for column in thresholds.T
-        ]
-        return self.main("Sum", *(self.emit("Cast", y, to=TensorProto.FLOAT) for y in reached))
+        first, *others = (per_channel(column, source) for column in thresholds.T)
+        reached = [self.main("GreaterOrEqual", x, first)]
+        reached += [self.emit("GreaterOrEqual", x, column) for column in others]
+        return self.emit("Sum", *(self.emit("Cast", y, to=TensorProto.FLOAT) for y in reached))
 
     def quantize(self, op: ops.Quantize, x: str) -> str:
         codes = self.main("QuantizeLinear", x, 1.0, np.array(op.zero_point, np.uint8))

@@ -10,6 +10,7 @@ from signbit.graph.fold.exactness import exact_nodes
 from signbit.graph.fold.rewrite import Rewrite
 from signbit.graph.fold.thresholds import LiftThresholds
 from signbit.graph.fold.tidy import MergeAffines, RecoverBits, ShortenNames, Simplify
+from signbit.graph.fold.ties import SettleTies, Tie
 from signbit.graph.network import Graph
 
 __all__ = ["Oracle", "exact_nodes", "fold"]
@@ -21,11 +22,14 @@ def fold(graph: Graph, oracles: Mapping[ops.Op, Oracle] | None = None) -> Graph:
     `oracles` computes pointwise ops exactly as the source does, and an op without one means what
     the reference says.
     """
-    passes: list[type[Rewrite]] = [Simplify, RecoverBits, AbsorbPadding, AbsorbScaling]
-    passes += [LiftThresholds, Simplify, MergeAffines, ShortenNames]
+    oracles, absorbing = oracles or {}, [AbsorbPadding, AbsorbScaling]
+    passes: list[type[Rewrite]] = [Simplify]
+    if any(isinstance(oracle, Tie) for oracle in oracles.values()):
+        passes += [*absorbing, SettleTies]  # which must see what sums are whole
+    passes += [RecoverBits, *absorbing, LiftThresholds, Simplify, MergeAffines, ShortenNames]
     try:
         for rewrite in passes:
-            graph = rewrite(graph, oracles or {}).run()
+            graph = rewrite(graph, oracles).run()
     except RecursionError:
         raise SignbitError("a sign has too many joins, pools and reshapes before it.") from None
     return graph

@@ -27,10 +27,13 @@ class Comparison:
     thresholds: Floats
     flips: Bools
     is_fixed: bool  # no learned value went into it
+    rounded: bool = False  # as on a `Threshold`
 
     @staticmethod
     def of(op: Threshold) -> "Comparison":
-        return Comparison(op.thresholds[:, None], op.flips[:, None, None], not op.learned)
+        return Comparison(
+            op.thresholds[:, None], op.flips[:, None, None], not op.learned, op.rounded
+        )
 
     @staticmethod
     def of_codes(function: Oracle, channels: int, top: int) -> "Comparison":
@@ -97,12 +100,16 @@ class Comparison:
         flips = np.any(at_low & ~at_high, axis=2, keepdims=True)
         constant = np.where(at_high != flips, -np.inf, np.inf)
         thresholds = np.where(at_low == at_high, constant, float_of_rank(high))
-        return Comparison(thresholds.astype(np.float32), flips, self.is_fixed and is_fixed)
+        is_fixed = self.is_fixed and is_fixed
+        return Comparison(thresholds.astype(np.float32), flips, is_fixed, self.rounded)
 
     def as_op(self, x: Tensor) -> Threshold:
         """The op on `x`. Thresholds on a grid are its levels, or infinite for a constant."""
         thresholds = x.grid.rounded_up(self.thresholds) if x.grid else self.thresholds
-        return Threshold(thresholds.reshape(-1, self.top), self.flips.ravel())
+        # A constant bit needs no flip, and so has one form.
+        unflips = np.isinf(thresholds[..., :1]) & self.flips & (self.top == 1)
+        thresholds, flips = np.where(unflips, -thresholds, thresholds), self.flips & ~unflips
+        return Threshold(thresholds.reshape(-1, self.top), flips.ravel(), self.rounded)
 
 
 def rank_of(x: Floats) -> NDArray[np.int64]:

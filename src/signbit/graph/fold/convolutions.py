@@ -8,7 +8,7 @@ import numpy as np
 
 from signbit.graph import ops
 from signbit.graph.fold.rewrite import Rewrite, rearranged
-from signbit.graph.grid import BIT, BYTE
+from signbit.graph.grid import BIT, BYTE, Grid
 from signbit.graph.network import Node
 
 # A byte x enters a sum as `scale * x + offset`. Small numbers keep the sums narrow.
@@ -69,7 +69,7 @@ class AbsorbScaling(Rewrite):
             return None
         path: list[Node] = []
         name = node.inputs[0]
-        while (above := self.nodes.get(name)) and self.is_scaling(above):
+        while (above := self.nodes.get(name)) and self.is_scaling(above, conv):
             path.insert(0, above)
             name = above.inputs[0]
         raw, is_scaled = self.graph.tensors[name], (conv.byte_scale, conv.byte_offset) != (1, 0)
@@ -89,7 +89,7 @@ class AbsorbScaling(Rewrite):
             return None
         x = self.renamed[name]
         for step in path:
-            if not isinstance(step.op, ops.Affine):
+            if step.op.only_moves:
                 x = self.add(step.name, step.op, x)
         is_power_of_two = (np.abs(np.frexp(factors)[0]) == 0.5).all()
         is_rounded = conv.rounded or not is_power_of_two or bool((shifts % 1).any())
@@ -122,8 +122,13 @@ class AbsorbScaling(Rewrite):
             x = self.add(layer + ops.CORRECTION, op, x)
         return self.add(layer + ops.CORRECTION, ops.Add(), sums, x)
 
-    def is_scaling(self, node: Node) -> bool:
+    def is_scaling(self, node: Node, conv: ops.Conv) -> bool:
         """Whether a node scales values, or moves some that are not yet bits or bytes."""
+        if isinstance(node.op, ops.Clamp):  # of a sign, to 0 and 1
+            sign = above.op if (above := self.source(node)) else None
+            is_sign = isinstance(sign, ops.Threshold) and sign.grid == BIT
+            is_mask = self.graph.tensors[node.name].grid == Grid(0, 1)
+            return is_sign and is_mask and sign not in self.oracles and conv.grid == BIT
         x, moves = self.graph.tensors[node.name], node.op.only_moves and node.op.arity == 1
         return isinstance(node.op, ops.Affine) or (
             moves and x.grid != BIT and not x.is_within(BYTE)
@@ -137,6 +142,8 @@ class AbsorbScaling(Rewrite):
             match op := step.op:
                 case ops.Affine() if not op.learned:
                     scales, offsets = scales * op.scales, offsets * op.scales + op.offsets
+                case ops.Clamp():
+                    scales, offsets = scales / 2, offsets + 0.5
                 case ops.MaxPool() if (scales > 0).all():
                     pass
                 case ops.Reshape() | ops.Permute():

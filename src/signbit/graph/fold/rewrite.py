@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from signbit.graph import ops, reference
 from signbit.graph.fold.comparison import Oracle
 from signbit.graph.grid import Grid
 from signbit.graph.network import Draft, Graph, Node
-from signbit.graph.tensor import Tensor
 
 
 class Rewrite:
@@ -65,11 +65,7 @@ class Rewrite:
 
     def oracle(self, op: ops.Op) -> Oracle:
         """A pointwise op's arithmetic, as its source does it."""
-
-        def by_reference(x: ops.Floats) -> ops.Floats:
-            return reference.apply(op, [np.atleast_2d(x)], Tensor(x.shape[-1:])).reshape(x.shape)
-
-        return self.oracles.get(op, by_reference)
+        return self.oracles.get(op, partial(reference.apply_to_rows, op))
 
 
 def rearranged(

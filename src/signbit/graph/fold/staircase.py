@@ -21,6 +21,7 @@ def cheapest_terms(test: Comparison, x: Tensor) -> tuple[list[list[ops.Op]], int
         return [[count]], 0
     falls = count.flips
     line, rounded = _line(_by_code(test.thresholds.reshape(-1, test.top), falls), falls)
+    line.append(ops.Quantize(0, test.top, test.rounded))
     wanted, made = _by_code(count.thresholds, falls), rounded.as_op(x)
     # A line that is level in a channel has no flip there, and so the opposite infinities.
     steps = np.where((made.flips != falls)[:, None], -made.thresholds, made.thresholds)
@@ -43,7 +44,7 @@ def _by_code(thresholds: Floats, falls: Bools) -> Floats:
 
 
 def _line(thresholds: Floats, falls: Bools) -> tuple[list[ops.Op], Comparison]:
-    """Ops that round the line which fits the thresholds best, and the steps that they make."""
+    """The ops of the line that fits the thresholds best, and its steps when it is rounded."""
     edges, (channels, top) = np.ma.masked_invalid(thresholds.astype(np.float64)), thresholds.shape
     heights = np.ma.array(np.tile(np.arange(top) + 0.5, (channels, 1)), mask=edges.mask)
     always = (edges.mask & ((thresholds < 0) != falls[:, None])).sum(1)
@@ -54,7 +55,7 @@ def _line(thresholds: Floats, falls: Bools) -> tuple[list[ops.Op], Comparison]:
     with np.errstate(over="ignore"):
         scale, shift = (np.nan_to_num(x.astype(np.float32)) for x in (slopes, offsets))
     clamp: list[ops.Op] = [ops.Clamp(low, high)] if (low, high) != (0, top) else []
-    line = [ops.Affine(scale, shift, learned=True, exact=True), *clamp, ops.Quantize(0, top)]
+    line = [ops.Affine(scale, shift, learned=True, exact=True), *clamp]
 
     def rounded(x: Floats) -> Floats:
         return np.rint(x * scale + shift).clip(low, high)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,7 +46,8 @@ class LiftThresholds(Rewrite):
                 return self.lifted(x, Comparison.of(op))
             case ops.Quantize(top=top) if top <= _FEW_THRESHOLDS or x in self.worth_lifting:
                 channels = self.graph.tensors[x].channels
-                codes = self.lifted(x, Comparison.of_codes(self.oracle(op), channels, top))
+                test = Comparison.of_codes(self.oracle(op), channels, top)
+                codes = self.lifted(x, replace(test, rounded=op.rounded))
                 return codes if top > 1 else self.replace(node, ops.Clamp(0), codes)
         return None
 
@@ -54,6 +56,7 @@ class LiftThresholds(Rewrite):
         node = self.nodes.get(name)
         while node and not self.changes_nothing(name, test) and _passes(test, node.op):
             test = test.before(self.oracle(node.op), not node.op.learned)
+            test = replace(test, rounded=test.rounded or getattr(node.op, "rounded", False))
             name, node = node.inputs[0], self.source(node)
         if self.changes_nothing(name, test):
             return self.renamed[name]
@@ -140,7 +143,7 @@ class LiftThresholds(Rewrite):
         return self.compare(pooled, test.before(lambda x: chain(x * signs), False))
 
     def changes_nothing(self, name: str, test: Comparison) -> bool:
-        is_bits = self.graph.tensors[name].grid == BIT and test.top == 1
+        is_bits = self.draft.tensors[self.renamed[name]].grid == BIT and test.top == 1
         return is_bits and test.is_fixed and bool((test(1.0) & ~test(-1.0)).all())
 
     def copy(self, node: Node, *inputs: str) -> str:

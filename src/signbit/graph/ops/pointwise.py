@@ -18,10 +18,14 @@ class Threshold(Op):
     """How many of its channel's row of `thresholds` a value reaches, or with a flip, does not.
 
     One threshold a channel gives a bit: +1 where `(x >= thresholds) != flips`, else -1.
+
+    `rounded` changes no result: it notes that the source's levels are these only within rounding,
+    or that it has another value at a tie.
     """
 
     thresholds: Floats
     flips: Bools
+    rounded: bool = False
 
     is_pointwise = is_monotone = True
 
@@ -37,6 +41,9 @@ class Threshold(Op):
     def grid(self) -> Grid:
         count = self.thresholds.shape[1]
         return BIT if count == 1 else Grid(0, count)
+
+    def is_exact(self, *inputs: Tensor) -> bool:
+        return not self.rounded
 
     def whole_thresholds(self) -> NDArray[np.int32]:
         """Finite whole numbers that give the same result on a whole input."""
@@ -195,12 +202,19 @@ class Reciprocal(Op):
 
 @dataclass(frozen=True, eq=False)
 class Quantize(Op):
-    """Round to the nearest whole number, ties to even, add `zero_point`, and clamp to 0..`top`."""
+    """Round to the nearest whole number, ties to even, add `zero_point`, and clamp to 0..`top`.
+
+    `rounded` is a note, as on a `Threshold`.
+    """
 
     zero_point: int = 0
     top: int = 255
+    rounded: bool = False
 
     is_pointwise = is_monotone = True
+
+    def is_exact(self, *inputs: Tensor) -> bool:
+        return not self.rounded
 
     def infer(self, *inputs: Tensor) -> Tensor:
         require(0 <= self.zero_point <= 255, f"zero point {self.zero_point} is not within 0..255")

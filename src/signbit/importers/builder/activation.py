@@ -17,21 +17,8 @@ from signbit.importers.builder.core import Builder
 
 
 @dataclass(frozen=True, eq=False)
-class PendingSign:
-    """A comparison with `pivot` whose outcomes are not yet known to be bits.
-
-    `levels` has the result below, at and above the pivot along its first axis, in the batch's
-    place. Pointwise ops are folded into it, which turns Sign, Add, Sign into a plain sign.
-    """
-
-    name: str
-    pivot: np.ndarray
-    levels: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
 class Activation:
-    """One sample is `tensor.reshape(base).transpose(axes).reshape(shape)`, then the `sign`.
+    """One sample is `tensor.reshape(base).transpose(axes).reshape(shape)`.
 
     `base` leaves out axes of length 1, whose place makes no difference to the order of elements.
     """
@@ -41,7 +28,6 @@ class Activation:
     shape: tuple[int, ...]
     base: tuple[int, ...]
     axes: tuple[int, ...]
-    sign: PendingSign | None = None
     is_integer: bool = False  # its type in the source is one of the integer types
     name: str = ""  # of the call that last changed the view
 

@@ -1,7 +1,8 @@
 """The literal graph, which follows its source op by op until it is folded."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, replace
 
 from signbit.graph import INPUT, Draft, Graph, Node, Tensor, limits, ops
 from signbit.graph.fold import Oracle, fold
@@ -12,6 +13,16 @@ from signbit.sizes import ceil_div
 _SEARCH_OVERHEAD = 2048
 _LEVELS_AT_ONCE = 4  # of a quantiser, for the cost of one sign
 _MAX_SEARCH_COST = 2**26
+_MAX_PROBING_COST = 2**32  # in values, with the same fixed part for each call
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a front end has set for one call of its source."""
+
+    name: str
+    scope: str
+    learned: bool
 
 
 class Builder:
@@ -27,14 +38,12 @@ class Builder:
         self.reserve = reserve
         self.name, self.scope, self.learned = INPUT, "", False
         self.oracles: dict[ops.Op, Oracle] = {}
-        # For a sign that gives a tie a third value: the same op, with ties sent the other way.
-        self.other_ties: dict[ops.Op, ops.Op] = {}
         self._draft = Draft(input)
         # Nodes are numbered until the end, so that those which go unused take nobody's name.
         self.nodes, self.tensors = self._draft.nodes, self._draft.tensors
         self.names: dict[str, str] = {}
         self._depths = {INPUT: 0}  # the ops between a tensor and the layers before it
-        self._search_cost = 0
+        self._search_cost = self._probing_cost = 0
         self._layouts: dict[tuple[object, ...], str] = {}
 
     def add(self, op: ops.Op, *inputs: str, name: str = "", oracle: Oracle | None = None) -> str:
@@ -53,6 +62,24 @@ class Builder:
         """The name of an op that has this part in the present call."""
         return f"{self.scope}.{role}".lstrip(".")
 
+    @property
+    def call(self) -> Call:
+        return Call(self.name, self.scope, self.learned)
+
+    @contextmanager
+    def resuming(self, call: Call) -> Iterator[None]:
+        """Within the block, ops belong to an earlier call."""
+        present, (self.name, self.scope, self.learned) = self.call, astuple(call)
+        try:
+            yield
+        finally:
+            self.name, self.scope, self.learned = astuple(present)
+
+    def spend_on_probes(self, values: int, calls: int) -> None:
+        self._probing_cost += values + calls * _SEARCH_OVERHEAD
+        subject = "the work of finding its signs and quantisers"
+        limits.require_within(self._probing_cost, _MAX_PROBING_COST, "probes", subject)
+
     def rearrange(self, op: ops.Reshape | ops.Permute, tensor: str, name: str) -> str:
         """Add the op once, however many nodes read its result."""
         key = (tensor, op.structure())
@@ -60,18 +87,17 @@ class Builder:
             self._layouts[key] = self.add(op, tensor, name=name)
         return self._layouts[key]
 
-    def literal(self, output: str, other_ties: bool = False) -> tuple[Graph, dict[str, str]]:
+    def literal(self, output: str) -> tuple[Graph, dict[str, str]]:
         """The graph that computes `output`, and the name that each tensor has in it."""
         draft, renamed = Draft(self.tensors[INPUT]), {INPUT: INPUT}
         for node in self._draft.finish(output).nodes:
-            op = self.other_ties.get(node.op, node.op) if other_ties else node.op
             name = self.names.get(node.name, node.name)
-            renamed[node.name] = draft.add(name, op, *(renamed[x] for x in node.inputs))
+            renamed[node.name] = draft.add(name, node.op, *(renamed[x] for x in node.inputs))
         return draft.finish(renamed[output]), renamed
 
-    def folded(self, output: str, other_ties: bool = False) -> Graph:
+    def folded(self, output: str) -> Graph:
         """The same, fit for the kernels."""
-        return fold(self.literal(output, other_ties)[0], self.oracles)
+        return fold(self.literal(output)[0], self.oracles)
 
     def _limit_searches(self, node: Node) -> None:
         # A PReLU that may fall is searched on both of its sides.

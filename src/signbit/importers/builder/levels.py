@@ -46,7 +46,8 @@ def weight_levels(filters: Floats) -> Levels | None:
         return None
     top = found.levels.max()
     if top == 1:
-        return Levels(2 * found.levels - 1, found.steps / 2, lows + found.steps / 2)
+        halves = found.steps / np.float32(2)
+        return Levels(2 * found.levels - 1, halves, lows + halves)
     middle = (top + 1) // 2
     return Levels(found.levels - middle, found.steps, lows + middle * found.steps)
 

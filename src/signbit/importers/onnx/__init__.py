@@ -17,9 +17,8 @@ from onnx import TensorProto
 from signbit.errors import SignbitError, require
 from signbit.files import reading
 from signbit.graph import BYTE, INPUT, Graph, Input, Tensor, limits, onnx_names
-from signbit.importers.builder import Activation, Builder, realized
-from signbit.importers.onnx import signs
-from signbit.importers.onnx.call import NodeCall, Ranking, Value
+from signbit.importers.builder import Activation, Builder, formulas
+from signbit.importers.onnx.call import NodeCall, Ranking, Value, name_of, naming
 from signbit.importers.onnx.converters import convert
 from signbit.importers.onnx.storage import Storage, type_name
 
@@ -27,8 +26,6 @@ OLDEST_OPSET = 7  # earlier ones broadcast by other rules
 _MAX_FILE_NODES = 10 * limits.MAX_NODES
 # Stands in for a free batch size. It is prime, so no product of other lengths is mistaken for it.
 _FREE_BATCH = 1_000_003
-# What NumPy raises on operands that do not fit one another.
-_MISFITS = (ValueError, TypeError, IndexError, OverflowError)
 
 
 def read(path: str | os.PathLike[str]) -> Graph:
@@ -50,10 +47,8 @@ def _to_graph(storage: Storage) -> Graph:
         inputs[0].name: replace(Activation.of(builder, INPUT), is_integer=is_integer)
     }
     _convert_nodes(builder, storage, batch, values)
-    output = realized(_scores(proto, values)).in_order().tensor
+    output = formulas.realized(_scores(proto, values)).in_order().tensor
     graph = builder.folded(output)
-    if builder.other_ties:
-        signs.require_no_ties(graph, builder.folded(output, other_ties=True))
     keys = onnx_names.CLASSES_KEY, onnx_names.COLUMNS_KEY
     return _with_input_fields(graph, storage.model).labelled(
         *(_names(storage.model, key) for key in keys)
@@ -98,8 +93,8 @@ def _convert_nodes(
         return values[name]
 
     for node in _needed_nodes(proto):
-        builder.name = builder.scope = str(node.name or node.output[0])
-        try:
+        builder.name = builder.scope = name_of(node)
+        with naming(node):
             call = NodeCall(
                 node, [value_of(x) if x else None for x in node.input], opset, batch, storage
             )
@@ -111,10 +106,6 @@ def _convert_nodes(
                 )
             elif node.op_type == "Shape" or measured.intersection(node.input):
                 measured.add(node.output[0])
-        except (SignbitError, *_MISFITS) as error:
-            raise SignbitError(
-                f"node {builder.name!r} ({_printable(node.op_type)}): {error}"
-            ) from None
         values.update(dict.fromkeys(node.output[: 2 if isinstance(result, Ranking) else 1], result))
 
 
@@ -128,10 +119,10 @@ def _needed_nodes(proto: onnx.GraphProto) -> list[onnx.NodeProto]:
     return nodes[::-1]
 
 
-def _scores(proto: onnx.GraphProto, values: dict[str, Value]) -> Activation:
+def _scores(proto: onnx.GraphProto, values: dict[str, Value]) -> formulas.Value:
     outputs = [values.get(output.name) for output in proto.output]
     scores = [value.scores if isinstance(value, Ranking) else value for value in outputs]
-    if not scores or not isinstance(scores[0], Activation):
+    if not scores or not isinstance(scores[0], formulas.Value):
         raise SignbitError("it has no output that is computed from its input")
     require(
         all(value is scores[0] for value in scores),
@@ -170,7 +161,3 @@ def _with_input_fields(graph: Graph, model: onnx.ModelProto) -> Graph:
 
 def _metadata(model: onnx.ModelProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in model.metadata_props}
-
-
-def _printable(text: str) -> str:
-    return repr(text).strip("'")

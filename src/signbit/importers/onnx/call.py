@@ -1,5 +1,7 @@
 """One ONNX node with the values of its inputs, behind accessors that check what they return."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -10,9 +12,12 @@ from onnx import AttributeProto, helper
 from signbit.errors import SignbitError, require
 from signbit.graph import Window
 from signbit.importers.builder import Activation
+from signbit.importers.builder.formulas import Formula
 from signbit.importers.onnx.storage import Storage
 
 T = TypeVar("T", int, float, str)
+# What NumPy raises on operands that do not fit one another.
+_MISFITS = (ValueError, TypeError, IndexError, OverflowError)
 _ATTRIBUTE_TYPES = {
     int: AttributeProto.INT,
     float: AttributeProto.FLOAT,
@@ -44,7 +49,7 @@ class Ranking:
     scores: Activation
 
 
-Value = np.ndarray | Activation | Bordered | Patches | Ranking
+Value = np.ndarray | Activation | Formula | Bordered | Patches | Ranking
 
 
 @dataclass(frozen=True)
@@ -115,3 +120,23 @@ class NodeCall:
                 require(attribute.type == kind, f"its attribute {name!r} has the wrong type")
                 return helper.get_attribute_value(attribute)
         return None
+
+
+def name_of(node: onnx.NodeProto) -> str:
+    return str(node.name or node.output[0])
+
+
+class _Named(SignbitError):
+    """A refusal that names its node. A pending node's comes while a later one is converted."""
+
+
+@contextmanager
+def naming(node: onnx.NodeProto) -> Iterator[None]:
+    """Refuse what goes wrong in the block by the node's name."""
+    try:
+        yield
+    except _Named:
+        raise
+    except (SignbitError, *_MISFITS) as error:
+        op_type = repr(node.op_type).strip("'")
+        raise _Named(f"node {name_of(node)!r} ({op_type}): {error}") from None

@@ -3,6 +3,7 @@
 They prepare weights and shapes. Whatever can outgrow its inputs reserves its size first.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,10 @@ def _apply(function: Callable[..., Any], arity: int = 1) -> Folder:
         return function(*map(call.constant, range(arity)))
 
     return fold
+
+
+def _fold_over(function: Callable[..., Any]) -> Folder:
+    return lambda call: functools.reduce(function, map(call.constant, range(len(call.inputs))))
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -183,6 +188,7 @@ def shape_of(call: NodeCall, shape: Shape) -> np.ndarray:
 POINTWISE: dict[str, Folder] = {
     "Abs": _apply(np.abs),
     "Add": _apply(np.add, 2),
+    "And": _apply(np.logical_and, 2),
     "BipolarQuant": _apply(lambda x, scale: rounding.sign(x) * scale, 2),
     "Cast": lambda call: call.constant().astype(dtype_of(call.attribute("to", 0))),
     "Ceil": _apply(np.ceil),
@@ -196,6 +202,8 @@ POINTWISE: dict[str, Folder] = {
     "IntQuant": _quant,
     "Less": _apply(np.less, 2),
     "LessOrEqual": _apply(np.less_equal, 2),
+    "Max": _fold_over(np.maximum),
+    "Min": _fold_over(np.minimum),
     "Mul": _apply(np.multiply, 2),
     "Neg": _apply(np.negative),
     "Not": _apply(np.logical_not),
@@ -205,11 +213,15 @@ POINTWISE: dict[str, Folder] = {
     "Reciprocal": _apply(np.reciprocal),
     "Relu": _apply(lambda x: np.maximum(x, 0)),
     "Round": _apply(np.rint),
+    "Sigmoid": _apply(lambda x: 1 / (1 + np.exp(-x))),
     "Sign": _apply(np.sign),
     "Sqrt": _apply(np.sqrt),
     "Sub": _apply(np.subtract, 2),
+    "Sum": _fold_over(np.add),
+    "Tanh": _apply(np.tanh),
     "Trunc": _quant,
     "Where": _apply(np.where, 3),
+    "Xor": _apply(np.logical_xor, 2),
 }
 
 # The shape of the result, from that of the input. Activations use these too.

@@ -1,6 +1,6 @@
 """Which function converts each ONNX op, and what it may be given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from signbit.errors import require
 from signbit.graph.onnx_names import CHANNELS_LAST_DOMAIN, QONNX_DOMAINS
 from signbit.importers import builder
-from signbit.importers.builder import Activation
+from signbit.importers.builder import Activation, formulas
 from signbit.importers.onnx import (
     constants,
     functions,
@@ -16,14 +16,13 @@ from signbit.importers.onnx import (
     layout,
     pointwise,
     quantizers,
-    signs,
 )
-from signbit.importers.onnx.call import NodeCall, Ranking, Value
+from signbit.importers.onnx.call import NodeCall, Ranking, Value, naming
 from signbit.importers.onnx.unread import refuse_unread
 
 Converter = Callable[[NodeCall], Value]
 
-# These take an activation as it comes: of an integer type, or with a sign still pending.
+# These take an activation as it comes even if it has an integer type.
 _PASSIVE: dict[str, Converter] = {
     **dict.fromkeys(constants.RESHAPES, layout.reshape),
     "Cast": pointwise.cast,
@@ -33,11 +32,10 @@ _PASSIVE: dict[str, Converter] = {
     "Transpose": layout.transpose,
 }
 _QONNX: dict[str, Converter] = {
-    "BipolarQuant": signs.bipolar_quant,
     "Im2Col": layers.im2col,
     "IntQuant": quantizers.quant,
     "MaxPoolNHWC": layers.pool,
-    "MultiThreshold": signs.multi_threshold,
+    "MultiThreshold": quantizers.multi_threshold,
     "Quant": quantizers.quant,
     "Trunc": quantizers.quant,
     "XnorPopcountMatMul": layers.xnor_popcount,
@@ -50,7 +48,7 @@ CONVERTERS: dict[str, Converter] = {
     "ArgMax": layout.ranking,
     "AveragePool": layers.pool,
     "BatchNormalization": pointwise.batch_norm,
-    "Clip": quantizers.clip,
+    "Clip": pointwise.clip,
     "Concat": layout.concat,
     "Conv": layers.conv,
     "ConvInteger": layers.integer_layer,
@@ -59,11 +57,7 @@ CONVERTERS: dict[str, Converter] = {
     "Gemm": layers.gemm,
     "GlobalAveragePool": layers.global_pool,
     "GlobalMaxPool": layers.global_pool,
-    "Greater": signs.compare,
-    "GreaterOrEqual": signs.compare,
     "LeakyRelu": pointwise.prelu,
-    "Less": signs.compare,
-    "LessOrEqual": signs.compare,
     "LogSoftmax": layout.softmax,
     "MatMul": layers.matmul,
     "MatMulInteger": layers.integer_layer,
@@ -79,7 +73,6 @@ CONVERTERS: dict[str, Converter] = {
     "ReduceSum": layers.global_pool,
     "Relu": lambda call: builder.clamp(call.activation(), 0),
     "Round": quantizers.round_,
-    "Sign": signs.sign,
     "Softmax": layout.softmax,
     "Sub": pointwise.add,
     "Sum": pointwise.add,
@@ -92,13 +85,16 @@ _OTHER_DOMAINS = {
 }
 _TAKE_INTEGERS = ("Clip", "ConvInteger", "DequantizeLinear", "MatMulInteger")
 _UNSUPPORTED = "signbit cannot run this op. Remove it, or see docs/onnx.md for what is supported"
+_NO_FEW_VALUES = (
+    "signbit runs this op only in a chain from one activation that ends in 256 values or fewer"
+)
 
 
 def convert(call: NodeCall) -> Value:
     """A node's result: a constant if it can be folded, else an activation in the graph."""
     op_type, domain = call.node.op_type, call.node.domain
     require(op_type in {*CONVERTERS, *constants.POINTWISE, *constants.OTHERS}, _UNSUPPORTED)
-    usual = QONNX_DOMAINS if op_type in _QONNX else ("", "ai.onnx")
+    usual = QONNX_DOMAINS if op_type in {*_QONNX, "BipolarQuant"} else ("", "ai.onnx")
     require(
         domain in usual or op_type in _OTHER_DOMAINS.get(domain, ()),
         f"its domain {domain!r} is not supported",
@@ -119,20 +115,67 @@ def _result(call: NodeCall) -> Value:
         not any(isinstance(value, Ranking) for value in call.inputs),
         "it reads a TopK or ArgMax, which can only end the model",
     )
-    for on_signs in (signs.through_levels, signs.count_of_comparisons, signs.masked):
-        if result := on_signs(call):
-            return result
-    require(op_type in CONVERTERS, _UNSUPPORTED)
-    if op_type not in _PASSIVE:
-        inputs = list(call.inputs)
-        for index, value in enumerate(inputs):
-            if isinstance(value, Activation):
-                require(
-                    not value.is_integer or op_type in _TAKE_INTEGERS,
-                    "it computes in an integer type. Cast its input to float32 first",
-                )
-                inputs[index] = builder.realized(value)
-        call = replace(call, inputs=inputs)
+    is_plain = [
+        isinstance(x, np.ndarray | formulas.Formula | None)
+        or (isinstance(x, Activation) and not x.is_integer)
+        for x in call.inputs
+    ]
+    if op_type in constants.POINTWISE and all(is_plain):
+        return _formula(call)
+    inputs: list[Value | None] = [
+        formulas.realized(x) if isinstance(x, formulas.Formula) else x for x in call.inputs
+    ]
+    return _converted(replace(call, inputs=inputs))
+
+
+def _formula(call: NodeCall) -> Value:
+    """A pointwise node, with its arithmetic for the builder to probe."""
+    places = [index for index, x in enumerate(call.inputs) if isinstance(x, formulas.Value)]
+    operands = [x for x in call.inputs if isinstance(x, formulas.Value)]
+    # An exporter may have expanded a constant over its batch.
+    inputs = [
+        formulas.compact(x)
+        if isinstance(x, np.ndarray) and x.ndim > 1 and len(x) == call.batch
+        else x
+        for x in call.inputs
+    ]
+
+    def given(values: Sequence[Value]) -> NodeCall:
+        by_place = dict(zip(places, values, strict=True))
+        return replace(call, inputs=[by_place.get(index, x) for index, x in enumerate(inputs)])
+
+    def function(*arrays: np.ndarray) -> np.ndarray:
+        with naming(call.node):
+            return np.asarray(constants.POINTWISE[call.node.op_type](given(arrays)))
+
+    def convert(*activations: Activation) -> Activation:
+        with naming(call.node):
+            result = _converted(given(activations))
+        assert isinstance(result, Activation)
+        return result
+
+    result = formulas.pointwise(
+        operands, [x for x in inputs if isinstance(x, np.ndarray)], function, convert
+    )
+    if isinstance(result, Activation):
+        return result
+    if result.is_pending:  # a trial reads its attributes, and refuses what is malformed
+        function(*[np.zeros((), np.float32)] * len(places))
+    elif formulas.realized(result).is_integer:  # probes would not have its type
+        return formulas.realized(result)
+    return result
+
+
+def _converted(call: NodeCall) -> Value:
+    op_type = call.node.op_type
+    require(
+        op_type in CONVERTERS, _NO_FEW_VALUES if op_type in constants.POINTWISE else _UNSUPPORTED
+    )
+    require(
+        op_type in (*_PASSIVE, *_TAKE_INTEGERS)
+        or not any(isinstance(x, Activation) and x.is_integer for x in call.inputs),
+        "it computes in an integer type. Cast its input to float32 first",
+    )
     if call.node.domain == CHANNELS_LAST_DOMAIN or op_type == "MaxPoolNHWC":
         return _channels_last(call)
     return CONVERTERS[op_type](call)

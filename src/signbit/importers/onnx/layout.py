@@ -14,21 +14,17 @@ from signbit.importers.onnx.call import NodeCall, Ranking
 
 def reshape(call: NodeCall) -> Activation:
     """Reshape, Flatten, Squeeze or Unsqueeze."""
-    x = _movable(call.activation())
+    x = call.activation()
     result = constants.RESHAPES[call.node.op_type](call, (call.batch, *x.shape))
     require(
         result[:1] == (call.batch,) and 2 <= len(result) <= limits.MAX_RANK + 1,
         f"it must keep the batch as the first axis, followed by 1 to {limits.MAX_RANK} others",
     )
-    x = x.reshaped(result[1:])
-    if x.sign:
-        levels = x.sign.levels.reshape(3, *[1] * len(x.shape))
-        x = replace(x, sign=replace(x.sign, pivot=x.sign.pivot.reshape(()), levels=levels))
-    return x
+    return x.reshaped(result[1:])
 
 
 def transpose(call: NodeCall) -> Activation:
-    x, order = _movable(call.activation()), call.integers("perm")
+    x, order = call.activation(), call.integers("perm")
     require(
         order[:1] == (0,) and sorted(order) == list(range(x.rank)),
         "it must keep the batch as the first axis, and name each of the others once",
@@ -56,9 +52,3 @@ def ranking(call: NodeCall) -> Ranking:
     axis = position(call.attribute("axis", -1 if call.node.op_type == "TopK" else 0), x.rank)
     require(axis == 1 and call.attribute("largest", 1), "it must pick the highest class scores")
     return Ranking(x)
-
-
-def _movable(x: Activation) -> Activation:
-    """A pending sign with one pivot and one set of levels suits any order of the elements."""
-    is_uniform = x.sign and x.sign.pivot.size == 1 and x.sign.levels.size == 3
-    return x if is_uniform else builder.realized(x)

@@ -78,12 +78,16 @@ def prelu(call: NodeCall) -> Activation:
     return builder.prelu(call.activation(), slope)
 
 
+def clip(call: NodeCall) -> Activation:
+    ends = call.scalar(1, "min", -np.inf), call.scalar(2, "max", np.inf)
+    return builder.clamp(call.activation(), *ends)
+
+
 def cast(call: NodeCall) -> Activation:
     """Cast to float32, or of bytes to uint8. Neither changes a value."""
     x, to = call.activation(), call.attribute("to", 0)
     require(
-        to == TensorProto.FLOAT
-        or (to == TensorProto.UINT8 and x.type.is_within(BYTE) and not x.sign),
+        to == TensorProto.FLOAT or (to == TensorProto.UINT8 and x.type.is_within(BYTE)),
         f"it casts to {type_name(to)}. Export the model in float32",
     )
     return replace(x, is_integer=to != TensorProto.FLOAT)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from signbit.errors import SignbitError, require
+from signbit.errors import require
 from signbit.graph import ops
 from signbit.importers import builder
-from signbit.importers.builder import Activation, affine, shifted
+from signbit.importers.builder import Activation, affine, formulas, shifted
 from signbit.importers.onnx import rounding
 from signbit.importers.onnx.call import NodeCall
 from signbit.importers.onnx.pointwise import divided
@@ -20,7 +20,7 @@ def quant(call: NodeCall) -> Activation:
     if how.function is rounding.sign:
         call.storage.reserve(np.broadcast_shapes(how.scale.shape, how.zero_point.shape))
         below, above = (-1 - how.zero_point) * how.scale, (1 - how.zero_point) * how.scale
-        return builder.compare(x, 0, below, above, above)
+        return formulas.realized(formulas.compare(x, 0, below, above))
     low, high = how.low, how.high
     if np.isinf(high):
         low, high = how.level(_bounds(x)).tolist()
@@ -31,11 +31,34 @@ def quant(call: NodeCall) -> Activation:
     return affine(shifted(codes, low - how.result_zero_point), how.result_scale)
 
 
-def quantize_linear(call: NodeCall) -> Activation:
+def multi_threshold(call: NodeCall) -> formulas.Value:
+    """FINN's quantiser, which counts the thresholds that a value reaches."""
+    x, thresholds = call.activation(), call.floats(1)
+    require(
+        thresholds.ndim == 2 and thresholds.size, f"its thresholds have shape {thresholds.shape}"
+    )
+    layout = call.attribute("data_layout", "") or ("NWC" if x.rank == 3 else "NC")
+    shape = [1] * x.rank
+    shape[layout.index("C") if "C" in layout else 1] = -1
+    low, step = np.float32(call.attribute("out_bias", 0.0)), call.attribute("out_scale", 1.0)
+    if (thresholds != thresholds[:, :1]).any():
+        counts = builder.counted(x, thresholds.reshape(*shape, thresholds.shape[1]))
+        return affine(counts, step, float(low), name=x.builder.role("levels"))
+    high = np.float32(step * thresholds.shape[1]) + low
+    return formulas.compare(x, thresholds[:, 0].reshape(shape), float(low), float(high))
+
+
+def quantize_linear(call: NodeCall) -> formulas.Value:
     """QuantizeLinear, to integers of 2, 4 or 8 bits."""
     scale, (zero_point, low, high) = call.floats(1), rounding.linear_zero_point(call)
     require(scale.size == zero_point.size == 1, "it must have one scale and zero point")
-    return _integers(divided(call.activation(), scale.reshape(())), zero_point.item(), low, high)
+    bits = (high - low).bit_length()
+    require(bits <= 8, f"it quantises an activation to {bits} bits, and signbit runs 1 to 8")
+
+    def integers(x: np.ndarray) -> np.ndarray:
+        return np.clip(np.rint(x) + zero_point.item(), low, high).astype(zero_point.dtype)
+
+    return formulas.pointwise([divided(call.activation(), scale.reshape(()))], [], integers)
 
 
 def dequantize_linear(call: NodeCall) -> Activation:
@@ -47,42 +70,15 @@ def dequantize_linear(call: NodeCall) -> Activation:
     return affine(x, scale.reshape(()))
 
 
-def clip(call: NodeCall) -> Activation:
-    """Clip, on one side or both. After a QuantizeLinear it narrows that quantiser."""
-    x = call.activation()
-    low, high = call.scalar(1, "min", -np.inf), call.scalar(2, "max", np.inf)
-    codes, shift = x, 0
-    if x.is_integer and isinstance(above := x.producer, ops.Affine) and _is_shift(above):
-        codes, shift = x.operand, int(above.offsets[0])
-    if not (x.is_integer and isinstance(op := codes.producer, ops.Quantize)):
-        return builder.clamp(x, low, high)
-    first, last = (int(np.clip(end, low, high)) for end in (shift, shift + op.top))
-    return _integers(codes.operand, op.zero_point + shift, first, last)
-
-
 def round_(call: NodeCall) -> Activation:
-    """Round, which does nothing to whole numbers and makes codes of a clipped range."""
+    """Round, of whole numbers. With a Clip on either side, the builder makes codes of others."""
     x = call.activation()
-    match x.producer:
-        case _ if x.type.is_whole:
-            return x
-        case ops.Conv(grid=grid) if grid and x.operand.type.is_whole:
-            return x  # sums too large to have a grid
-        case ops.Clamp(float(low), float(high)) if high - low <= 255:
-            first, last = round(low), round(high)
-            return shifted(builder.rounded(x.operand, first, last), first)
-    raise SignbitError(
-        "it rounds real numbers that were not clipped to 256 levels or fewer just before"
+    is_sums = isinstance(conv := x.producer, ops.Conv) and conv.grid and x.operand.type.is_whole
+    require(
+        x.type.is_whole or is_sums,  # sums may be too large to have a grid
+        "it rounds real numbers that are not clipped to 256 levels or fewer",
     )
-
-
-def _is_shift(op: ops.Affine) -> bool:
-    return bool((op.scales == 1).all() and (op.offsets == op.offsets[0]).all())
-
-
-def _integers(x: Activation, zero_point: int, low: int, high: int) -> Activation:
-    codes = builder.rounded(x, low - zero_point, high - zero_point)
-    return replace(shifted(codes, low), is_integer=True)
+    return x
 
 
 def _bounds(x: Activation) -> np.ndarray:

@@ -8,7 +8,7 @@ from tflite import Padding
 from signbit.errors import require
 from signbit.graph import BIT, Window, ops
 from signbit.importers import builder
-from signbit.importers.builder import Activation
+from signbit.importers.builder import Activation, formulas
 from signbit.importers.tflite.call import WORD_BITS, OperatorCall, activated, on_images, window_over
 from signbit.sizes import ceil_div
 
@@ -40,7 +40,7 @@ def convolution(call: OperatorCall) -> Activation:
     x.builder.name = x.builder.role("output")
     if call.has(4):  # the most mismatches that still give +1
         least_sums = conv.fan_in - 2.0 * call.constant(4, np.int32)
-        return builder.compare(sums, least_sums, *np.array([-1, 1, 1], np.float32))
+        return formulas.realized(formulas.compare(sums, least_sums, -1, 1))
     scale, bias = call.constant(2), call.constant(3)
     # The engine scales twice the mismatches, which rounds otherwise than scaling the sums.
     top = (bias + conv.fan_in * scale.astype(np.float64)).astype(np.float32)

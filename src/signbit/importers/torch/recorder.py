@@ -4,13 +4,13 @@ Python runs as it always does, so loops, hooks and tests of a shape need no spec
 recording cannot see is a value that leaves torch, and that is refused.
 """
 
-import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 from torch.utils.weak import WeakIdKeyDictionary
@@ -19,12 +19,20 @@ from signbit.errors import SignbitError, is_out_of_memory, require
 from signbit.graph import INPUT, Graph, Tensor, ops
 from signbit.graph.fold import Oracle
 from signbit.graph.limits import PastLimit
-from signbit.importers.builder import Activation, Builder
+from signbit.importers.builder import Activation, Builder, formulas
 from signbit.importers.torch import rules
-from signbit.importers.torch.rules.table import TorchCall
+from signbit.importers.torch.invocation import (
+    Invocation,
+    is_pointwise,
+    name_of,
+    replaced,
+    tensors_in,
+)
 from signbit.importers.torch.sandbox import place_of
 
 _ADVICE = "Remove it, or see docs/freezing.md for what is supported."
+_STEP_ADVICE = f"It may only be a part of a sign, or of a quantiser of up to 8 bits. {_ADVICE}"
+_SET_DATA = vars(torch._C.TensorBase)["data"].__set__
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Recording:
 @dataclass(frozen=True)
 class _Tracked:
     writes: int  # to its memory, when it was made
-    value: Activation | SignbitError  # a refusal waits, as the output may never need the tensor
+    value: formulas.Value | SignbitError  # a refusal waits, as the output may never need the tensor
 
 
 def record(net: torch.nn.Module, input: Tensor, x: torch.Tensor, keep: bool = False) -> Recording:
@@ -51,6 +59,8 @@ def record(net: torch.nn.Module, input: Tensor, x: torch.Tensor, keep: bool = Fa
             for name, module in net.named_modules():
                 recorder.watch(name, module, undo)
             output = net(x)
+            if _wraps_tensors(type(output)):
+                output = torch.clone(output)  # which unwraps it
     except Exception as error:
         if isinstance(error, SignbitError) or is_out_of_memory(error):
             raise
@@ -81,6 +91,8 @@ class _Recorder(TorchFunctionMode):
         self.values: dict[str, ops.Floats] = {}
         # Counted by memory, because a tensor's own version misses a change through its `.data`.
         self.writes: Counter[int] = Counter()
+        # What the last write to some memory left there, and through which view.
+        self.written: dict[int, tuple[object, formulas.Value | SignbitError]] = {}
         self.tracked = WeakIdKeyDictionary()
         self.track(x, Activation.of(self.builder, INPUT))
         # Constants that come from a parameter or a buffer, held for the sake of their ids.
@@ -109,113 +121,132 @@ class _Recorder(TorchFunctionMode):
     def place(self) -> str:
         return place_of(*self.scopes[-1])
 
-    def track(self, tensor: torch.Tensor, value: Activation | SignbitError) -> None:
+    def track(self, tensor: torch.Tensor, value: formulas.Value | SignbitError) -> None:
         self.tracked[tensor] = _Tracked(self.writes[_memory(tensor)], value)
-        if isinstance(value, Activation):
-            self.keep(value, tensor)
+        if isinstance(value, formulas.Value) and not formulas.is_pending(value):
+            self.keep(formulas.realized(value), tensor)
 
     def keep(self, x: Activation, tensor: torch.Tensor) -> None:
         if self.keeps_values and x.tensor not in self.values:
             self.values[x.tensor] = x.to_tensor(tensor.detach().float().numpy()).copy()
 
-    def activation(self, tensor: torch.Tensor) -> Activation:
+    def value(self, tensor: torch.Tensor) -> formulas.Value:
+        """What a tensor holds now, which a write through its `.data` may have changed."""
         tracked: _Tracked = self.tracked[tensor]
-        if isinstance(tracked.value, SignbitError):
-            raise tracked.value
-        require(
-            self.writes[_memory(tensor)] == tracked.writes,
-            f"the result of layer {self.builder.names.get(tracked.value.tensor, INPUT)!r} is "
-            "changed in place through a view of it or its .data. Write that change as an "
-            "ordinary assignment.",
-        )
-        return tracked.value
+        value = tracked.value
+        if self.writes[_memory(tensor)] != tracked.writes:
+            view, written = self.written[_memory(tensor)]
+            if view == _view(tensor):
+                value = written
+            elif not isinstance(value, SignbitError):
+                name = (
+                    value.call.name
+                    if isinstance(value, formulas.Formula)
+                    else self.builder.names.get(value.tensor, INPUT)
+                )
+                raise SignbitError(
+                    f"the result of layer {name!r} is changed in place through another view of it. "
+                    "Write that change as an ordinary assignment."
+                )
+        if isinstance(value, SignbitError):
+            raise value
+        return value
+
+    def activation(self, tensor: torch.Tensor) -> Activation:
+        x = formulas.realized(self.value(tensor))
+        self.keep(x, tensor)
+        return x
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if any(map(_wraps_tensors, types)):
+            return NotImplemented  # its own handler unwraps it, and calls torch again
         kwargs = kwargs or {}
-        tensors = list(_tensors([args, kwargs]))
+        tensors = list(tensors_in([args, kwargs]))
         read = tensors[:1] if func in rules.READ_FIRST_ONLY else tensors
-        operands = [tensor for tensor in read if tensor in self.tracked]
-        if not operands or func in rules.READ_NO_VALUES:
+        operands = list({id(tensor): tensor for tensor in read if tensor in self.tracked}.values())
+        is_allocation = func in rules.UNINITIALIZED and _are_sizes(args[1:])
+        if not operands or func in rules.READ_NO_VALUES or is_allocation:
             result = func(*args, **kwargs)
             for origin in (self.trained, self.stored):
                 if any(id(tensor) in origin for tensor in read):
-                    origin.update({id(tensor): tensor for tensor in _tensors(result)})
-            return result
+                    origin.update({id(tensor): tensor for tensor in tensors_in(result)})
+            return result.zero_() if is_allocation else result
+        if func == _SET_DATA and args[1] in self.tracked:
+            func(*args)
+            self.tracked[args[0]] = self.tracked[args[1]]
+            return None
+        if func == torch.Tensor.__setitem__ and _fills_by_mask(*args):
+            func = torch.Tensor.masked_fill_
+        return self.follow(func, args, kwargs, operands)
 
-        # Operands are looked up before the call, which may overwrite one.
-        known: dict[int, Any] | SignbitError
+    def follow(self, func: Any, args: Any, kwargs: Any, operands: list[torch.Tensor]) -> Any:
+        """Make a call on values that depend on the input, and track its results."""
+        tensors = list(tensors_in([args, kwargs]))
+        # The call may overwrite what it reads, so all that is taken first.
+        translate: Callable[[list[torch.Tensor]], formulas.Value] | SignbitError
         try:
-            known = {id(tensor): self.activation(tensor) for tensor in operands}
+            translate = self.translation(func, args, kwargs, operands)
         except SignbitError as error:
-            known = error
+            translate = _deferred(error)
         versions = [tensor._version for tensor in tensors]
         on_meta = {id(tensor): tensor.to("meta") for tensor in tensors if self.sizes_only}
-        run_args, run_kwargs = _replaced([args, kwargs], on_meta) if on_meta else (args, kwargs)
+        run_args, run_kwargs = replaced([args, kwargs], on_meta) if on_meta else (args, kwargs)
         result = func(*run_args, **run_kwargs)
-        for tensor, version in zip(tensors, versions, strict=True):
-            if tensor._version != version:
-                self.writes[_memory(tensor)] += 1
-        outputs = list(_tensors(result))
+        changed = [x for x, version in zip(tensors, versions, strict=True) if x._version != version]
+        self.writes.update(map(_memory, changed))
+        outputs = list(tensors_in(result))
         if not outputs:
             self.escape = SignbitError(
-                f"{self.place()} uses {_name(func)} on a value that depends on the input. A frozen "
-                "network cannot branch on its data, change a part of it, or take it out of torch."
+                f"{self.place()} uses {name_of(func)} on a value that depends on the input. A "
+                "frozen network cannot branch on its data, change a part of it, or take it out of "
+                "torch."
             )
             raise self.escape
-        refusal = known if isinstance(known, SignbitError) else self.refusal(func, "")
-        values: list[Activation | SignbitError] = [refusal] * len(outputs)
-        if not isinstance(known, SignbitError) and func in self.rules:
-            try:
-                values[0] = self.translate(func, args, kwargs, known, operands[0], outputs[0])
-            except PastLimit as error:
-                # It cannot wait, as the next layer would only take more memory.
-                raise PastLimit(self.refusal(func, str(error))) from None
-            except SignbitError as error:
-                values[0] = self.refusal(func, str(error))
-        for tensor, value in zip(outputs, values, strict=True):
-            self.track(tensor, value)
+        value: formulas.Value | SignbitError
+        try:
+            value = translate if isinstance(translate, SignbitError) else translate(outputs)
+        except SignbitError as error:
+            value = _deferred(error)
+        self.written.update({_memory(x): (_view(outputs[0]), value) for x in changed})
+        self.track(outputs[0], value)
+        for other in outputs[1:]:
+            self.track(other, _refusal(self.place(), func))
         return result
 
-    def translate(
-        self,
-        func: Any,
-        args: Any,
-        kwargs: Any,
-        known: dict[int, Any],
-        operand: torch.Tensor,
-        result: torch.Tensor,
-    ) -> Activation:
-        require(
-            result.dtype == torch.float32 or func in rules.MAKE_MASKS,
-            f"its result is {result.dtype}, not float32",
-        )
-        require(
-            result.dim() >= 2 and len(result) == self.batch,
-            "it must keep the batch as the first of two or more axes",
-        )
-        form = torch.empty_strided(operand.shape, operand.stride(), device="meta")
-        arguments = _replaced([args, kwargs], {id(operand): form})  # lets the operand be freed
-
-        def replay(probe: torch.Tensor) -> torch.Tensor:
-            probed_args, probed_kwargs = _replaced(arguments, {id(form): probe})
-            return func(*probed_args, **probed_kwargs)
-
+    def translation(
+        self, func: Any, args: Any, kwargs: Any, operands: list[torch.Tensor]
+    ) -> Callable[[list[torch.Tensor]], formulas.Value]:
+        """What gives a call's value from its results, once it has been made."""
+        call, place = Invocation(func, args, kwargs, operands), self.place()
+        values = [(self.value if call.is_pointwise else self.activation)(x) for x in operands]
         (layer, module), builder = self.scopes[-1], self.builder
         builder.scope = layer
         is_whole_layer = not any(module.children()) and not isinstance(module, rules.WEIGHTED)
-        builder.name = layer if layer and is_whole_layer else builder.role(_name(func))
-        builder.learned = any(map(self.is_learned, _tensors([args, kwargs])))
-        call = TorchCall(form, tuple(result.shape[1:]), replay)
-        rule, (rule_args, rule_kwargs) = self.rules[func], _replaced([args, kwargs], known)
-        try:
-            inspect.signature(rule).bind(call, *rule_args, **rule_kwargs)
-        except TypeError as error:
-            raise SignbitError(f"this form of it is not supported ({error})") from None
-        value = rule(call, *rule_args, **rule_kwargs)
-        require(value.shape == call.result_shape, "this form of it is not supported")
-        return value
+        builder.name = layer if layer and is_whole_layer else builder.role(name_of(func))
+        builder.learned = any(map(self.is_learned, tensors_in([args, kwargs])))
+        rule = self.rules.get(func)
+
+        def translate(results: list[torch.Tensor]) -> formulas.Value:
+            shape, dtype = tuple(results[0].shape), results[0].dtype
+
+            def convert(*activations: Activation) -> Activation:
+                if rule is None:
+                    raise _refusal(place, func)
+                with _refusing(place, func):
+                    require(dtype == torch.float32, f"its result is {dtype}, not float32")
+                    require(
+                        len(shape) >= 2 and shape[0] == self.batch,
+                        "it must keep the batch as the first of two or more axes",
+                    )
+                    return call.converted(rule, activations, shape[1:])
+
+            if call.is_pointwise and len(results) == 1 and call.keeps_shape(shape):
+                return formulas.pointwise(values, call.constants, call.on_arrays, convert)
+            return convert(*map(formulas.realized, values))
+
+        return translate
 
     def is_learned(self, tensor: torch.Tensor) -> bool:
         if id(tensor) not in self.stored or id(tensor) in self.trained:
@@ -224,20 +255,47 @@ class _Recorder(TorchFunctionMode):
         has_summed = any(isinstance(node.op, ops.Conv) for node in self.builder.nodes.values())
         return has_summed or not self.builder.tensors[INPUT].is_whole
 
-    def refusal(self, func: Any, reason: str) -> SignbitError:
-        if reason:
-            return SignbitError(f"{self.place()} cannot be frozen: in {_name(func)}, {reason}.")
-        advice = rules.ADVICE.get(_name(func), _ADVICE)
-        return SignbitError(
-            f"{self.place()} uses {_name(func)}, which has no frozen form. {advice}"
-        )
+
+def _refusal(place: str, func: Any) -> SignbitError:
+    advice = _STEP_ADVICE if is_pointwise(func) else _ADVICE
+    return SignbitError(f"{place} uses {name_of(func)}, which has no frozen form. {advice}")
+
+
+@contextmanager
+def _refusing(place: str, func: Any) -> Iterator[None]:
+    """Say where a refusal in the block comes from."""
+    try:
+        yield
+    except SignbitError as error:
+        raise type(error)(f"{place} cannot be frozen: in {name_of(func)}, {error}.") from None
+
+
+def _deferred(error: SignbitError) -> SignbitError:
+    """A refusal that can wait. One of size cannot: the next layer would take more memory."""
+    if isinstance(error, PastLimit):
+        raise error
+    return error
+
+
+def _wraps_tensors(kind: type) -> bool:
+    """Whether it stands for a tensor without being one, as Brevitas's `QuantTensor` does."""
+    return hasattr(kind, "__torch_function__") and not issubclass(kind, torch.Tensor)
+
+
+def _are_sizes(args: Any) -> bool:
+    return all(isinstance(x, int | torch.Size | tuple) for x in args)
+
+
+def _fills_by_mask(target: torch.Tensor, index: Any, value: Any) -> bool:
+    is_mask = isinstance(index, torch.Tensor) and index.dtype == torch.bool
+    return is_mask and index.shape == target.shape and np.ndim(value) == 0
 
 
 def _as_torch_function(forward: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     """Make a layer reach the recorder as one call, whatever it does inside."""
 
     def dispatch(*args: Any, **kwargs: Any) -> torch.Tensor:
-        tensors = list(_tensors([args, kwargs]))
+        tensors = list(tensors_in([args, kwargs]))
         if has_torch_function(tensors):
             return handle_torch_function(forward, tensors, *args, **kwargs)
         return forward(*args, **kwargs)
@@ -250,23 +308,6 @@ def _memory(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else 0
 
 
-def _name(func: Any) -> str:
-    owner = func.__self__ if getattr(func, "__name__", "") == "__get__" else func  # a property
-    return str(getattr(owner, "__name__", owner)).strip("_")
-
-
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item)
-
-
-def _replaced(value: Any, by_id: dict[int, Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: _replaced(item, by_id) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [_replaced(item, by_id) for item in value]
-        return items if isinstance(value, list) else tuple(items)  # as an index, they differ
-    return by_id.get(id(value), value)
+def _view(tensor: torch.Tensor) -> object:
+    """Equal for tensors that see the same memory in the same way."""
+    return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype

@@ -8,11 +8,10 @@ from signbit.importers.torch.rules.layers import of_layer
 from signbit.importers.torch.rules.table import FUNCTIONS, spellings
 
 __all__ = [
-    "ADVICE",
     "FUNCTIONS",
-    "MAKE_MASKS",
     "READ_FIRST_ONLY",
     "READ_NO_VALUES",
+    "UNINITIALIZED",
     "WEIGHTED",
     "of_layer",
 ]
@@ -22,18 +21,14 @@ READ_NO_VALUES = {
     *spellings("shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "len"),
     *spellings("dtype", "device", "layout", "is_cuda", "is_cpu", "is_meta", "is_nested"),
     *spellings("is_floating_point", "is_contiguous", "stride", "grad_fn", "repr"),
-    *spellings("new_tensor", "new_zeros", "new_ones", "new_full"),
+    *spellings("new_tensor", "new_zeros", "new_ones", "new_full", "new_empty"),
+    *spellings("zeros_like", "ones_like", "full_like", "empty_like"),
     *spellings("requires_grad"),
 }
 # These take only a shape or a type from their second tensor.
-READ_FIRST_ONLY = set(spellings("to", "type_as", "view_as", "reshape_as"))
-# These may give booleans or integers.
-MAKE_MASKS = set(spellings("ge", "gt", "le", "lt", "where"))
+READ_FIRST_ONLY = set(spellings("to", "type_as", "view_as", "reshape_as", "expand_as"))
+# What these give would differ from one recording to the next, so it is set to 0.
+UNINITIALIZED = set(spellings("new", "new_empty", "empty_like"))
 
 # In these, the module's name goes to the sums and to no other op.
 WEIGHTED = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d)
-
-ADVICE = {
-    "sign": "It maps 0 to 0, which is no bit. Use signbit.nn.Sign.",
-    "data": "Use detach(), whose changes can be followed.",
-}

@@ -17,9 +17,15 @@ BATCH_STATISTICS = (
 )
 
 
-@rule("clone", "contiguous", "detach", "cpu", "float", "to", "type", "type_as", "positive")
+@rule("clone", "contiguous", "detach", "data", "cpu", "float", "to", "type", "type_as", "positive")
 def identity(call: TorchCall, input: Activation, *args: Any, **kwargs: Any) -> Activation:
     return input
+
+
+@rule("copy")
+def copy(call: TorchCall, input: Any, other: Any, non_blocking: bool = False) -> Activation:
+    require(isinstance(other, Activation), "it overwrites an activation with a constant")
+    return other
 
 
 @rule("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
@@ -124,24 +130,6 @@ def softmax(
     return builder.softmax(input, input.sample_axis(dim), log)
 
 
-def compare(levels: tuple[int, ...], call: TorchCall, input: Activation, other: Any) -> Activation:
-    """A mask of 0 and 1, from which users make their own signs."""
-    require(isinstance(other, int | float), "it must compare with a plain number")
-    return builder.realized(builder.compare(input, other, *levels))
-
-
-@rule("where")
-def where(call: TorchCall, condition: Activation, input: Any, other: Any) -> Activation:
-    require(
-        isinstance(input, int | float) and isinstance(other, int | float),
-        "it must choose between two plain numbers",
-    )
-    choices = np.float32(input), np.float32(other)
-    return builder.affine(
-        condition, input - other, other, lambda _: lambda mask: np.where(mask, *choices)
-    )
-
-
 rule("rsub")(lambda call, input, other: add(call, other, input, alpha=-1))
 rule("rdiv", "rtruediv")(lambda call, input, other: divide(call, other, input))
 rule("neg", "negative")(lambda call, input: multiply(call, input, -1))
@@ -151,7 +139,3 @@ rule("relu6")(lambda call, input, inplace=False: builder.clamp(input, 0, 6))
 rule("prelu")(lambda call, input, weight: builder.prelu(input, along_channels(weight, input)))
 rule("softmax")(partial(softmax, False))
 rule("log_softmax")(partial(softmax, True))
-rule("ge")(partial(compare, (0, 1, 1)))
-rule("gt")(partial(compare, (0, 0, 1)))
-rule("lt")(partial(compare, (1, 0, 0)))
-rule("le")(partial(compare, (1, 1, 0)))

@@ -1,0 +1,267 @@
+"""Chains of pointwise calls, recognised by what they compute.
+
+A front end hands each pointwise call to `pointwise`, with its arithmetic and a way to convert it.
+A call that has no op of its own, such as a sign or a rounding, is left *pending*, and so is what
+follows from it. When a layer needs the result, `realized` probes the chain as one function. If that
+takes a few values, it becomes thresholds, however it was written.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+import numpy as np
+
+from signbit.errors import SignbitError
+from signbit.graph import BIT, BYTE, ops, reference
+from signbit.graph.fold.ties import Tie
+from signbit.graph.limits import PastLimit
+from signbit.importers.builder.activation import Activation
+from signbit.importers.builder.arithmetic import Constant, thresholds_on
+from signbit.importers.builder.core import Call
+from signbit.importers.builder.pairs import add
+from signbit.importers.builder.steps import FEW_PLACES, PROBES, Staircase, Steps, find_steps
+
+_LONGEST = 64  # calls in a row that are seen as one function
+_LARGEST_PROBING = 2**27  # values of one function's calls, held at once
+_MOST_UNEVEN_STEPS = 16  # each takes three ops
+# A straight-through term such as `x + (sign - x)` loses its sign to rounding past 2^24.
+_REACH_OF_SUMS = 2.0**20
+_serials = count()
+
+
+@dataclass(eq=False)
+class Formula:
+    """A pointwise call on values that all follow from one activation, the `origin`."""
+
+    origin: Activation
+    operands: tuple["Value", ...]
+    constants: list[np.ndarray]
+    function: Callable[..., np.ndarray]  # on arrays in place of the operands
+    convert: Callable[..., Activation] | None  # on activations. It may refuse.
+    call: Call
+    depth: int
+    is_pending: bool = True
+    result: Activation | SignbitError | None = None
+    serial: int = field(default_factory=lambda: next(_serials))
+
+
+Value = Activation | Formula
+
+
+def pointwise(
+    operands: Sequence[Value],
+    constants: Sequence[Constant],
+    function: Callable[..., np.ndarray],
+    convert: Callable[..., Activation] | None = None,
+) -> Value:
+    """A call's result. One that always takes a few values needs no `convert`."""
+    origins = {x.origin if isinstance(x, Formula) else x for x in operands}
+    depth = 1 + max(x.depth if isinstance(x, Formula) else 0 for x in operands)
+    if len(origins) > 1:
+        assert convert
+        return convert(*map(realized, operands))
+    if depth > _LONGEST:
+        return pointwise([realized(x) for x in operands], constants, function, convert)
+    (origin,) = origins
+    for constant in constants:
+        origin.require_fit(np.shape(constant))
+    arrays, call = [np.asarray(constant) for constant in constants], origin.builder.call
+    formula = Formula(origin, tuple(operands), arrays, function, convert, call, depth)
+    if not any(map(is_pending, operands)) and isinstance(x := _converted(formula), Activation):
+        formula.result, formula.is_pending = x, False
+    return formula
+
+
+def compare(x: Activation, pivot: Constant, below: Constant, above: Constant) -> Value:
+    """`above` where `x` reaches `pivot`, else `below`."""
+    return pointwise([x], [pivot, below, above], lambda y: np.where(y >= pivot, above, below))
+
+
+def compact(constant: np.ndarray) -> np.ndarray:
+    """A constant with length 1 on each axis along which it does not change."""
+    for axis in range(constant.ndim if constant.size else 0):
+        if (constant == (first := constant.take([0], axis))).all():
+            constant = first
+    return constant
+
+
+def realized(x: Value) -> Activation:
+    """The value as a tensor of the graph."""
+    if isinstance(x, Activation):
+        return x
+    if x.result is None:
+        # A number that scales a few values counts as fixed, so that a layer can sum their codes.
+        is_learned = x.call.learned and any(constant.size > 1 for constant in x.constants)
+        with x.origin.builder.resuming(replace(x.call, learned=is_learned)):
+            x.result = _recognized(x)
+    if isinstance(x.result, SignbitError):
+        raise x.result
+    return x.result
+
+
+def _recognized(formula: Formula) -> Activation | SignbitError:
+    for function in _functions(formula):
+        if steps := function.steps():
+            break
+    else:
+        return _converted(formula)
+    stairs = steps.staircase()
+    if stairs and (stairs.is_whole or len(formula.operands) > 1):
+        return function.thresholds(stairs)
+    # A last scale keeps its own op, and so its own rounding.
+    literal = _converted(formula)
+    if isinstance(literal, Activation) and (not stairs or isinstance(literal.producer, ops.Affine)):
+        return literal
+    if stairs:
+        return function.thresholds(stairs)
+    return function.sum_of_steps(steps) if len(steps.edges) <= _MOST_UNEVEN_STEPS else literal
+
+
+def _converted(formula: Formula) -> Activation | SignbitError:
+    if formula.convert is None:
+        return SignbitError(f"its input from {formula.call.name!r} is too large, or not finite")
+    try:
+        return formula.convert(*map(realized, formula.operands))
+    except PastLimit:
+        raise
+    except SignbitError as error:
+        return error
+
+
+def is_pending(x: Value) -> bool:
+    return isinstance(x, Formula) and x.is_pending
+
+
+def _functions(formula: Formula) -> Iterator["_Function"]:
+    """The formula as a function of each tensor that it wholly follows from, the nearest first."""
+    calls, needed = [formula], set(formula.operands)
+    while True:
+        argument, *others = needed
+        if not (others or is_pending(argument)):
+            yield _Function(argument, calls[::-1])
+        if not (earlier := [x for x in needed if isinstance(x, Formula)]):
+            return
+        calls.append(max(earlier, key=lambda x: x.serial))
+        needed = needed - {calls[-1]} | set(calls[-1].operands)
+
+
+class _Function:
+    """Calls in running order, as a function of `argument` in each column of their constants."""
+
+    def __init__(self, argument: Value, calls: list[Formula]) -> None:
+        self.argument, self.calls, self.x = argument, calls, realized(argument)
+        self.constants = [constant for call in calls for constant in call.constants]
+        self.shape = np.broadcast_shapes((1,) * self.x.rank, *map(np.shape, self.constants))
+        self.real_terms: set[Value] = set()  # they cancel only within rounding
+        self.is_integer = False
+        self.name = next(call.call.name for call in calls if call.is_pending)
+
+    def steps(self) -> Steps | None:
+        """Where it steps, if it takes a few values."""
+        # Refining 255 steps takes as many rows, but real values are told long before.
+        if self.size_of(len(PROBES) + 3 * len(self.constants)) > _LARGEST_PROBING:
+            return None
+        with np.errstate(all="ignore"):
+            values = self.values(self.probes())
+            terms = {x for call in self.calls if len(call.operands) > 1 for x in call.operands}
+            self.real_terms = {x for x in terms if (values[x] % 1 > 0).any()}
+            return find_steps(self.probe, self.probes())
+
+    def size_of(self, rows: int) -> int:
+        return rows * math.prod(self.shape) * len(self.calls)
+
+    def probes(self) -> ops.Floats:
+        """Values of every size, and those at and beside each constant, where steps often are."""
+        rows = [np.broadcast_to(c, self.shape).reshape(1, -1) for c in self.constants]
+        seeds = np.concatenate([np.zeros((1, math.prod(self.shape))), *rows]).astype(np.float32)
+        sides = [np.nextafter(seeds, np.float32(end)) for end in (-np.inf, np.inf)]
+        x = np.concatenate([PROBES[:, None].repeat(seeds.shape[1], 1), seeds, *sides])
+        if grid := self.x.type.grid:
+            x = x.clip(grid.low, grid.high)
+        x = x.clip(-_REACH_OF_SUMS, _REACH_OF_SUMS) if self.real_terms else x
+        return np.sort(np.nan_to_num(x), axis=0)
+
+    def values(self, x: ops.Floats) -> dict[Value, ops.Floats]:
+        """What each call gives."""
+        self.x.builder.spend_on_probes(self.size_of(len(x)), len(self.calls))
+        found = {self.argument: x.reshape(-1, *self.shape[1:])}
+        for call in self.calls:
+            found[call] = call.function(*(found[operand] for operand in call.operands))
+        dtype = found[self.calls[-1]].dtype
+        self.is_integer = dtype.kind not in "fb"
+        return {key: y.astype(np.float32, copy=False).reshape(x.shape) for key, y in found.items()}
+
+    def probe(self, x: ops.Floats) -> tuple[ops.Floats, ops.Floats]:
+        if self.size_of(len(x)) > _LARGEST_PROBING:
+            return x * np.nan, x
+        values, last = self.values(x), self.calls[-1]
+        terms = self.real_terms.intersection(last.operands) if len(last.operands) > 1 else ()
+        largest = np.abs([values[term] for term in (last, *terms)]).max(0)
+        return values[last], largest * np.float32(FEW_PLACES * bool(self.real_terms))
+
+    def thresholds(self, stairs: Staircase) -> Activation:
+        """The ops that give the staircase: codes or bits, and then their levels."""
+        self.x.builder.name = self.name
+        lows, heights = stairs.lows, stairs.heights
+        if stairs.top == 1 or stairs.is_sign_with_tie:
+            x, heights = self.sign(stairs), heights * np.float32(stairs.top / 2)
+            lows = lows + heights
+        elif codes := self.quantized(stairs):
+            x = codes
+        else:
+            x, op = self.comparison(stairs.thresholds, stairs.falls)
+            x = x.pointwise(op)
+        return replace(self.scaled(x, heights, lows, stairs.is_exact), is_integer=self.is_integer)
+
+    def sign(self, stairs: Staircase) -> Activation:
+        x, op = self.comparison(stairs.thresholds, stairs.falls)
+        if stairs.top == 1:
+            return x.pointwise(op)
+        return x.pointwise(
+            replace(op, thresholds=op.thresholds[:, 0], rounded=True), oracle=Tie(op)
+        )
+
+    def quantized(self, stairs: Staircase) -> Activation | None:
+        """The same codes by rounding a tensor on the way, which is cheaper, if there is one."""
+        edges = np.nan_to_num(stairs.thresholds)
+        x = np.concatenate([edges, np.nextafter(edges, np.float32(-np.inf)), self.probes()])
+        with np.errstate(all="ignore"):
+            values, codes = self.values(x), stairs.codes(x)
+            for value, y in values.items():
+                zero_point = float(codes[0, 0] - np.rint(y[0, 0]))
+                if is_pending(value) or zero_point not in range(BYTE.levels):
+                    continue
+                op = ops.Quantize(int(zero_point), stairs.top, bool(self.real_terms))
+                if np.array_equal(reference.apply_to_rows(op, y), codes):
+                    return realized(value).pointwise(op)
+        return None
+
+    def sum_of_steps(self, steps: Steps) -> Activation:
+        """The ops for levels that are uneven, or that both rise and fall."""
+        total = self.scaled(self.x, 0 * steps.values[0], steps.values[0], is_exact=False)
+        for edges, heights in zip(steps.edges, np.diff(steps.values, axis=0), strict=True):
+            x, op = self.comparison(edges[None], np.zeros(len(edges), np.bool_))
+            total = add(total, self.scaled(x.pointwise(op), heights / 2, heights / 2, False))
+        return replace(total, is_integer=self.is_integer)
+
+    def comparison(self, rows: ops.Floats, flips: ops.Bools) -> tuple[Activation, ops.Threshold]:
+        x, op = thresholds_on(self.x, rows.reshape(-1, *self.shape), flips.reshape(self.shape))
+        learned = any(call.call.learned for call in self.calls)
+        return x, replace(op, rounded=bool(self.real_terms), learned=learned)
+
+    def scaled(
+        self, x: Activation, scale: ops.Floats, offset: ops.Floats, is_exact: bool
+    ) -> Activation:
+        name, is_zero_or_one = f"{x.builder.name}.levels", (np.append(scale, offset) == 0.5).all()
+        if (scale == 1).all() and not offset.any():
+            return x
+        if x.type.grid == BIT and x.producer not in x.builder.oracles and is_zero_or_one:
+            return x.pointwise(ops.Clamp(0.0), name)  # which keeps them whole
+        x, (scales, offsets) = x.per_channel(
+            *(compact(a.reshape(self.shape)) for a in (scale, offset))
+        )
+        # This oracle only marks the op as inexact.
+        oracle = None if is_exact else lambda y: y * scales + offsets
+        return x.pointwise(ops.Affine(scales, offsets), name, oracle)
