@@ -10,13 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from signbit.errors import SignbitError, needs_extra, require
-from signbit.graph import Graph, file, inputs, ops
+from signbit.graph import Graph, Tensor, file, inputs, ops
 from signbit.graph.network import AnyPort, only
 from signbit.graph.packed_outputs import with_packed_bits
 from signbit.graph.ports import THRESHOLD, Port, nested
+from signbit.graph.stream import Sliding
 
 if TYPE_CHECKING:
     import torch
+
+    from signbit.streams.stream import Stream
 
 MAX_THREADS = 1024
 
@@ -60,7 +63,7 @@ class Model:
         )
         self.graph, self._settings = graph, (threads, str(device))
         self._executor = _executor(graph, *self._settings)
-        self._is_nested = any(port.path for port in graph.outputs)
+        self._is_direct = not (any(port.path for port in graph.outputs) or self.sample_rate)
 
     def __reduce__(self) -> tuple[type["Model"], tuple[object, ...]]:
         # Machine code cannot be copied to another process, but it can be generated there.
@@ -70,13 +73,16 @@ class Model:
         """The float32 scores of a batch of shape (N, *input_shape).
 
         It takes a batch for each of `inputs`. Several outputs come in the network's tuple or dict.
+        A model for sound takes int16 clips, or their `features`.
         """
-        if not self._is_nested:
+        if self._is_direct:
             return self._executor(x, *others)
         return nested(self.graph.outputs, list(self.named_outputs(x, *others).values()))
 
     def named_outputs(self, *batches: Any) -> dict[str, Any]:
         """Each of `outputs` for these batches, by name."""
+        if self.sample_rate:
+            batches = tuple(x if getattr(x, "ndim", 0) == 3 else self.features(x) for x in batches)
         names, results = [port.name for port in self.graph.outputs], self._executor(*batches)
         return dict(zip(names, results if len(names) > 1 else [results], strict=True))
 
@@ -98,6 +104,8 @@ class Model:
     @property
     def inputs(self) -> dict[str, PortType]:
         """Each input by its name, in the order that a call takes them."""
+        if self.sample_rate:
+            return {self.graph.inputs[0].name: PortType(self.input_shape, self.input_dtype, ())}
         return _port_types(self.graph, self.graph.inputs)
 
     @property
@@ -108,17 +116,48 @@ class Model:
     @property
     def input_shape(self) -> tuple[int, ...]:
         """The shape of one sample."""
-        return self.graph.input.shape
+        front_end, shape = self.graph.inputs[0].front_end, self.graph.input.shape
+        return (front_end.samples(shape[1]),) if front_end else shape
 
     @property
     def input_dtype(self) -> np.dtype:
-        """uint8 or float32."""
-        return inputs.dtype_of(self.graph.input)
+        """uint8 or float32, or int16 for sound."""
+        return np.dtype(np.int16) if self.sample_rate else inputs.dtype_of(self.graph.input)
+
+    @property
+    def sample_rate(self) -> int | None:
+        """The samples a second of the sound that it takes, if it takes sound."""
+        front_end = self.graph.inputs[0].front_end
+        return front_end.rate if front_end else None
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The name of each score, or nothing if the model has no names."""
         return self.graph.classes
+
+    def features(self, clips: ArrayLike) -> np.ndarray:
+        """What the front end makes of int16 sound (N, samples): uint8 (N, bands, frames)."""
+        from signbit.streams.features import as_samples, features
+
+        front_end = self.graph.inputs[0].front_end
+        if front_end is None:
+            raise SignbitError("the model does not take sound.")
+        return features(front_end, as_samples(inputs.as_batch(clips, Tensor(self.input_shape))))
+
+    def stream(self) -> "Stream":
+        """A new stream, which takes sound or a series as it comes, and reports each class once."""
+        from signbit.streams.stream import Stream
+
+        return Stream(self.graph, self._executor)
+
+    def with_sliding(self, **changes: Any) -> "Model":
+        """A model whose streams have another `stride`, `smoothing`, `margin`, `pause` or `quiet`.
+
+        >>> model.with_sliding(margin=4).save("cautious.safetensors")
+        """
+        port = only(self.graph.inputs)
+        port = replace(port, sliding=replace(port.sliding or Sliding(stride=1), **changes))
+        return Model(replace(self.graph, inputs=(port,)), *self._settings)
 
     def weights(self) -> dict[str, np.ndarray]:
         """Each layer's weights by name, shaped as in torch. Whole ones are int8 levels."""
@@ -171,7 +210,8 @@ class Model:
             "this model scales its pixels, and the network does not. "
             "Update the model that takes floats, and call with_pixels again.",
         )
-        examples = tuple(np.zeros((1, *port.shape), port.dtype) for port in self.inputs.values())
+        types = _port_types(self.graph, self.graph.inputs).values()
+        examples = tuple(np.zeros((1, *port.shape), port.dtype) for port in types)
         graph = _frozen_graph(net, examples if len(examples) > 1 else examples[0], check=False)
         if any(port.is_bytes for port in self.graph.outputs):
             graph = with_packed_bits(graph)

@@ -1,7 +1,7 @@
 """Running a model on users' files, prepared just as training prepared them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 
 from signbit.api import Model
 from signbit.columns import Column
-from signbit.data import sources
+from signbit.data import audio, recordings, sources
 from signbit.data.dataset import Label, Samples, Wanted
 from signbit.data.layout import as_pixels, fitted
 from signbit.data.options import DEFAULTS, ReadOptions
@@ -22,6 +22,7 @@ from signbit.graph.network import only
 from signbit.training.tasks import task_of
 
 Pixels = tuple[float, float]  # the values that stand for black and white in a float32 input
+_LONGEST_CLIP = 1.5  # times the model's own; a longer recording is searched for words
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Prediction:
     row: int | None  # a table's row as a spreadsheet numbers it, or an array's index
     label: str  # its class, "normal" or "anomaly", or the first value of a regression
     scores: np.ndarray
+    seconds: float | None = None  # of a word in a long recording
 
 
 def predict(
@@ -50,7 +52,7 @@ def predict(
     decoder = Decoder(wanted.options.bits)
     for path in paths:
         try:
-            files, notes = sources.sample_files(Path(path))
+            files, notes = sources.sample_files(Path(path), bool(model.sample_rate))
         except SignbitError as error:
             yield error
             continue
@@ -58,13 +60,59 @@ def predict(
             on_note(f"{path}: {note}")
         for file in files:
             try:
+                if model.sample_rate:
+                    yield from _words(model, model.sample_rate, file, on_note)
+                    continue
                 x, rows = sources.read_samples(file, wanted, decoder, on_note)
                 with reading(file):
-                    each = chain.from_iterable(scores_of(model, x, pixels))
-                    for row, scores in zip(rows, each, strict=True):
+                    for row, scores in _scored(model, x, rows, pixels):
                         yield Prediction(file, row, str(task.answer(scores)[0]), scores)
             except SignbitError as error:
                 yield error
+
+
+def _words(
+    model: Model, rate: int, file: Path, on_note: Callable[[str], None]
+) -> Iterator[Prediction]:
+    """The class of a clip, or each word of a longer recording, in bounded memory."""
+    (length,), blocks, start = (
+        model.input_shape,
+        recordings.blocks(file, rate),
+        np.empty(0, np.int16),
+    )
+    while len(start) <= _LONGEST_CLIP * length:
+        if (block := next(blocks, None)) is None:
+            (scores,) = model(audio.loudest_clip(start, length)[None])
+            yield Prediction(file, None, str(task_of(model.graph).answer(scores)[0]), scores)
+            return
+        start = np.concatenate([start, block])
+    word = None
+    for word in model.stream().through(chain([start], blocks)):
+        yield Prediction(file, None, word.label, word.scores, word.seconds)
+    if word is None:
+        on_note(f"{file}: no keyword")
+
+
+def _scored(
+    model: Model, x: np.ndarray, rows: Sequence[int | None], pixels: Pixels | None
+) -> Iterable[tuple[int | None, np.ndarray]]:
+    """Each sample's row and scores, or if `x` is one long series, each report's."""
+    if (steps := _steps_of_recording(model, x)) is None:
+        return zip(rows, chain.from_iterable(scores_of(model, x, pixels)), strict=True)
+    places = rows if len(rows) == len(steps) else range(len(steps))
+    return ((places[each.position], each.scores) for each in model.stream().through(chunks(steps)))
+
+
+def _steps_of_recording(model: Model, x: np.ndarray) -> np.ndarray | None:
+    """`x` as (steps, channels), if it is one series that is longer than the model's window."""
+    if (
+        not only(model.graph.inputs).sliding
+        or x.ndim > 2
+        or x.shape[1:] == (model.graph.input.size,)
+    ):
+        return None
+    (channels, length), table = model.input_shape, x.reshape(len(x), -1)
+    return next((y for y in (table, table.T) if y.shape[1] == channels and len(y) > length), None)
 
 
 def wanted_by(model: Model, label: Label, options: ReadOptions) -> Wanted:
@@ -82,6 +130,8 @@ def wanted_by(model: Model, label: Label, options: ReadOptions) -> Wanted:
         usual_decimal=port.decimal,
         usual_label=port.label,
         task=model.task,
+        kind="audio" if model.sample_rate else "",
+        rate=model.sample_rate or 0,
     )
 
 

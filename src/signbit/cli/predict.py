@@ -42,7 +42,7 @@ def predict(
         typer.Argument(
             metavar="FILE...",
             readable=False,  # an unreadable file is reported in its turn
-            help="Images, folders of images, tables, or .npy and .npz files.",
+            help="Images or sounds, folders of them, tables, or .npy and .npz files.",
         ),
     ],
     decimal: Decimal = None,
@@ -57,7 +57,7 @@ def predict(
     device: Device = "cpu",
     threads: Threads = None,
 ) -> None:
-    """Give a model's answers for images, the rows of a table, or arrays."""
+    """Give a model's answers for images, sounds, the rows of a table, or arrays."""
     from signbit import api, prediction
     from signbit.data import ReadOptions
     from signbit.training.tasks import task_of
@@ -78,34 +78,35 @@ def predict(
                 yield result
 
     show = _print_json if as_json else _print_csv if as_csv else _print_table
-    show(task_of(loaded.graph), readable())
+    show(task_of(loaded.graph), "seconds" if loaded.sample_rate else "row", readable())
     if failures:
         raise typer.Exit(1)
 
 
 def _cells(task: "Task", prediction: "Prediction", text: Callable[[str], str] = str) -> list[str]:
-    """The file, the row and the answer, with each name passed through `text`."""
+    """The file, the place in it and the answer, with each name passed through `text`."""
     row = "" if prediction.row is None else str(prediction.row)
+    row = row if prediction.seconds is None else f"{prediction.seconds:.2f}"
     parts = task.answer(prediction.scores)
     answer = (text(part) if isinstance(part, str) else f"{part:.7g}" for part in parts)
     return [text(str(prediction.file)), row, *answer]
 
 
-def _print_table(task: "Task", predictions: Iterable["Prediction"]) -> None:
+def _print_table(task: "Task", place: str, predictions: Iterable["Prediction"]) -> None:
     rows, names = map(partial(_cells, task), predictions), task.headers.count("class")
     while page := list(islice(rows, _PAGE_ROWS)):
         if any(row for _, row, *_ in page):
-            display.table(("file", "row", *task.headers), page, left=2 + names)
+            display.table(("file", place, *task.headers), page, left=2 + names)
         else:
             cells = [(file, *answer) for file, _, *answer in page]
             display.table(("file", *task.headers), cells, left=1 + names)
 
 
-def _print_csv(task: "Task", predictions: Iterable["Prediction"]) -> None:
+def _print_csv(task: "Task", place: str, predictions: Iterable["Prediction"]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as tables are read, whatever the locale
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["file", "row", *map(_inert, task.headers)])
+    writer.writerow(["file", place, *map(_inert, task.headers)])
     writer.writerows(_cells(task, prediction, _inert) for prediction in predictions)
 
 
@@ -118,14 +119,14 @@ def _inert(name: str) -> str:
     return re.sub(r'(^|[;\n])(?=[\s"]*[-=+@])', r"\1'", text)
 
 
-def _print_json(task: "Task", predictions: Iterable["Prediction"]) -> None:
+def _print_json(task: "Task", place: str, predictions: Iterable["Prediction"]) -> None:
     from signbit.training.tasks.figures import finite
 
     print("[", end="")
     for index, prediction in enumerate(predictions):
         entry = {
             "file": str(prediction.file),
-            "row": prediction.row,
+            place: getattr(prediction, place),
             **task.answer_as_json(prediction.scores),
             "scores": list(map(finite, prediction.scores.tolist())),
         }

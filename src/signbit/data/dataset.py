@@ -40,12 +40,14 @@ class Dataset:
     task: str = "classification"  # or "regression", or "anomaly", whose class 1 is the anomalies
     table: tuple[Column, ...] = ()  # how a table's columns give the features
     label: str | None = None  # the column that held the classes
+    rate: int = 0  # samples a second, if each sample is an int16 clip of sound
 
     def summary(self) -> str:
         """The samples, their shape, the classes and the notes, in one line."""
         splits = {"training": self.train, "validation": self.validation, "test": self.test}
         counts = " and ".join(f"{len(split):,} {name}" for name, split in splits.items() if split)
         shape = f"{counts} samples of shape {self.train.x.shape[1:]}, {self.train.x.dtype}"
+        shape += f" at {self.rate:,} Hz" if self.rate else ""
         columns = f": {listed(self.columns)}" if self.columns else ""
         targets = {
             "classification": f"{len(self.classes):,} classes: {listed(self.classes)}",
@@ -63,11 +65,12 @@ class Wanted:
     shape: tuple[int, ...] | None = None  # of one sample
     columns: tuple[Column, ...] = ()
     classes: tuple[str, ...] = ()  # for regression, the targets' names
-    kind: str = ""  # "images" or "series", if a recipe says
+    kind: str = ""  # "images", "series" or "audio", if a recipe or a model says
     options: ReadOptions = DEFAULTS
     usual_decimal: str | None = None  # that of a model's training data, for a table that shows none
     usual_label: str | None = None  # the column that held the classes of a model's training data
     task: str = ""  # if none is given, the labels decide
+    rate: int = 0  # of sound, in samples a second
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -96,6 +99,7 @@ class Labelled:
     numbered: bool = False  # the labels were bare numbers, which may stand for names
     columns: tuple[Column, ...] = ()
     notes: tuple[str, ...] = ()
+    rate: int = 0  # of sound
 
     @property
     def is_measured(self) -> bool:

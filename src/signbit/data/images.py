@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from signbit.data.dataset import NORMAL, SPLIT_NAMES, Labelled, Loaders, Wanted, listed
+from signbit.data import folders
+from signbit.data.dataset import NORMAL, Labelled, Loaders, Wanted
 from signbit.data.layout import image_shape
 from signbit.data.pixels import Decoder, opened
-from signbit.data.storage import visible
 from signbit.errors import SignbitError, require
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
@@ -47,7 +47,7 @@ class ImageFiles:
 
 def find(path: Path, wanted: Wanted) -> Loaders:
     """The splits of a folder of images."""
-    splits = _splits(path) if path.is_dir() else {}
+    splits = folders.splits(path, _is_image, "image") if path.is_dir() else {}
     if not splits and wanted.task == "anomaly" and path.is_dir() and (loose := images_under(path)):
         splits = {"all": {NORMAL: loose}}
     if not splits:
@@ -61,29 +61,14 @@ def find(path: Path, wanted: Wanted) -> Loaders:
         training = splits.get("train") or next(iter(splits.values()))
         return _typical_shape([file for files in training.values() for file in files])
 
-    used = [file for classes in splits.values() for files in classes.values() for file in files]
-    load = partial(_load, shape, Decoder(wanted.options.bits), left_out(path, used))
+    notes = folders.left_out(path, folders.files_of(splits))
+    load = partial(_load, shape, Decoder(wanted.options.bits), notes)
     return {split: partial(load, classes) for split, classes in splits.items()}
 
 
 def images_under(folder: Path) -> list[Path]:
     """The images in a folder and below it, in order."""
-    return list(filter(_is_image, _files_under(folder)))
-
-
-def left_out(folder: Path, used: Sequence[Path]) -> tuple[str, ...]:
-    """A note on the files below `folder` that are not `used`, if there are any."""
-    names = [str(file.relative_to(folder)) for file in sorted({*_files_under(folder)} - {*used})]
-    count = "1 file" if len(names) == 1 else f"{len(names):,} files"
-    return (f"left out {count}: {listed(names, 3)}",) if names else ()
-
-
-def _files_under(folder: Path, parents: tuple[Path, ...] = ()) -> list[Path]:
-    """Links are followed, except in loops."""
-    target, found = folder.resolve(), []
-    for entry in [] if target in parents else visible(folder):
-        found += _files_under(entry, (*parents, target)) if entry.is_dir() else [entry]
-    return found
+    return folders.samples_under(folder, _is_image)
 
 
 def _is_image(path: Path) -> bool:
@@ -94,34 +79,6 @@ def _is_image(path: Path) -> bool:
         with suppress(SignbitError), opened(path):
             return True
     return False
-
-
-def _splits(root: Path) -> dict[str, dict[str, list[Path]]]:
-    """Each split's files by class."""
-    splits, others = {}, {}
-    for folder in filter(Path.is_dir, visible(root)):
-        split = SPLIT_NAMES.get(folder.name.lower())
-        # A folder called "train" with no classes in it may be pictures of trains.
-        if split and (classes := _classes(folder)):
-            require(split not in splits, f"{root} has two folders of {split} data. Keep one.")
-            splits[split] = classes
-        elif files := images_under(folder):
-            others[folder.name] = files
-    if not splits:
-        return {"all": others} if others else {}
-    # A test folder of loose images has no labels, and is for `predict`.
-    strays = [name for name in others if SPLIT_NAMES.get(name.lower()) != "test"]
-    require(
-        not strays,
-        f"{root} is divided into splits, but {listed(strays)} beside them also holds images. "
-        "Put each image under SPLIT/CLASS/, or move it away.",
-    )
-    return splits
-
-
-def _classes(folder: Path) -> dict[str, list[Path]]:
-    subfolders = filter(Path.is_dir, visible(folder))
-    return {each.name: files for each in subfolders if (files := images_under(each))}
 
 
 def _load(

@@ -9,7 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from signbit.columns import input_names
-from signbit.data import arrays, cifar, downloads, idx, images, normal, svhn, table
+from signbit.data import (
+    arrays,
+    audio,
+    cifar,
+    downloads,
+    folders,
+    idx,
+    images,
+    normal,
+    recordings,
+    svhn,
+    table,
+)
 from signbit.data.dataset import (
     SPLIT_NAMES,
     Dataset,
@@ -31,7 +43,7 @@ from signbit.data.storage import chunks, gathered, visible
 from signbit.errors import SignbitError, require
 from signbit.files import reading, refuse_foreign
 
-_READERS = (idx, cifar, svhn, table, arrays, images)
+_READERS = (idx, cifar, svhn, table, arrays, images, audio)
 
 
 def read(
@@ -41,6 +53,7 @@ def read(
     *,
     kind: str = "",
     task: str = "",
+    rate: int = 0,
     options: ReadOptions = DEFAULTS,
 ) -> Dataset:
     """The data set at `path`, in any of the forms in docs/data.md, or an official one by name.
@@ -50,10 +63,13 @@ def read(
     `label` names a table's column of labels, or an array of them. `shape` is that of one sample:
     image files are resized to it, and arrays must fit it. By default it comes from the data.
     `kind`, "images" or "series", decides which axis of an array is which. Without a `task`, labels
-    that are measurements make it "regression", and others "classification".
+    that are measurements make it "regression", and others "classification". Sound is resampled to
+    `rate`, and cut to clips of `shape` samples.
     """
     path = _located(path)
-    wanted = Wanted(label, tuple(shape) if shape else None, kind=kind, options=options, task=task)
+    wanted = Wanted(
+        label, tuple(shape) if shape else None, kind=kind, options=options, task=task, rate=rate
+    )
     loaders = _find(path, wanted)
     first = loaders.get("train") or loaders.get("all")
     if first is None:
@@ -62,7 +78,9 @@ def read(
     task = "regression" if train.is_measured else task or "classification"
     if len(loaders) > 1 and not isinstance(train.x, images.ImageFiles):
         # The other splits may order their columns and spell their labels otherwise.
-        known = replace(wanted, columns=train.columns, classes=train.classes, task=task)
+        known = replace(
+            wanted, columns=train.columns, classes=train.classes, task=task, rate=train.rate
+        )
         loaders = _find(path, known)
     parts |= {name: loaders[name]() for name in ("validation", "test") if name in loaders}
     if task == "anomaly":
@@ -76,7 +94,7 @@ def read(
         classes = _shared_classes(path, parts)
     sample = wanted.shape or train.x.shape[1:]
     is_8_bit = all(_is_8_bit(part.x, sample) for part in parts.values())
-    dtype = np.dtype(np.uint8 if is_8_bit else np.float32)
+    dtype = np.dtype(np.int16 if train.rate else np.uint8 if is_8_bit else np.float32)
 
     splits = {name: _split(part, classes, sample, dtype) for name, part in parts.items()}
     columns = train.columns if len(sample) == 1 else ()
@@ -88,6 +106,7 @@ def read(
         *(splits["train"], validation, test, classes, input_names(columns), notes, options, task),
         table=columns,
         label=wanted.labels[0] if columns and wanted.labels and task != "regression" else None,
+        rate=train.rate,
     )
 
 
@@ -111,14 +130,16 @@ def read_test(path: str | os.PathLike[str], wanted: Wanted) -> tuple[str, Labell
     return name, loaders[name]()
 
 
-def sample_files(path: Path) -> tuple[list[Path], tuple[str, ...]]:
-    """`path` itself, or if it is a folder, the images below it and a note on its other files."""
+def sample_files(path: Path, is_sound: bool) -> tuple[list[Path], tuple[str, ...]]:
+    """`path` itself, or if it is a folder, its images or sounds and a note on the rest."""
     with reading(path):
         if not path.is_dir():
             return [path], ()
-    files = images.images_under(path)
-    require(files, f"{path} holds no images.")
-    return files, images.left_out(path, files)
+    files = (
+        folders.samples_under(path, recordings.is_sound) if is_sound else images.images_under(path)
+    )
+    require(files, f"{path} holds no {'sound files' if is_sound else 'images'}.")
+    return files, folders.left_out(path, files)
 
 
 def read_samples(
@@ -140,6 +161,7 @@ def read_samples(
         return x, [None] if is_single else range(len(x))
     with reading(path):
         refuse_foreign(path)
+        require(not recordings.is_sound(path), "it is sound, which the model does not take")
         require(not wanted.columns, "the model takes a table, in a .csv, .xlsx or .ods file")
         size = image_shape(shape)
     return decoder.read(path, size)[None], [None]
@@ -158,7 +180,7 @@ def _find(path: Path, wanted: Wanted) -> Loaders:
     with reading(path):
         require(path.exists(), "there is no such file or folder")
     try:
-        for reader in _READERS:
+        for reader in (audio,) if wanted.kind == "audio" else _READERS:
             if loaders := reader.find(path, wanted):
                 return loaders
         loaders = dict(_file_a_split(path, wanted)) if path.is_dir() else {}

@@ -42,11 +42,15 @@ class KnownInputs:
 
     def sample(self, start: int) -> np.ndarray:
         """What the example programs compute for the counter's value `start`."""
-        counters = start + self.offset + np.arange(self.type.size)
-        mixed = counters.astype(np.uint32) * np.uint32(2654435761)
-        numbers = (mixed ^ mixed >> 15) * np.uint32(2246822519) >> 24
+        numbers = known_numbers(start + self.offset, self.type.size)
         values = (self.firsts.repeat(self.run) + numbers) * self.steps.repeat(self.run)
         return values.astype(inputs.dtype_of(self.type)).reshape(self.type.shape)
+
+
+def known_numbers(start: int, count: int) -> np.ndarray:
+    """The hash of each of the counter's values from `start` on."""
+    mixed = np.arange(start, start + count).astype(np.uint32) * np.uint32(2654435761)
+    return (mixed ^ mixed >> 15) * np.uint32(2246822519) >> 24
 
 
 def _responsive_range(graph: Graph, name: str) -> tuple[np.ndarray, np.ndarray]:

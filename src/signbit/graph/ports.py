@@ -9,6 +9,7 @@ from signbit.columns import Column, input_names
 from signbit.errors import require
 from signbit.graph.grid import BYTE
 from signbit.graph.limits import require_within
+from signbit.graph.stream import FrontEnd, Sliding
 from signbit.graph.tensor import Tensor
 
 # The names of a network's only input and only output.
@@ -53,6 +54,8 @@ class Input(Port):
     layout: str | None = None
     bits: int | None = None
     is_rescaled: bool = False
+    front_end: FrontEnd | None = None  # which makes the tensor from sound
+    sliding: Sliding | None = None  # how a stream moves along its last axis
     table: tuple[Column, ...] = ()
     label: str | None = None
 
@@ -63,6 +66,19 @@ class Input(Port):
             not self.table or input_names(self.table) == self.labels,
             "its table's columns do not give its features",
         )
+        if self.front_end:
+            require(
+                self.sliding and self.tensor.grid == BYTE,
+                "sound needs a sliding window of bytes",
+            )
+            require(self.tensor.channels == self.front_end.bands, "sound needs a channel a band")
+        if self.sliding:
+            shape = self.tensor.shape
+            require(
+                len(shape) == 2 and self.sliding.stride <= shape[1],
+                f"a window slides over (channels, steps) by its length at most, but the input is "
+                f"{shape} and the stride {self.sliding.stride}",
+            )
         if self.pixels:
             black, white = self.pixels
             require(

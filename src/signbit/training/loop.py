@@ -12,11 +12,12 @@ import torch
 from signbit import data as readers
 from signbit.api import Model, load
 from signbit.data import Dataset
+from signbit.data.audio import usual_rate
 from signbit.data.dataset import Label, Split
 from signbit.data.options import DEFAULTS, ReadOptions
 from signbit.data.storage import chunks
 from signbit.errors import needs_memory, require
-from signbit.training import checkpoint, history
+from signbit.training import checkpoint, history, sound
 from signbit.training.cluster import Cluster, joined
 from signbit.training.folder import Pacer, RunFolder
 from signbit.training.history import Epoch
@@ -93,6 +94,8 @@ def train(
         on_recipe(recipe)
         on_data(dataset)
         _check_variety(dataset.train.x)
+        if dataset.rate:
+            dataset = sound.SoundDataset.of(dataset, sound.front_end_for(recipe, dataset.rate))
         stack.enter_context(repeatable(cluster.device))
         if teacher is None:
             teacher = teacher_for(recipe, dataset, folder.path)
@@ -119,8 +122,13 @@ def _read(
 ) -> Dataset:
     if path is not None:
         kind = recipe.kind or ("images" if recipe.dataset else "")  # as every official set is
-        shape = recipe.shape or None
-        return readers.read(path, label, shape, kind=kind, task=recipe.task, options=options)
+        shape, rate = recipe.shape or None, 0
+        if kind == "audio":
+            rate = recipe.sample_rate or usual_rate(Path(path))
+            shape = (sound.clip_samples(recipe, rate),)
+        return readers.read(
+            path, label, shape, kind=kind, task=recipe.task, rate=rate, options=options
+        )
     require(recipe.dataset, "this recipe has no data set of its own. Give one with --data.")
     require(recipe.task in ("", "classification"), f"for {recipe.task}, give the data with --data.")
     return readers.official(recipe.dataset)

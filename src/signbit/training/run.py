@@ -16,6 +16,7 @@ from signbit.api import Model, freeze
 from signbit.data import Dataset
 from signbit.errors import require
 from signbit.graph.network import only
+from signbit.graph.stream import Sliding
 from signbit.nn import calibrate_batch_norm
 from signbit.sizes import round_up
 from signbit.training.augment import check_augmentation
@@ -27,6 +28,7 @@ from signbit.training.holdout import hold_out
 from signbit.training.networks import binary_weights, network_for, sized_like
 from signbit.training.recipes import Recipe
 from signbit.training.selection import best_epoch
+from signbit.training.sound import SoundDataset
 from signbit.training.step import TrainingStep
 from signbit.training.tasks import Task, task_for
 from signbit.training.validation import Validation
@@ -76,6 +78,7 @@ class Run:
         self.history: list[Epoch] = []
         self.best: Epoch | None = None  # the epoch that validation favours so far
         self.steps_into_epoch = 0
+        self._x, self._varied_for = dataset.train.x, -1  # the samples to learn from, and their pass
 
         torch.default_generator.manual_seed(recipe.seed)
         sized = sized_like(recipe, state["weights"]) if state and net is None else recipe
@@ -121,6 +124,7 @@ class Run:
         own = torch.tensor(batches[:, cluster.rank * share :][:, :share], device=cluster.device)
         seeds = random.integers(2**32, size=(cluster.size, count))[cluster.rank].tolist()
         for index in range(self.steps_into_epoch, count):
+            self._vary_sound(self.steps_done)
             self._step(own[index], self.recipe.rate_at(epoch, index / count), seeds[index])
             self.steps_into_epoch += 1
             yield
@@ -128,6 +132,7 @@ class Run:
     def finish_epoch(self) -> Epoch:
         """Calibrate, validate, keep the weights if they are the best yet, and add to `history`."""
         loss, error = (total / self.steps_per_epoch for total in self._checked_tally())
+        self._vary_sound(self.steps_done - 1)  # a run may have resumed after the last step
         self._calibrate()
         validation_loss, validation_error = self._cluster.on_leader(
             lambda: self._validate(self.net) if self._validate else (None, None)
@@ -166,6 +171,10 @@ class Run:
         port, read = only(model.graph.inputs), data.options
         port = replace(port, decimal=read.decimal, layout=read.layout, bits=read.bits)
         port = replace(port, table=data.table, label=data.label)
+        if isinstance(data, SoundDataset):
+            port = replace(port, front_end=data.front_end, sliding=data.sliding())
+        elif self.recipe.kind == "series" and len(port.tensor.shape) == 2:
+            port = replace(port, sliding=_series_sliding(port.tensor.shape[1], data.task))
         output = self.task.port(only(model.graph.outputs), self.held_out)
         model.graph = replace(model.graph, inputs=(port,), outputs=(output,))  # with the same code
         return model
@@ -206,6 +215,14 @@ class Run:
         self._earlier_signs = {name: sign.to(self._cluster.device) for name, sign in signs.items()}
         self._epoch_started = time.monotonic() - state["seconds_into_epoch"]
 
+    def _vary_sound(self, step: int) -> None:
+        """Sound is changed ahead of its front end, once for each pass over the data."""
+        number = step // self._steps_per_pass
+        if isinstance(self._dataset, SoundDataset) and number != self._varied_for:
+            self._x = self._dataset.varied(self.recipe, self._rows, number)
+            self._step.replace_samples(self._x)
+            self._varied_for = number
+
     def _calibrate(self) -> None:
         """Fit batch norm's statistics to this epoch's weights. Training never reads them."""
         epoch, (fewest, most) = len(self.history), CALIBRATION_SAMPLES
@@ -214,7 +231,7 @@ class Run:
             count = most
         rows = np.random.default_rng([self.recipe.seed, epoch, 1]).permutation(self._rows)[:count]
         torch.manual_seed(self.recipe.seed)  # a detector draws noise here too
-        calibrate_batch_norm(self.net, self._dataset.train.x[rows], max(fewest, self._batch))
+        calibrate_batch_norm(self.net, self._x[rows], max(fewest, self._batch))
 
     def _signs(self) -> dict[str, Tensor]:
         return {name: weight >= 0 for name, weight in binary_weights(self.net).items()}
@@ -235,6 +252,11 @@ class Run:
             "no longer finite. The last good checkpoint, if any, is kept. Try a lower rate.",
         )
         return self._cluster.gather(*tally.tolist()).mean(0).tolist()
+
+
+def _series_sliding(length: int, task: str) -> Sliding:
+    """Windows that overlap by three quarters. A class is the mean of three."""
+    return Sliding(max(1, length // 4), smoothing=3 if task == "classification" else 0)
 
 
 def _check_data(dataset: Dataset, task: Task) -> None:

@@ -69,6 +69,13 @@ class TrainingStep:
         self._generator.manual_seed(seed)
         self._launch()
 
+    def replace_samples(self, x: np.ndarray) -> None:
+        """Learn from these from now on. They have the shape and the targets of the first ones."""
+        if self._x.is_cuda:
+            self._x.copy_(torch.from_numpy(x))  # a recorded graph reads the same memory
+        else:
+            self._x = torch.from_numpy(x)
+
     def learn(self) -> None:
         """Gather the batch, change it at random, and go forward, backward and downhill."""
         loss, error = self._forward()

@@ -53,7 +53,7 @@ _HELPERS = {
 
 
 def function_text(function: Function, names: Sequence[str] = ()) -> str:
-    """A static function. `names` are what C calls its first parameters."""
+    """A function, static unless it is exported. `names` are what C calls its first parameters."""
     body, written = _without_dead_code(function.body), _written(function)
     writer, declared = _Writer(_uses(body)), []
     for term, given in itertools.zip_longest(function.parameters, names):
@@ -67,7 +67,7 @@ def function_text(function: Function, names: Sequence[str] = ()) -> str:
         if not writer.uses[term]:
             writer.write(f"(void){name};")
     writer.block(body)
-    head = f"static void {function.name}({', '.join(declared)})"
+    head = f"{'static ' * (not function.exported)}void {function.name}({', '.join(declared)})"
     return "\n".join([head, "{", *writer.lines, "}"])
 
 

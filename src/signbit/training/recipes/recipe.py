@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from signbit.errors import SignbitError, require
 from signbit.graph.ports import TASKS
+from signbit.graph.stream import BANDS, RATES
 from signbit.training.recipes.layers import MAX_KERNEL, MAX_WIDTH, parse_layers
 
 BUILT_IN = Path(__file__).parent
@@ -74,10 +75,14 @@ class Recipe:
     false_alarms: Annotated[float, _number(1e-6, 0.5)] = 0.01
 
     dataset: Literal["", "mnist", "fashion-mnist", "cifar10", "svhn"] = ""
-    kind: Literal["", "images", "series"] = ""
+    kind: Literal["", "images", "series", "audio"] = ""
     shape: Sizes = ()
     validation: Annotated[float, _number(0, 0.9)] = 0.1
     holdout: Literal["stratified", "last"] = "stratified"
+
+    sample_rate: Annotated[int, _whole(0, RATES[1])] = 0
+    seconds: Annotated[float, _number(0.1, 10)] = 0.96
+    bands: Annotated[int, _whole(*BANDS)] = 20
 
     stages: Sizes = ()
     convs_per_stage: Annotated[int, _whole(1, MAX_LAYERS)] = 2
@@ -125,6 +130,9 @@ class Recipe:
     zoom: Annotated[float, _number(0, 0.9)] = 0.0
     gain: Annotated[float, _number(0, 0.9)] = 0.0
     erase: Annotated[int, _whole(0, MAX_WIDTH)] = 0
+    shift: Annotated[float, _number(0, 0.25)] = 0.1
+    loudness: Annotated[float, _number(0, 60)] = 15.0
+    noise: Share = 0.75
 
     # Not a setting: for each one that a built-in recipe chose, what its former editions chose.
     _inherited: Mapping[str, list[Any]] = field(default_factory=dict, compare=False, repr=False)
@@ -139,6 +147,10 @@ class Recipe:
         require(
             self.loss == "cross-entropy" or not self.label_smoothing,
             'label_smoothing needs loss = "cross-entropy".',
+        )
+        require(
+            self.kind != "audio" or not self.shape,
+            "sound takes its shape from seconds, bands and sample_rate. Remove shape.",
         )
         require(
             self.binary or self.optimizer != "bop",
