@@ -14,6 +14,7 @@ import json
 import pickle
 import sys
 import tempfile
+from datetime import date
 from pathlib import Path
 
 import atheris
@@ -26,6 +27,7 @@ with atheris.instrument_imports(include=["signbit", "flatbuffers", "tarfile", "t
     import data_files
     import onnx_edits
     from random_graphs import random_graph, random_input
+    from workbooks import ods_parts, write_parts, xlsx_parts
 
     from signbit import Model, SignbitError, data
     from signbit.graph import file, reference
@@ -39,6 +41,8 @@ ODD_VALUES += [None, True, "", "input", "\ud800", [], [1], [0, 0], [1, 1, 1, 1],
 IMAGES, LABELS = data_files.random_images(6, 3, 32, 32), np.arange(6)
 BATCHES = data_files.cifar_batches(IMAGES * 0, LABELS)
 TABLE_MODELS = [data_files.picker((2,), 2, None, columns=names) for names in ("ab", "")]
+SHEETS = {"A": [["a", "b", "day", "label"], [1.5, "red", date(2024, 2, 1), 2], [None, "x", 1, 0.5]]}
+WORKBOOKS = {"xlsx": xlsx_parts(SHEETS), "ods": ods_parts(SHEETS)}
 
 
 def idx(content, folder):
@@ -78,13 +82,34 @@ def table(content, folder):
         (folder / name).write_bytes(part or content)
     for model in TABLE_MODELS:
         list(predict(model, [folder / "test.csv"]))
-    assert np.isfinite(data.read(folder).train.x).all()
+    read_for_each_task(folder)
+
+
+def read_for_each_task(path):
+    for task in ("", "regression", "anomaly"):
+        with contextlib.suppress(SignbitError):
+            dataset = data.read(path, task=task)
+            assert np.isfinite(dataset.train.x).all() and np.isfinite(dataset.train.y).all()
+            assert dataset.train.x.shape[1] == len(dataset.columns)
 
 
 def table_seeds(folder):
     rows = "".join(f"{n},{n}.5,-2,{'No' if n % 2 else 'yes'}\n" for n in range(21))
     german = 'Title\n\nid;b;a;label\n1;1.200,5;"3";no\n2;1e3;,5;Yes\n'
-    return [text.encode() for text in (german, f",a,b,label\n{rows}NEXT{german}", "1\t2\n3\t4\n")]
+    mixed = "a,b,c,day,label\nred,$1,,2024-02-01,1.5\nRed,NA,5%,1 Feb 2024,2\nblue,3,1%,,0\n"
+    texts = (german, f",a,b,label\n{rows}NEXT{german}", "1\t2\n3\t4\n", mixed)
+    return [text.encode() for text in texts]
+
+
+def workbook(suffix, content, folder):
+    """The sheet's XML is fuzzed inside a sound archive."""
+    parts = WORKBOOKS[suffix]
+    read_for_each_task(write_parts(folder / f"a.{suffix}", parts | {list(parts)[-1]: content}))
+
+
+def workbook_target(suffix):
+    seeds = [list(WORKBOOKS[suffix].values())[-1].encode()]
+    return functools.partial(workbook, suffix), lambda folder: seeds
 
 
 def model_bytes(content, folder, run=reference.run, read=file.load):
@@ -161,6 +186,8 @@ TARGETS = {
     "cifar-batch": (cifar_batch, lambda folder: list(BATCHES.values())),
     "cifar-archive": (cifar_archive, cifar_archive_seeds),
     "table": (table, table_seeds),
+    "xlsx": workbook_target("xlsx"),
+    "ods": workbook_target("ods"),
     "model-bytes": (model_bytes, lambda folder: [file.to_bytes(random_graph(3))]),
     "model-graph": (model_graph, model_edits),
     "model-compiled": (model_compiled, model_edits),

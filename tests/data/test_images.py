@@ -3,6 +3,7 @@ import tracemalloc
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from data_files import random_images, write_image
 from PIL import ExifTags, Image
@@ -205,3 +206,23 @@ def test_memory_does_not_grow_with_the_pixels(tmp_path, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 4 and len(x) == 200 and (x == 7).all()
+
+
+@pytest.mark.parametrize("suffix", ["HEIC", "avif"])
+def test_a_phone_s_photo_is_turned_upright(tmp_path, suffix):
+    upright = np.zeros((64, 32, 3), np.uint8)
+    upright[:32, :, 0], upright[32:, :16, 2] = 200, 200
+    stored, exif = Image.fromarray(np.rot90(upright)), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    (path := tmp_path / "cat" / f"1.{suffix}").parent.mkdir()
+    if suffix == "avif":
+        stored.save(path, exif=exif, quality=95)
+    else:
+        photo = pillow_heif.from_pillow(stored)
+        photo.save(path, exif=exif.tobytes(), quality=95)
+    write_image(tmp_path / "dog/1.png", upright)
+    x = data.read(tmp_path).train.x.astype(int)
+    assert x.shape == (2, 3, 64, 32) and np.abs(x[0] - x[1]).mean() < 5
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(SignbitError, match=rf"1\.{suffix}"):
+        data.read(tmp_path)

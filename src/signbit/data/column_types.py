@@ -8,9 +8,8 @@ from contextlib import suppress
 from enum import Enum
 from itertools import islice
 
-from signbit.data.dataset import folded
 from signbit.data.decimals import readings
-from signbit.data.labels import FEW_VALUES, is_missing
+from signbit.data.labels import FEW_VALUES, is_missing, plain
 from signbit.data.table_file import TableFile
 
 MAX_CATEGORIES = 100  # of one column. Its rarer texts count as missing.
@@ -88,7 +87,7 @@ def categories_of(counts: Counter[str]) -> tuple[str, ...]:
 
 def spelling_key(text: str) -> str:
     """Equal for all the spellings of a category. Letters and genotypes differ by case alone."""
-    key = folded(text)
+    key = plain(text)
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key) if len(set(key)) > 1 else text
 
 

@@ -89,6 +89,9 @@ def labelled(
 
 def _key(label: str, wanted: Wanted) -> str:
     """Equal for all the spellings of a class."""
-    if wanted.options.case == "keep":
-        return label
-    return "".join(filter(str.isprintable, folded(label))).rstrip(".")
+    return label if wanted.options.case == "keep" else plain(label)
+
+
+def plain(text: str) -> str:
+    """A text without its case, spacing, unprintable characters and last full stops."""
+    return "".join(filter(str.isprintable, folded(text))).rstrip(".")

@@ -33,9 +33,9 @@ def sheets(path: Path, name: str | None) -> list[CalamineSheet]:
             "Save its sheet as 'CSV UTF-8'",
         )
         with CalamineWorkbook.from_path(path) as book:
-            return [book.get_sheet_by_name(each) for each in _chosen(book, name)]
+            return [_sheet(book, each) for each in _chosen(book, name)]
     except (zipfile.BadZipFile, CalamineError) as error:
-        raise SignbitError(f"it is damaged, locked or not a workbook ({error})") from None
+        raise SignbitError(f"it is damaged, too large, locked or not a workbook ({error})") from None
 
 
 def rows(sheet: CalamineSheet, header_row: int | None) -> Iterator[list[str]]:
@@ -51,6 +51,16 @@ def _chosen(book: CalamineWorkbook, name: str | None) -> list[str]:
     found = [sheet.name for sheet in every if folded(sheet.name) == folded(name)]
     require(found, f"it has no sheet {name!r}, only {listed([sheet.name for sheet in every])}")
     return found
+
+
+def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    require(
+        sheet.height * sheet.width <= MAX_CELLS,
+        f"sheet {name!r} spans {sheet.height:,} rows and {sheet.width:,} columns, past the limit of "
+        f"{MAX_CELLS:,} cells. Delete stray cells far from the table, or save it as 'CSV UTF-8'",
+    )
+    return sheet
 
 
 def _text(cell: object) -> str:

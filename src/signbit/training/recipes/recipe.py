@@ -166,6 +166,10 @@ class Recipe:
                 not getattr(self, key),
                 f"layers lists the whole network. Remove {key}, or set {key} = [].",
             )
+        require(
+            self.task != "anomaly" or not self.stages,
+            "an anomaly detector has dense layers only. Set stages = [].",
+        )
         for key in _NOT_FOR_UNITS if self.units else ():
             require(
                 getattr(self, key) == getattr(Recipe, key),
@@ -196,6 +200,7 @@ class Recipe:
             tables = {task: settings.pop(task) for task in TASKS if task in settings}
             for task, table in tables.items():
                 require(isinstance(table, dict), f"{task} must be a table, such as [{task}].")
+                Recipe().changed(**settings | table)  # so that a fault in it is reported now
             if source in names():
                 recipe = Recipe(**settings, _inherited=_former_values(source), _by_task=tables)
                 return recipe.changed(**changes)
