@@ -1,5 +1,7 @@
 """MLPerf Tiny's four shapes, converted by `binarize` from float networks with random weights."""
 
+import itertools
+
 import torch
 from torch import Tensor, nn
 
@@ -60,7 +62,7 @@ def autoencoder() -> nn.Module:
     widths = [640, *[128] * 4, 8, *[128] * 4]
     hidden = [
         nn.Sequential(nn.Linear(inputs, units), nn.BatchNorm1d(units), nn.ReLU())
-        for inputs, units in zip(widths, widths[1:], strict=False)
+        for inputs, units in itertools.pairwise(widths)
     ]
     return nn.Sequential(*hidden, nn.Linear(128, 640))
 

@@ -1,5 +1,6 @@
 """A program as one object file: its kernels, its constants and the function that runs them."""
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -22,8 +23,8 @@ class MachineCode:
 
 def build(program: Program, target: Target, name: str) -> MachineCode:
     """Compile an object that defines `<name>_run` and no other symbol."""
-    functions = [*(kernel.function for kernel in program.kernels), _entry(program, target, name)]
-    code = module_text(functions, target)
+    entry = _entry(program, target, name)
+    code = module_text([*program.functions, entry], target)
     # Code for an operating system may end up in a shared library.
     relocation = "pic" if "linux" in target.triple else "static"
     data = data_text(_CONSTANTS, program.constants, alignment(target))
@@ -32,31 +33,38 @@ def build(program: Program, target: Target, name: str) -> MachineCode:
         return MachineCode(file, len(file), None)
     sections = llvm.section_sizes(file)
     flash = sum(size for section, size in sections.items() if section.startswith(_IN_FLASH))
-    if target.lanes > 1:
+    if not target.is_microcontroller:
         return MachineCode(file, flash, None)
-    *kernels, entry = _frames(llvm.assembly(code + data, target, relocation))
-    return MachineCode(file, flash, entry + max(kernels))
+    return MachineCode(
+        file, flash, _stack(llvm.assembly(code + data, target, relocation), entry.name)
+    )
 
 
 def _entry(program: Program, target: Target, name: str) -> Function:
     k = Builder(target, f"{name}_run", exported=True)
-    # The ports and the workspace. A kernel takes the constants too.
-    addresses = [k.parameter(pointer) for _ in program.kernels[0].function.parameters[1:]]
-    for kernel in program.kernels:
-        k.call(kernel.function, *addresses, k.address_of(Function(_CONSTANTS)))
+    addresses = [k.parameter(pointer) for _ in range(program.ports + 1)]  # the workspace is last
+    program.call_kernels(k, [*addresses, k.address_of(Function(_CONSTANTS))])
     return k.function
 
 
-def _frames(assembly: str) -> list[int]:
-    """Each function's bytes of stack, from the prologues in Arm or RISC-V assembly.
+def _stack(assembly: str, entry: str) -> int:
+    """The bytes of stack that a function needs, from the prologues in Arm or RISC-V assembly.
 
     The object cannot tell: llvmlite has no switch for LLVM's `.stack_sizes` section, and code that
     never unwinds has no call-frame information. A test measures the real stack on every target.
     """
 
-    def frame(text: str) -> int:
+    texts = dict(re.findall(r"^(\w+):(.*?)^\.Lfunc_end", assembly, re.DOTALL | re.MULTILINE))
+
+    @functools.cache
+    def depth(name: str) -> int:
+        text = texts.get(name, "")  # a support routine is not here
         reserved = re.findall(r"(?:\.pad\s+#|addi\s+sp, sp, -)(\d+)", text)
         saved = " ".join(re.findall(r"\.v?save\s+\{(.*)\}", text)).split()
-        return sum(map(int, reserved)) + sum(8 if name[0] == "d" else 4 for name in saved)
+        frame = sum(map(int, reserved)) + sum(8 if x[0] == "d" else 4 for x in saved)
+        # A function that jumps to another has given its own frame back.
+        calls = re.findall(r"^\s(b[a-z.]*|call|tail)\s+(\w+)$", text, re.MULTILINE)
+        kept = (frame * bool(re.fullmatch(r"bl(\w\w)?|call", how)) + depth(x) for how, x in calls)
+        return max([frame, *kept])
 
-    return [frame(text) for text in assembly.split(".Lfunc_end")[:-1:2]]
+    return depth(entry)

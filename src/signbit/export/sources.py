@@ -11,7 +11,8 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from signbit.compiler.codegen import Target, c_text
+from signbit.compiler.codegen import Builder, Target, c_text
+from signbit.compiler.codegen.ir import pointer
 from signbit.compiler.plan.program import Kernel, Program
 from signbit.export import interface
 from signbit.export.footprint import layer_name, workspace_bytes
@@ -48,7 +49,13 @@ class Sources:
 
     def kernels(self) -> str:
         """The whole network as C."""
-        functions = "\n\n".join(map(self._kernel_text, self.program.kernels))
+        k = Builder(self.target, "run")
+        self.program.call_kernels(k, [k.parameter(pointer) for _ in self._addresses])
+        subroutines = map(c_text.function_text, self.program.subroutines)
+        kernels = map(self._kernel_text, self.program.kernels)
+        functions = "\n\n".join(
+            [*subroutines, *kernels, c_text.function_text(k.function, self._addresses)]
+        )
         words = [f"0x{word:08X}u," for word in self.program.constants.view("<u4").tolist() or [0]]
         rows = (words[at : at + _WORDS_A_LINE] for at in range(0, len(words), _WORDS_A_LINE))
         return self._filled(
@@ -57,10 +64,6 @@ class Sources:
             functions=functions,
             constants="\n".join("    " + " ".join(row) for row in rows),
             parameters=self._c_parameters,
-            calls="\n".join(
-                f"    {kernel.function.name}({self._variables}, workspace, all_constants);"
-                for kernel in self.program.kernels
-            ),
         )
 
     def for_c(self) -> dict[str, str]:
@@ -111,6 +114,10 @@ class Sources:
     @property
     def _variables(self) -> str:
         return ", ".join(x.variable for x in self.arguments)
+
+    @property
+    def _addresses(self) -> list[str]:
+        return [*(x.variable for x in self.arguments), "workspace", "constants"]
 
     @property
     def _c_parameters(self) -> str:
@@ -172,9 +179,8 @@ class Sources:
 
     def _kernel_text(self, kernel: Kernel) -> str:
         name = re.sub(r"[^\w.#-]", "_", layer_name(kernel.launch), flags=re.ASCII)
-        parameters = [*(x.variable for x in self.arguments), "workspace", "constants"]
         comment = f"/* {name}: {kernel.launch.kernel} */"
-        return f"{comment}\n{c_text.function_text(kernel.function, parameters)}"
+        return f"{comment}\n{c_text.function_text(kernel.function, [*self._addresses, 'tick'])}"
 
     def _test_fields(
         self, language: str, literal: Callable[[float], str], brackets: str

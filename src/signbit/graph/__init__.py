@@ -1,6 +1,6 @@
 """The frozen network: its grids, ports and ops, their meaning, folding, and the model file."""
 
-from signbit.graph.grid import BIT, BYTE, INT8, Grid
+from signbit.graph.grid import BIT, BYTE, INT8, INT16, Grid
 from signbit.graph.network import Draft, Graph, Node
 from signbit.graph.ports import INPUT, Input, Output
 from signbit.graph.tensor import Tensor, Window
@@ -10,6 +10,7 @@ __all__ = [
     "BYTE",
     "INPUT",
     "INT8",
+    "INT16",
     "Draft",
     "Graph",
     "Grid",

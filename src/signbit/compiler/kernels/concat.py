@@ -5,7 +5,7 @@ from typing import Any
 
 from signbit.compiler.codegen import Buffer
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.layout import Position, Storage, StoredTensor, copy_elements
+from signbit.compiler.kernels.layout import Storage, StoredTensor, copy_elements
 from signbit.compiler.kernels.strips import WORD
 from signbit.sizes import ceil_div
 
@@ -13,8 +13,8 @@ from signbit.sizes import ceil_div
 def concatenate(context: Context, sources: Sequence[StoredTensor], result: StoredTensor) -> None:
     """Generate a join of sources that are stored as the result is."""
     layout = result.layout
-    for index in context.share(context.samples * layout.positions):
-        at, start = Position.at(index, layout.plane), 0
+    for at in context.positions(layout.plane):
+        start = 0
         for source in sources:
             channels = source.layout.channels
             if layout.storage is not Storage.BITS:

@@ -3,12 +3,14 @@
 For each block of filters, and each tile of output positions, a method sums over the window. This
 file finds the windows, turns the method's raw totals into true sums, pools them and runs the tail.
 
-The input's border holds zeros, which a method reads as -1 (signs) or as the code 0. What
-that wrongly adds depends only on the filter and on which taps fall outside, so a small table holds
-one correction for each kind of edge.
+The input's border holds zeros, which a method reads as -1 (signs) or as the code 0. On a
+microcontroller it holds the padding's own code, if there is one. What another wrongly adds depends
+only on the filter and on which taps fall outside, so a small table holds one correction for each
+kind of edge.
 """
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from signbit.compiler.codegen import Buffer
-from signbit.compiler.codegen.ir import f32, i32, u32
+from signbit.compiler.codegen.ir import f32, i32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.geometry import Geometry
 from signbit.compiler.kernels.layout import Position, Storage, StoredTensor
@@ -34,6 +36,7 @@ class Filters:
     weights: Buffer
     scale: int
     offsets: Buffer | None
+    by_edge: bool = True  # else all edges have the same offsets
 
 
 @dataclass(frozen=True)
@@ -47,19 +50,53 @@ class Pooling:
 
 def pack_filters(context: Context, op: ops.Conv, method: Method) -> Filters:
     """Put a frozen layer's weights and corrections among the constants."""
-    geometry, weights = method.geometry, context.constant(method.pack(op))
-    is_signs = geometry.source.storage is Storage.BITS and not geometry.source.code_bits
-    border = -1 if is_signs else op.byte_offset
-    scale, start = (op.byte_scale * part for part in method.scaling(op))
-    if not (np.ndim(start) or start or border or op.pad_value):
+    weights, (scale, offsets) = context.constant(method.pack(op)), corrections(op, method)
+    if offsets is None:
         return Filters(weights, scale, None)
+    return Filters(
+        weights, scale, context.per_channel(offsets, method.geometry.width), len(offsets) > 1
+    )
+
+
+def corrections(op: ops.Conv, method: Method) -> tuple[int, np.ndarray | None]:
+    """What turns a method's totals into true sums: a scale, and a row of offsets for each edge."""
+    geometry, source = method.geometry, method.geometry.source
+    is_signs = source.storage is Storage.BITS and not source.code_bits
+    border = -1 if is_signs else op.byte_offset + op.byte_scale * source.fill
+    scale, start = (op.byte_scale * part for part in method.scaling(op))
+    if not (np.ndim(start) or start or border or op.pad_value or op.byte_offset):
+        return scale, None
     offsets = np.broadcast_to(start, (1, op.filters))
     if op.byte_offset or op.window.is_padded:
         tap_sums = op.values().sum(axis=1, dtype=np.int32 if op.grid else np.float64)
-        offsets = offsets + edge_corrections(geometry, tap_sums, op.pad_value - border)
-        offsets += op.byte_offset * tap_sums.sum(axis=(1, 2))
-    offsets = offsets.astype(np.int32 if method.shape.is_whole else np.float32)
-    return Filters(weights, scale, context.per_channel(offsets, geometry.width))
+        if border != op.pad_value or not method.target.is_microcontroller:
+            offsets = offsets + edge_corrections(geometry, tap_sums, op.pad_value - border)
+        offsets = offsets + op.byte_offset * tap_sums.sum(axis=(1, 2))
+    return scale, offsets.astype(np.int32 if method.shape.is_whole else np.float32)
+
+
+class EdgeTable:
+    """Constants with a row of `pitch` elements for each kind of edge, or with none, one for all."""
+
+    def __init__(self, context: Context, method: Method, rows: Buffer, pitch: int) -> None:
+        self.rows, self.index = rows, context.k.index
+        self.first_row = 0 if context.row is None else context.row * method.shape.pool[0]
+        self.starts: list[Buffer | None] = []
+        for axis in (1, 0):
+            kinds, of_output = edges(method.geometry, axis)
+            starts = of_output * pitch
+            is_short = method.target.is_microcontroller and starts.max() < 2**16
+            starts = starts.astype(np.uint16 if is_short else np.uint32)
+            self.starts.append(context.constant(starts) if starts.any() else None)
+            pitch *= len(kinds)
+
+    def at(self, at: Position, start: Any = 0) -> Buffer:
+        """The row of a position among the sums, from `start` on."""
+        y = at.y if isinstance(self.first_row, int) else self.first_row + at.y
+        for starts, coordinate in zip(self.starts, (at.x, y), strict=True):
+            if starts is not None:
+                start = start + starts[coordinate].to(self.index)
+        return self.rows.at(start)
 
 
 def convolve(
@@ -78,16 +115,18 @@ def convolve(
     plane = (geometry.plane[0] // size[0], geometry.plane[1] // size[1])
     count = context.samples * plane[0] * plane[1]
     rows = method.tile_rows(context.usual_samples * plane[0] * plane[1])
-    for block, tile in (
-        _staged_tiles(context, sums, count, plane, size)
-        if method.is_staged
-        else _tiles(context, geometry, ceil_div(count, rows), plane)
-    ):
-        # The last tile repeats its last position, which is simpler than a shorter copy of the code.
-        indices = [
-            k.min(tile * rows + row, count - 1) if row else tile * rows for row in range(rows)
-        ]
-        positions = [Position.at(index, plane) for index in indices]
+    if context.row is not None:  # and no position is repeated, since a store may add
+        count, rows = plane[1], math.gcd(plane[1], rows)
+    for block, tile in _tiles(context, geometry, ceil_div(count, rows), plane):
+        if context.row is None:
+            # The last tile repeats its last position, which is simpler than a shorter copy of the
+            # code.
+            indices = [
+                k.min(tile * rows + row, count - 1) if row else tile * rows for row in range(rows)
+            ]
+            positions = [Position.at(index, plane) for index in indices]
+        else:
+            positions = [Position(0, 0, tile * rows + row) for row in range(rows)]
         if pooling:
             strips = _pooled(context, sums, pooling, positions, block)
         else:
@@ -109,42 +148,23 @@ class _Sums:
         self.context, self.method, self.source, self.filters = context, method, source, filters
         self.geometry = geometry = method.geometry
         self.element = i32 if method.shape.is_whole else f32
-        if method.is_staged:
-            self.scratch = context.reserve(u32, method.scratch_words)
-        self.edge_tables: list[Buffer | None] = []
-        pitch = geometry.blocks * geometry.width
-        for axis in (1, 0):
-            kinds, of_output = edges(geometry, axis)
-            matters = filters.offsets is not None and len(kinds) > 1
-            table = context.constant((of_output * pitch).astype(np.uint32)) if matters else None
-            self.edge_tables.append(table)
-            pitch *= len(kinds)
+        pitch = geometry.blocks * geometry.width * filters.by_edge
+        self.offsets = filters.offsets and EdgeTable(context, method, filters.offsets, pitch)
 
     def corner(self, at: Position) -> Buffer:
         (down, across), (top, left) = self.geometry.window.stride, self.geometry.window.before
+        top = top if self.context.row is None else 0
         return self.source.at(Position(at.sample, at.y * down - top, at.x * across - left))
 
-    def __call__(self, positions: list[Position], block: Any, tap: Any = 0) -> Iterator[Strip]:
-        if self.method.is_staged:
-            corners = [self.method.staged(self.scratch, tap)]
-        else:
-            corners = [self.corner(at) for at in positions]
+    def __call__(self, positions: list[Position], block: Any) -> Iterator[Strip]:
+        corners, width = [self.corner(at) for at in positions], self.geometry.width
         tile = self.method.totals(self.context, corners, self.filters.weights, block)
         for at, totals in zip(positions, tile, strict=True):
             sums = [total.to(self.element) * self.filters.scale for total in totals]
-            if self.filters.offsets is not None:
-                offsets = Numbers.load(
-                    self.filters.offsets, self._edge(at, block), self.geometry.width
-                )
+            if self.offsets:
+                offsets = Numbers.load(self.offsets.at(at, block * width), 0, width)
                 sums = [b + a for a, b in zip(sums, offsets.vectors, strict=True)]
             yield Numbers(sums)
-
-    def _edge(self, at: Position, block: Any) -> Any:
-        start = block * self.geometry.width
-        for table, coordinate in zip(self.edge_tables, (at.x, at.y), strict=True):
-            if table is not None:
-                start = start + table[coordinate].to(self.context.k.index)
-        return start
 
 
 def _pooled(
@@ -153,31 +173,13 @@ def _pooled(
     k, width = context.k, sums.geometry.width
     ahead = TailWriter(context, pooling.tail, width)
     maxima = [RunningMaximum(k, width, pooling.tail.tensors[pooling.input].grid) for _ in positions]
-    for tap, taps in _pooled_taps(context, pooling.size, positions):
-        for maximum, strip, at in zip(maxima, sums(taps, block, tap), taps, strict=True):
+    height, breadth = pooling.size
+    for tap in k.range(height * breadth):
+        y, x = tap // breadth, tap % breadth
+        taps = [Position(at.sample, at.y * height + y, at.x * breadth + x) for at in positions]
+        for maximum, strip, at in zip(maxima, sums(taps, block), taps, strict=True):
             maximum.include(ahead(strip, at, block * width)[pooling.input])
     return (maximum.strip for maximum in maxima)
-
-
-def _pooled_taps(
-    context: Context, size: tuple[int, int], positions: list[Position]
-) -> Iterator[tuple[Any, list[Position]]]:
-    """Loop over a pool's window, with the position that each pooled one takes from there."""
-    height, breadth = size
-    for tap in context.k.range(height * breadth):
-        y, x = tap // breadth, tap % breadth
-        yield tap, [Position(at.sample, at.y * height + y, at.x * breadth + x) for at in positions]
-
-
-def _staged_tiles(
-    context: Context, sums: _Sums, tiles: Any, plane: tuple[int, int], size: tuple[int, int]
-) -> Iterator[tuple[Any, Any]]:
-    """Loop over this call's positions, staging each before a loop over its blocks."""
-    for tile in context.share(tiles):
-        for tap, (at,) in _pooled_taps(context, size, [Position.at(tile, plane)]):
-            sums.method.stage(sums.scratch, sums.corner(at), sums.filters.weights, tap)
-        for block in context.k.range(sums.geometry.blocks):
-            yield block, tile
 
 
 def _tiles(

@@ -1,7 +1,7 @@
 """How activations lie in memory between kernels, and how strips are read from and written to them.
 
 An activation is stored position by position, with a position's channels together. Bits fill whole
-32-bit words, and the unused ones are zero. A border of zeros surrounds the plane where a
+32-bit words, and the unused ones are zero. A border, usually of zeros, surrounds the plane where a
 convolution needs one, so that no inner loop tests for an edge. Codes that are stored as bits have
 one such plane for each bit, the lowest first.
 
@@ -30,6 +30,7 @@ class Storage(Enum):
     BITS = u32
     BYTES = u8
     SHORTS = i16
+    INTS = i32
     FLOATS = f32
 
     @staticmethod
@@ -74,6 +75,8 @@ class Layout:
     before: tuple[int, int] = (0, 0)
     after: tuple[int, int] = (0, 0)
     code_bits: int = 0  # of each code that is stored as bits; 0 for signs, and for other storage
+    fill: int = 0  # the byte in its border
+    is_total: bool = False  # it has one position, onto which every position is added
 
     @property
     def positions(self) -> int:
@@ -103,6 +106,10 @@ class Layout:
     def sample_bytes(self) -> int:
         return self.sample_pitch * self.storage.element.bytes
 
+    @property
+    def has_border(self) -> bool:
+        return any(self.before + self.after)
+
     def bordered(self, window: Window) -> "Layout":
         """The layout with a border wide enough for `window` too."""
         (top, left), (bottom, right) = window.before, window.after
@@ -112,6 +119,8 @@ class Layout:
         )
 
     def offset(self, at: Position) -> Any:
+        if self.is_total:
+            return 0
         corner = self.before[0] * self.row_pitch + self.before[1] * self.pitch
         return at.sample * self.sample_pitch + at.y * self.row_pitch + at.x * self.pitch + corner
 
@@ -157,13 +166,17 @@ class StoredTensor:
                     _store_bits(destination.at(bit * self.layout.plane_pitch), channel, bits, count)
             elif self.layout.storage is Storage.BITS:
                 _store_bits(destination, channel, strip.bits(), count)
+            elif self.layout.is_total:
+                so_far = Numbers.load(destination, channel, strip.width).vectors
+                totals = [a + b for a, b in zip(so_far, strip.numbers(i32), strict=True)]
+                store_vectors(destination.at(channel), totals, count)
             else:
                 wide = f32 if self.layout.storage is Storage.FLOATS else i32
                 store_vectors(destination.at(channel), strip.numbers(wide), count)
 
     def clear_border(self, samples: Any) -> None:
         k, layout = self.buffer.address.k, replace(self.layout, code_bits=0)
-        if not any(layout.before + layout.after):
+        if not layout.has_border:
             return
         height, width = layout.plane
         gap = layout.row_pitch - width * layout.pitch
@@ -197,9 +210,10 @@ def strip_cases(k: Builder, channel: Any, width: int, channels: int) -> Iterator
     elif rest == 0:
         yield width
     else:
-        with k.when(channel < channels - rest):
+        strips = ceil_div(channels, width)
+        with k.when(channel < channels - rest, 1 - 1 / strips):
             yield width
-        with k.when(channel >= channels - rest):
+        with k.when(channel >= channels - rest, 1 / strips):
             yield rest
 
 

@@ -25,12 +25,16 @@ from signbit.compiler.kernels.tail import Tail, TailWriter
 from signbit.sizes import ceil_div
 
 _PIXELS_AT_ONCE = 16
+_CHANNELS_AT_ONCE = 4
 
 
 def from_planes(context: Context, planes: Buffer, tail: Tail, channels_last: bool = False) -> None:
     """Generate a kernel that hands planes of bytes or floats to a tail."""
     k, tensor = context.k, tail.tensors[tail.source]
     channels, positions = tensor.channels, tensor.size // tensor.channels
+    if context.row is not None:
+        _row_from_planes(context, planes, tail, (1, channels) if channels_last else (positions, 1))
+        return
     match tail:
         case Tail(nodes=[], stores=[(_, result)]) if channels_last:
             if result.buffer.element == planes.element:
@@ -63,6 +67,23 @@ def from_planes(context: Context, planes: Buffer, tail: Tail, channels_last: boo
             for index in k.range(run):
                 at = Position.at(sample * positions + first + index, tensor.plane)
                 finish(Numbers.load(tile, index * width, width), at, channel)
+
+
+def _row_from_planes(
+    context: Context, planes: Buffer, tail: Tail, pitches: tuple[int, int]
+) -> None:
+    """One lane has nothing to transpose. `pitches` lead to the next channel and position."""
+    k, tensor = context.k, tail.tensors[tail.source]
+    wide, last = f32 if planes.element == f32 else i32, tensor.channels - 1
+    width = min(_CHANNELS_AT_ONCE, 1 << last.bit_length())
+    finish, row = TailWriter(context, tail, width), context.row * tensor.plane[1]
+    for at in context.positions(tensor.plane):
+        values = planes.at((row + at.x) * pitches[1])
+        for channel in k.range(0, tensor.channels, width):
+            own = [channel + index for index in range(width)]
+            if tensor.channels % width:
+                own = [k.min(each, last) for each in own]
+            finish(Numbers([values[each * pitches[0]].to(wide) for each in own]), at, channel)
 
 
 def _copy_rows(context: Context, planes: Buffer, result: StoredTensor) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from signbit.compiler.codegen import Builder, Value
-from signbit.compiler.codegen.ir import f32
+from signbit.compiler.codegen.ir import f32, i32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.layout import Position, StoredTensor, strip_width
 from signbit.compiler.kernels.strips import Numbers, RunningMaximum, Strip
@@ -19,8 +19,7 @@ def pool(context: Context, op: Pool | None, source: StoredTensor, tail: Tail) ->
     k, result = context.k, tail.tensors[tail.source]
     width = strip_width(k.target, result.channels, 4 if k.lanes > 1 else 1)
     finish = TailWriter(context, tail, width)
-    for index in context.share(context.samples * result.plane[0] * result.plane[1]):
-        at = Position.at(index, result.plane)
+    for at in context.positions(result.plane):
         for channel in k.range(0, result.channels, width):
             strip: Strip
             if op is None:
@@ -33,6 +32,14 @@ def pool(context: Context, op: Pool | None, source: StoredTensor, tail: Tail) ->
             else:
                 strip = _average(k, op, source, at, channel, width)
             finish(strip, at, channel)
+
+
+def add_up(context: Context, op: ops.Conv, totals: StoredTensor, tail: Tail) -> None:
+    """Generate a sum over all positions, whose source was added up as it was written."""
+    finish, at = TailWriter(context, tail, 1), Position(0, 0, 0)
+    for channel in context.k.range(op.filters):
+        (total,) = totals.load(at, channel, 1).numbers(i32)
+        finish(Numbers([total * op.byte_scale + op.byte_offset * op.fan_in]), at, channel)
 
 
 def _average(

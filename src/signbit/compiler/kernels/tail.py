@@ -15,14 +15,16 @@ from signbit.compiler.codegen import Buffer, Type, Value
 from signbit.compiler.codegen.ir import f32, i32
 from signbit.compiler.kernels import elementary
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.layout import Position, StoredTensor, load_strip
+from signbit.compiler.kernels.layout import Position, StoredTensor
+from signbit.compiler.kernels.requantize import FloatOps, Requantize, Requantizer
 from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip, pack_bits
-from signbit.graph import Node, Tensor, ops
+from signbit.graph import Grid, Node, Tensor, ops
 from signbit.sizes import round_up
 
 _ROUNDING = 1.5 * 2**23  # adding this to a small float leaves no bits for a fraction
 _ROUNDING_BITS = int(np.float32(_ROUNDING).view(np.int32))
 _MOST_UNROLLED_ROWS = 3
+_SHORT = Grid(-(2**15), 2**15 - 2)  # a threshold that no value reaches fits 16 bits too
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,17 @@ class Tail:
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
     loads: Mapping[str, StoredTensor] = field(default_factory=dict)
     stores: Sequence[tuple[str, StoredTensor]] = ()
+
+    def element(self, node: Node) -> Type:
+        """What a node computes in."""
+        is_whole = all(self.tensors[name].is_whole for name in (node.name, *node.inputs))
+        is_whole &= not isinstance(node.op, ops.Quantize)
+        return i32 if is_whole or isinstance(node.op, Requantize) else f32
+
+    @property
+    def uses_floats(self) -> bool:
+        types = [*map(self.element, self.nodes), *(x.buffer.element for _, x in self.stores)]
+        return f32 in (*types, *(x.buffer.element for x in self.loads.values()))
 
 
 class TailWriter:
@@ -54,36 +67,39 @@ class TailWriter:
                 strips.get(name) or self.tail.loads[name].broadcast(at, channel, self.width)
                 for name in node.inputs
             ]
-            strips[node.name] = self._apply(node, inputs, channel)
+            strips[node.name] = self.apply(node, inputs, channel)
         for name, activation in self.tail.stores:
             activation.store(at, channel, strips[name])
         return strips
 
-    def _element(self, node: Node) -> Type:
-        """What a node computes in."""
-        is_whole = all(self.tail.tensors[name].is_whole for name in (node.name, *node.inputs))
-        return i32 if is_whole and not isinstance(node.op, ops.Quantize) else f32
-
-    def _constants(self, context: Context, node: Node) -> list[Buffer]:
-        is_whole = self._element(node) == i32
+    def _constants(self, context: Context, node: Node) -> Any:
+        is_whole = self.tail.element(node) == i32
+        if isinstance(node.op, Requantize):
+            return Requantizer(context, node.op, self.width, _in_floats)
         if isinstance(op := node.op, ops.Threshold):
-            rows = (op.whole_thresholds() if is_whole else op.thresholds).T
+            rows: np.ndarray = (op.whole_thresholds() if is_whole else op.thresholds).T
+            if self.k.target.is_microcontroller and self.tail.tensors[node.inputs[0]].is_within(
+                _SHORT
+            ):
+                rows = rows.clip(_SHORT.low, _SHORT.high + 1).astype(np.int16)
             flips = context.per_channel(pack_bits(op.flips), max(1, self.width // WORD))
             return [flips, context.per_channel(rows, self.width)]
         channels = self.tail.tensors[node.name].channels
         dtype = np.int32 if is_whole else np.float32
         vectors = (np.broadcast_to(array, channels) for array in op.parameters().values())
-        return [context.per_channel(vector.astype(dtype), self.width) for vector in vectors]
+        return [context.parameter(vector.astype(dtype), self.width) for vector in vectors]
 
-    def _apply(self, node: Node, inputs: list[Strip], channel: Any) -> Strip:
-        element = self._element(node)
+    def apply(self, node: Node, inputs: list[Strip], channel: Any) -> Strip:
+        element = self.tail.element(node)
+        if isinstance(node.op, Requantize):
+            return self.parameters[node.name](inputs, channel)
         if isinstance(node.op, ops.Reshape):
             return inputs[0]
         if isinstance(node.op, ops.Threshold):
             return self._compare(
                 node.op, inputs[0].numbers(element), channel, *self.parameters[node.name]
             )
-        parameters = [load_strip(each, channel, self.width) for each in self.parameters[node.name]]
+        parameters = [each.strip(channel, self.width) for each in self.parameters[node.name]]
         operands = [strip.numbers(element) for strip in inputs + parameters]
         return Numbers([self._arithmetic(node.op, *group) for group in zip(*operands, strict=True)])
 
@@ -142,3 +158,11 @@ class TailWriter:
                 x = k.min(k.max(x, -zero_point), top - zero_point)
                 return (x + _ROUNDING).view(i32) + (zero_point - _ROUNDING_BITS)
         raise AssertionError(op)
+
+
+def _in_floats(context: Context, floats: FloatOps, inputs: list[Value], channel: Any) -> Value:
+    writer = TailWriter(context, Tail("", floats.nodes, floats.tensors), 1)
+    strips: dict[str, Strip] = {x: Numbers([y]) for x, y in zip(floats.inputs, inputs, strict=True)}
+    for node in floats.nodes:
+        strips[node.name] = writer.apply(node, [strips[name] for name in node.inputs], channel)
+    return strips[floats.nodes[-1].name].numbers(i32)[0]

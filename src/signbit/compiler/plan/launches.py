@@ -1,5 +1,6 @@
 """Deciding which kernel runs each step, and in which layouts its results are stored."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from signbit.compiler.kernels import methods
 from signbit.compiler.kernels.layout import Layout, Storage
 from signbit.compiler.plan.fusion import Step, cut
 from signbit.compiler.plan.lowering import lowered
-from signbit.graph import BYTE, Graph, Window, ops
+from signbit.graph import BIT, BYTE, INT16, Graph, Tensor, Window, ops
 
 
 class Place(NamedTuple):
@@ -17,7 +18,10 @@ class Place(NamedTuple):
     name: str
     storage: Storage
     is_planes: bool = False
-    code_bits: int = 0  # see `Layout`
+    # These are as in `Layout`.
+    code_bits: int = 0
+    fill: int = 0
+    is_total: bool = False
 
 
 @dataclass(eq=False)
@@ -40,6 +44,11 @@ class Launch:
         return not (self.step.nodes or self.reads_planes) and self.writes[0].is_planes
 
     @property
+    def adds_up(self) -> bool:
+        """Whether it is a sum over all positions, which its source's writer has made already."""
+        return self.reads[0].is_total
+
+    @property
     def scratch(self) -> int:
         """The words that its method needs while it runs."""
         return self.method.scratch_words if self.method else 0
@@ -48,6 +57,8 @@ class Launch:
     def kernel(self) -> str:
         if self.method:
             return self.method.name
+        if self.adds_up:
+            return "total"
         if self.step.op:
             return type(self.step.op).__name__.lower()
         if self.reads_planes:
@@ -63,6 +74,7 @@ class Plan:
         graph = lowered(graph, target)
         self.graph, self.target, self.samples = graph, target, samples
         self.layouts: dict[Place, Layout] = {}
+        self._only_reader = graph.only_reader()
         steps, self._planar = cut(graph)
         self._aliases = {
             step.source: step.head.inputs[0]
@@ -101,13 +113,24 @@ class Plan:
         return self._need(Place(name, Storage.BYTES if is_bytes else Storage.FLOATS, True))
 
     def _native(self, name: str) -> Place:
-        return self._need(Place(name, Storage.of(self.graph.tensors[name])))
+        return self._need(Place(name, self._storage(self.graph.tensors[name])))
+
+    def _storage(self, tensor: Tensor) -> Storage:
+        storage = Storage.of(tensor)
+        if storage is Storage.FLOATS and tensor.is_whole and self.target.is_microcontroller:
+            return Storage.SHORTS if tensor.is_within(INT16) else Storage.INTS
+        return storage
 
     def _need(self, place: Place, window: Window | None = None) -> Place:
         """Note that a copy is read, with a border wide enough for `window`."""
         tensor = self.graph.tensors[place.name]
         layout = self.layouts.get(place) or Layout(
-            place.storage, tensor.channels, tensor.plane, code_bits=place.code_bits
+            place.storage,
+            tensor.channels,
+            (1, 1) if place.is_total else tensor.plane,
+            code_bits=place.code_bits,
+            fill=place.fill,
+            is_total=place.is_total,
         )
         self.layouts[place] = layout.bordered(window) if window else layout
         return place
@@ -116,16 +139,9 @@ class Plan:
         tensors, inputs = self.graph.tensors, step.head.inputs if step.head else (step.source,)
         result, launch = tensors[step.source], Launch(step, [])
         if isinstance(conv := step.op, ops.Conv):
-            pool = step.pool.op if step.pool else None
-            pooled = pool.window.taps if isinstance(pool, ops.MaxPool) else 1
-            geometry = tensors[inputs[0]], conv.window, conv.filters, conv.groups
-            is_whole = conv.sums(geometry[0]) is not None
-            shape = methods.ConvShape(*geometry, conv.grid, is_whole, self.samples, pooled)
-            launch.method = method = methods.choose(self.target, shape)
-            place = Place(inputs[0], method.storage(), code_bits=method.code_bits)
-            launch.reads = [self._need(place, conv.window)]
+            launch = self._convolution(step, conv, inputs[0])
         elif isinstance(step.op, ops.Concat):
-            launch.reads = [self._need(Place(name, Storage.of(result))) for name in inputs]
+            launch.reads = [self._need(Place(name, self._storage(result))) for name in inputs]
         elif step.source in self._planar or step.reads_channels_last:
             launch.reads = [self._planes(inputs[0])]
         else:
@@ -136,6 +152,37 @@ class Plan:
         ]
         launch.loads = [self._native(name) for name in dict.fromkeys(others)]
         return launch
+
+    def _convolution(self, step: Step, conv: ops.Conv, name: str) -> Launch:
+        x, is_small = self.graph.tensors[name], self.target.is_microcontroller
+        if is_small and not step.pool and _adds_up(conv, x):
+            return Launch(step, [self._need(Place(name, Storage.INTS, is_total=True))])
+        pool = step.pool.op if step.pool else None
+        shape = methods.ConvShape(
+            *(x, conv.window, conv.filters, conv.groups, conv.grid),
+            is_whole=conv.sums(x) is not None,
+            samples=self.samples,
+            pool=pool.window.size if isinstance(pool, ops.MaxPool) else (1, 1),
+            gives_signs=self._gives_signs(step),
+        )
+        method = methods.choose(self.target, shape)
+        fill = _padding_code(conv, x) if is_small and method.storage() is Storage.BYTES else 0
+        place = Place(name, method.storage(), code_bits=method.code_bits, fill=fill)
+        return Launch(step, [self._need(place, conv.window)], method=method)
+
+    def _gives_signs(self, step: Step) -> bool:
+        """Whether whole sums meet a threshold, or one on each side of a pool, and nothing else."""
+        nodes, tensors = step.nodes, self.graph.tensors
+        while isinstance(nodes[-1].op, ops.Reshape):
+            nodes.pop()
+        is_chain = all(self._only_reader.get(a.name) is b for a, b in itertools.pairwise(nodes))
+        ahead, after = (
+            [x.op for x in part if not isinstance(x.op, ops.Reshape)]
+            for part in (step.ahead, step.tail)
+        )
+        are_signs = all(isinstance(op, ops.Threshold) and op.grid == BIT for op in ahead + after)
+        is_few = max(len(ahead), len(after)) == 1
+        return is_chain and are_signs and is_few and tensors[step.source].is_whole
 
     def _writers(self, launch: Launch) -> list[Launch]:
         """The launch with the copies it stores, then others for those that it cannot store."""
@@ -158,3 +205,18 @@ class Plan:
             if place not in launch.writes:
                 launch.writes.append(place)
         return [launch, *later]
+
+
+def _adds_up(conv: ops.Conv, x: Tensor) -> bool:
+    """Whether it sums each channel's whole values over all positions, as an average does."""
+    is_each = conv.groups == conv.filters == x.channels and conv.sums(x) is not None
+    covers_plane = conv.window.size == x.plane and conv.window.dilation == (1, 1)
+    return (
+        is_each and covers_plane and not conv.window.is_padded and bool((conv.values() == 1).all())
+    )
+
+
+def _padding_code(conv: ops.Conv, x: Tensor) -> int:
+    """The input that enters a sum as padding does, or 0 if there is none."""
+    code, rest = divmod(conv.pad_value - conv.byte_offset, conv.byte_scale)
+    return code if conv.window.is_padded and not rest and 0 <= code <= BYTE.high else 0

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from signbit.compiler.codegen import Target
+from signbit.compiler.plan.fixed_point import in_whole_numbers
 from signbit.graph import BIT, Draft, Graph, Node, ops
 from signbit.graph.flatten import absorb_flattening
 from signbit.graph.fold.rewrite import Rewrite
@@ -11,6 +12,8 @@ from signbit.graph.fold.rewrite import Rewrite
 
 def lowered(graph: Graph, target: Target) -> Graph:
     """The same function, with the same names for the nodes that remain."""
+    if target.is_microcontroller:
+        graph = in_whole_numbers(graph)
     if target.lanes > 1:  # one lane would only lose room to the longer parameters
         graph = _FlattenFirst(graph).run()
     # An input arrives as planes, which are flat already.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from signbit.compiler.kernels.layout import overrun
 from signbit.compiler.kernels.memory import alignment
 from signbit.compiler.plan.launches import Launch, Place, Plan
+from signbit.compiler.plan.schedule import Schedule
 from signbit.sizes import round_up
 
 
@@ -15,15 +16,18 @@ class Workspace:
     in_use: list[int]  # the bytes that are live during each launch
 
 
-def allocate(plan: Plan) -> Workspace:
+def allocate(plan: Plan, schedule: Schedule | None = None) -> Workspace:
     """Place the largest buffer first, each at the lowest offset that is free while it lives."""
+    layouts = schedule.layouts if schedule else plan.layouts
     lives: dict[Place | Launch, range] = {}
     sizes: dict[Place | Launch, int] = {}
     for time, launch in enumerate(plan.launches):
+        # Launches that take turns all need their tensors throughout.
+        during = schedule.timings[launch].segment if schedule else range(time, time + 1)
         for place in launch.reads + launch.loads + launch.writes:
             if place not in plan.ports:
-                lives[place] = range(lives[place].start if place in lives else time, time + 1)
-                size = plan.samples * plan.layouts[place].sample_bytes
+                lives[place] = range(lives.get(place, during).start, during.stop)
+                size = plan.samples * layouts[place].sample_bytes
                 sizes[place] = round_up(size, alignment(plan.target))
         if launch.scratch:
             lives[launch], sizes[launch] = range(time, time + 1), 4 * launch.scratch

@@ -1,5 +1,6 @@
 """What every method of multiplying provides."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -7,10 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from signbit.compiler.codegen import Buffer, Target, Value
+from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value, estimate
+from signbit.compiler.codegen.ir import u8
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.geometry import Geometry
 from signbit.compiler.kernels.layout import Layout, Storage, strip_width
+from signbit.compiler.kernels.memory import Constants
 from signbit.graph import BIT, Grid, Tensor, Window, ops
 from signbit.sizes import ceil_div
 
@@ -28,7 +31,12 @@ class ConvShape:
     weights: Grid | None = None
     is_whole: bool = False  # its sums
     samples: int = 1
-    pooled: int = 1  # the positions in a max-pool's window, if one is fused into it
+    pool: tuple[int, int] = (1, 1)  # a max-pool's window, if one is fused into it
+    gives_signs: bool = False  # nothing else is made of its sums
+
+    @property
+    def pooled(self) -> int:
+        return math.prod(self.pool)
 
     @property
     def fan_in(self) -> int:
@@ -43,6 +51,12 @@ class ConvShape:
     def is_depthwise(self) -> bool:
         return self.groups == self.filters == self.source.channels > 1
 
+    def blank(self) -> ops.Conv:
+        """A layer of this shape, with no weights to speak of."""
+        size = self.filters, self.source.channels // self.groups, *self.window.size
+        weights = np.zeros(size, np.uint8 if self.weights else np.float32)
+        return ops.Conv(weights, self.window, self.groups, grid=self.weights)
+
     def multiplies(self, inputs: Grid, weights: Grid) -> bool:
         """Whether its operands lie within these grids, and its sums are whole."""
         has_weights = self.weights is not None and self.weights.is_within(weights)
@@ -56,9 +70,6 @@ class Method(ABC):
 
     name: ClassVar[str]
     step: ClassVar[int] = 1
-    # A staged method does all the filters of a position at once, into `scratch_words` of memory.
-    # Its `totals` is then given that memory in place of a corner.
-    is_staged: ClassVar[bool] = False
 
     def __init__(self, target: Target, shape: ConvShape, source: Layout | None = None) -> None:
         """`source` is the input's layout, once all its readers have settled its border."""
@@ -75,14 +86,28 @@ class Method(ABC):
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
         """Whether it can run a layer with these grids and this geometry."""
 
-    @abstractmethod
     def instructions(self) -> float:
         """About how many one step of the walk takes, for one vector of filters at one position."""
+        raise NotImplementedError  # by a method that only microcontrollers use
 
     def cost(self) -> float:
-        """About how many instructions the layer takes, for all its samples."""
+        """About how many instructions the layer takes, for all its samples.
+
+        A microcontroller's are counted in the code that the method generates.
+        """
+        if self.target.is_microcontroller:
+            return self.shape.positions * _counted(type(self), self.target, self.shape)
         steps = self.shape.positions * self.steps
         return steps * self.geometry.blocks * self.vectors * self.instructions()
+
+    def trial(self, context: Context, memory: Buffer) -> int:
+        """Generate the totals of every filter at a few positions, and return how many those are."""
+        rows = math.gcd(self.geometry.plane[1] // self.shape.pool[1], self.most_rows)
+        weights = memory.view(Type.of(self.pack(self.shape.blank()).dtype))
+        corners = [memory.view(self.storage().element)] * rows
+        for block in context.k.range(self.geometry.blocks):
+            self.totals(context, corners, weights, block)
+        return rows
 
     @property
     def steps(self) -> int:
@@ -135,14 +160,6 @@ class Method(ABC):
     def scratch_words(self) -> int:
         return 0
 
-    def stage(self, scratch: Buffer, corner: Buffer, weights: Buffer, slot: Any) -> None:
-        """Compute the window at a corner into its slot, of one for each pooled position."""
-        raise NotImplementedError
-
-    def staged(self, scratch: Buffer, slot: Any) -> Buffer:
-        """Where a slot lies."""
-        raise NotImplementedError
-
     def in_group(self, context: Context, corners: list[Buffer], block: Any) -> list[Buffer]:
         """The corners, moved on to the first channel that the block reads."""
         if not self.geometry.starts.any():
@@ -160,3 +177,12 @@ class BinaryMethod(Method):
 
     def scaling(self, op: ops.Conv) -> tuple[int, Any]:
         return -2, op.fan_in
+
+
+@functools.lru_cache(maxsize=1024)
+def _counted(method: type[Method], target: Target, shape: ConvShape) -> float:
+    """The instructions for one position."""
+    k = Builder(target, "trial")
+    memory = k.buffer_parameter(u8)
+    positions = method(target, shape).trial(Context(k, Constants(target), memory), memory)
+    return estimate.instructions(k.function, target) / positions

@@ -13,12 +13,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from signbit.compiler.codegen import Buffer, Target, Value
+from signbit.compiler.codegen.ir import i32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.layout import Layout, Storage
 from signbit.compiler.kernels.methods.base import ConvShape, Method
 from signbit.compiler.kernels.methods.bit_slices import BitSlices
+from signbit.compiler.kernels.methods.byte_counts import ByteCounts
 from signbit.compiler.kernels.methods.popcount import Popcount
 from signbit.compiler.kernels.methods.shuffle import Shuffle
+from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod
 from signbit.graph import BIT, Grid, ops
 
 # Each plane has its own code, and past these, products of bytes cost less on every target.
@@ -43,8 +46,8 @@ class PopcountPlanes(Method):
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
         if not (shape.weights and shape.multiplies(_WIDEST_INPUT, _WIDEST_WEIGHTS)):
             return False
-        # Groups and stages go by a filter's place, which a second plane of weights would shift.
-        takes_planes = shape.weights == BIT or (shape.groups == 1 and not cls.is_staged)
+        # Groups go by a filter's place, which a second plane of weights would shift.
+        takes_planes = shape.weights == BIT or shape.groups == 1
         is_centred = shape.weights.low == -shape.weights.high and shape.weights.step <= 2
         return takes_planes and is_centred and cls.binary.accepts(target, _binary(shape))
 
@@ -73,8 +76,8 @@ class PopcountPlanes(Method):
     def totals(
         self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
     ) -> list[list[Value]]:
-        bits, most = self.code_bits, self.most_rows
-        planes = [corner.at(bit * self._pitch) for corner in corners for bit in range(bits)]
+        bits, most, pitch = self.code_bits, self.most_rows, self.geometry.source.plane_pitch
+        planes = [corner.at(bit * pitch) for corner in corners for bit in range(bits)]
         tile: list[list[Any]] = [[0] * self.vectors for _ in corners]
         for number, share in enumerate(self.shares):
             own_block = block + number * self.geometry.blocks
@@ -84,11 +87,6 @@ class PopcountPlanes(Method):
                     for vector, count in enumerate(mismatches):
                         tile[index // bits][vector] += count * (share << index % bits)
         return [[total >> self._halvings for total in totals] for totals in tile]
-
-    @property
-    def _pitch(self) -> int:
-        """From one plane's corner to the next's."""
-        return self.geometry.source.plane_pitch
 
     @property
     def _halvings(self) -> int:
@@ -106,25 +104,46 @@ class ShufflePlanes(PopcountPlanes):
     binary = Shuffle
 
 
-class SlicedPlanes(PopcountPlanes):
-    binary = BitSlices
-    is_staged = True
+class SlicedPlanes(StagedMethod, PopcountPlanes):
+    """Each plane is staged in the work area, and a slot gets their weighted sum."""
+
+    binary: ClassVar[type[Method]] = BitSlices
+    inner: StagedMethod
+
+    @classmethod
+    def accepts(cls, target: Target, shape: ConvShape) -> bool:
+        takes_planes = shape.weights == BIT and shape.multiplies(_WIDEST_INPUT, BIT)
+        return takes_planes and cls.binary.accepts(target, _binary(shape))
 
     @property
-    def scratch_words(self) -> int:
-        return self.inner.scratch_words
+    def work_bytes(self) -> int:
+        return self.inner.work_bytes + self.code_bits * self.inner.slot_bytes
 
-    def stage(self, scratch: Buffer, corner: Buffer, weights: Buffer, slot: Any) -> None:
-        for bit in scratch.address.k.range(self.code_bits):
+    def stage(
+        self,
+        context: Context,
+        corner: Buffer,
+        weights: Buffer,
+        work: Buffer,
+        slots: Buffer,
+        count: int,
+    ) -> None:
+        k, inner = context.k, self.inner
+        staged = work.at(inner.work_bytes)
+        for bit in k.range(self.code_bits):
             plane = corner.at(bit * self.geometry.source.plane_pitch)
-            self.inner.stage(scratch, plane, weights, slot * self.code_bits + bit)
+            inner.stage(context, plane, weights, work, staged.at(bit * inner.slot_bytes), count)
+        planes = [staged.at(bit * inner.slot_bytes) for bit in range(self.code_bits)]
+        for block in k.range(self.geometry.blocks):
+            totals = slots.view(i32).at(block * STRIP)
+            for index, counts in enumerate(
+                zip(*inner.totals(context, planes, weights, block), strict=True)
+            ):
+                totals[index * k.lanes] = sum(count << bit for bit, count in enumerate(counts))
 
-    def staged(self, scratch: Buffer, slot: Any) -> Buffer:
-        return self.inner.staged(scratch, slot * self.code_bits)
 
-    @property
-    def _pitch(self) -> int:
-        return BitSlices.slot_words(self.shape)
+class CountedPlanes(SlicedPlanes):
+    binary = ByteCounts
 
 
 def _code_bits(shape: ConvShape) -> int:
@@ -135,9 +154,7 @@ def _code_bits(shape: ConvShape) -> int:
 def _binary(shape: ConvShape) -> ConvShape:
     """The product of the input's planes and one plane of weights."""
     bits, source = _code_bits(shape), replace(shape.source, grid=BIT)
-    return replace(
-        shape, source=source, weights=BIT, samples=shape.samples * bits, pooled=shape.pooled * bits
-    )
+    return replace(shape, source=source, weights=BIT, samples=shape.samples * bits)
 
 
 def _shares(grid: Grid) -> list[int]:

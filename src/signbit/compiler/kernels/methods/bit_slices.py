@@ -5,7 +5,7 @@ A *row* of weights is a word with one input's weight in each of 32 filters. For 
 1. List the inputs that are +1, or those that are -1 if they are fewer. That is half at most.
 2. For each word of filters, add up the listed rows carry-save. `planes[i]` holds bit i of all 32
    sums, so no bits are counted across a word.
-3. Transpose the planes into 16-bit counts, two to a word, and stage those in scratch memory.
+3. Transpose the planes into 16-bit counts, two to a word, which fill the slot.
 
 If a filter has W weights of +1, c of them in listed rows, and the input has `ones` of +1, then
 the mismatches are `ones - (2c - W)` for a list of +1 inputs and `ones + (2c - W)` for the other.
@@ -19,47 +19,50 @@ from typing import Any
 import numpy as np
 
 from signbit.compiler.codegen import Buffer, Builder, Target, Value, Variable
-from signbit.compiler.codegen.ir import i32, u8, u32
+from signbit.compiler.codegen.ir import u8, u16, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.counters import add_three
-from signbit.compiler.kernels.methods.base import BinaryMethod, ConvShape
+from signbit.compiler.kernels.methods.base import ConvShape
+from signbit.compiler.kernels.methods.staged import StagedMethod
 from signbit.compiler.kernels.strips import WORD, pack_bits
-from signbit.graph import ops
+from signbit.graph import BIT, ops
 from signbit.sizes import ceil_div, round_up
 
 _DEPTH = 4  # planes that the inner loop keeps in registers
 _ROWS = 2**_DEPTH  # that it adds in a turn, to give one carry
 _HALF = WORD // 2
 _BOTH_HALVES = 1 + 2**_HALF
-_MOST_SCRATCH_WORDS = 3072  # which also keeps the planes within a half word
+_MOST_LISTED_WORDS = 2816  # which also keeps the planes within a half word
+_USUAL_SHARE = 0.45  # of the inputs that are listed
 
 
-class BitSlices(BinaryMethod):
+class BitSlices(StagedMethod):
     name = "bit slices"
-    is_staged = True
+    total = u16
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
-        # Rows pad the filters to whole words, where `Popcount` pads the channels. That takes flash.
-        sizes = shape.filters, shape.source.channels
-        by_filter, by_channel = (round_up(size, WORD) / size for size in sizes)
+        # Rows pad the filters to whole words, where others pad the channels. That takes flash.
+        by_filter = round_up(shape.filters, WORD) / shape.filters
+        by_channel = round_up(shape.source.channels, 8) / shape.source.channels
         return (
             super().accepts(target, shape)
-            and target.lanes == shape.groups == 1
+            and shape.multiplies(BIT, BIT)
+            and shape.groups == 1
             and by_filter <= max(by_channel, 1.125)
-            and _scratch_words(shape) <= _MOST_SCRATCH_WORDS
+            and sum(_list_sizes(shape.fan_in)) <= _MOST_LISTED_WORDS
         )
 
-    def instructions(self) -> float:
-        # 0.18 a multiply-add on a Cortex-M4, for the channels that a word really has.
-        return 0.18 * self.shape.fan_in / self.geometry.steps
+    @property
+    def work_bytes(self) -> int:
+        return 4 * sum(_list_sizes(self.shape.fan_in))
 
     @property
-    def scratch_words(self) -> int:
-        return _scratch_words(self.shape)
+    def slot_bytes(self) -> int:
+        return 2 * round_up(self.shape.filters, WORD)
 
-    def tile(self) -> tuple[int, int]:
-        return 1, 4
+    def scaling(self, op: ops.Conv) -> tuple[int, Any]:
+        return -2, op.fan_in
 
     @property
     def planes(self) -> int:
@@ -81,12 +84,24 @@ class BitSlices(BinaryMethod):
         halves = columns.reshape(-1, _HALF, 2, columns.shape[1]).transpose(0, 3, 2, 1)
         return pack_bits(halves.reshape(-1, WORD))
 
-    def stage(self, scratch: Buffer, corner: Buffer, weights: Buffer, slot: Any) -> None:
-        k, (most_listed, _) = scratch.address.k, _list_sizes(self.shape.fan_in)
-        listed, carries = scratch, scratch.at(most_listed)
-        ones = self._count_ones(k, corner)
+    def stage(
+        self,
+        context: Context,
+        corner: Buffer,
+        weights: Buffer,
+        work: Buffer,
+        slots: Buffer,
+        count: int,
+    ) -> None:
+        context.call("list", self._list, corner, work.view(u32))
+        context.call("add", self._add, work.view(u32), weights.view(u32), slots.view(u32))
+
+    def _add(self, context: Context, listed: Buffer, weights: Buffer, slot: Buffer) -> None:
+        k, (most_listed, _) = context.k, _list_sizes(self.shape.fan_in)
+        carries, usual = listed.at(most_listed), self.shape.fan_in * _USUAL_SHARE / _ROWS + 0.5
+        ones = carries[0]
         lists_ones = ones * 2 < self.shape.fan_in
-        turns = self._list_inputs(k, corner, k.select(lists_ones, 0, -1, u32), listed)
+        turns = ceil_div(k.select(lists_ones, ones, self.shape.fan_in - ones), _ROWS).to(k.index)
         # Flipping every plane gives bias - 1 - (2c - W).
         flips = k.select(lists_ones, (2 * self.bias - 1) * _BOTH_HALVES, 0, u32)
         rest = (ones + lists_ones.to(u32) - self.bias) * _BOTH_HALVES
@@ -94,39 +109,21 @@ class BitSlices(BinaryMethod):
             rows = weights.at(word * (self.shape.fan_in + 1 + self.planes))
             starts = rows.at(self.shape.fan_in + 1)
             low = [k.variable(starts[plane]) for plane in range(1, 1 + _DEPTH)]
-            for turn in k.range(turns):
+            for turn in k.range(turns, usual=usual):
                 inputs = listed.at(turn * _ROWS)
                 carries[turn] = _add_rows(low, rows, inputs, _ROWS)
             high = [k.variable(starts[plane]) for plane in range(1 + _DEPTH, self.planes)]
-            for turn in k.range(turns):
+            for turn in k.range(turns, usual=usual):
                 carry = carries[turn]
                 for plane in high:
                     old = plane.get()
                     plane.set(old ^ carry)
                     carry &= old
-            counts = self.staged(scratch, slot).at(word * _HALF)
+            counts = slot.at(word * _HALF)
             planes: list[Any] = [starts[0], *low, *high, *[0] * (_HALF - self.planes)]
             for index, value in enumerate(planes):
                 counts[index] = value
             _transpose(k, counts, lambda pair: (pair ^ flips) + rest)
-
-    def staged(self, scratch: Buffer, slot: Any) -> Buffer:
-        return scratch.at(sum(_list_sizes(self.shape.fan_in)) + slot * self.slot_words(self.shape))
-
-    @staticmethod
-    def slot_words(shape: ConvShape) -> int:
-        """The room for one position's counts."""
-        return round_up(shape.filters, WORD) // 2
-
-    def block_width(self, most_vectors: int) -> int:
-        return most_vectors
-
-    def totals(
-        self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
-    ) -> list[list[Value]]:
-        counts = corners[0].at(block * (self.vectors // 2))
-        pairs = [counts[index] for index in range(self.vectors // 2)]
-        return [[half.view(i32) for pair in pairs for half in (pair & 0xFFFF, pair >> _HALF)]]
 
     def _count_ones(self, k: Builder, corner: Buffer) -> Value:
         ones = k.variable(0, u32)
@@ -134,8 +131,11 @@ class BitSlices(BinaryMethod):
             ones += k.popcount(corner[step.offset])
         return ones.get()
 
-    def _list_inputs(self, k: Builder, corner: Buffer, invert: Value, listed: Buffer) -> Value:
-        """List the inputs whose bits are set once inverted, and return the turns they fill."""
+    def _list(self, context: Context, corner: Buffer, listed: Buffer) -> None:
+        """List the inputs of the rarer sign. After the list goes how many inputs are +1."""
+        k, ones = context.k, self._count_ones(context.k, corner)
+        listed[_list_sizes(self.shape.fan_in)[0]] = ones
+        invert = k.select(ones * 2 < self.shape.fan_in, 0, -1, u32)
         channels, length = self.geometry.source.channels, k.variable(0, k.index)
         for (tap,) in self.geometry.walk_taps(k, unroll=1):
             octets = corner.at(tap.offset).view(u8)
@@ -146,14 +146,8 @@ class BitSlices(BinaryMethod):
                     # Every input is written, and the next overwrites one that does not count.
                     listed[length] = first + bit
                     length += (bits >> bit & 1).to(k.index)
-        turns = ceil_div(length, _ROWS)
-        for index in k.range(length, turns * _ROWS):
+        for index in k.range(length, ceil_div(length, _ROWS) * _ROWS, usual=_ROWS / 2):
             listed[index] = self.shape.fan_in  # the row of zeros
-        return turns
-
-
-def _scratch_words(shape: ConvShape) -> int:
-    return sum(_list_sizes(shape.fan_in)) + shape.pooled * BitSlices.slot_words(shape)
 
 
 def _list_sizes(fan_in: int) -> tuple[int, int]:

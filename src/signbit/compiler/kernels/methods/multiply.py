@@ -28,6 +28,7 @@ class Multiply(Method):
     name = "multiply"
     for_depthwise = False
     for_integers = False
+    widens_codes = True  # it stores any weights as floats
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
@@ -37,9 +38,12 @@ class Multiply(Method):
         return kind == (cls.for_depthwise, cls.for_integers) and is_other
 
     def instructions(self) -> float:
+        return _multiply_add(self.target)
+
+    def cost(self) -> float:
         # Floats take 32 times the room of bits, which a microcontroller or a cache may not have.
         is_large = self.target.lanes == 1 or self.shape.filters * self.shape.fan_in > CACHED_WEIGHTS
-        return _multiply_add(self.target) * (4 if self.shape.weights and is_large else 1)
+        return super().cost() * (4 if self.widens_codes and self.shape.weights and is_large else 1)
 
     def storage(self) -> Storage:
         # Vector code converts bytes once, ahead of the layer. A microcontroller has no room to.
@@ -91,6 +95,7 @@ class Multiply(Method):
 
 class SignedAdd(Multiply):
     name = "signed add"
+    widens_codes = False
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
@@ -115,6 +120,7 @@ class IntegerMultiply(Multiply):
 
     name = "integer multiply"
     for_integers = True
+    widens_codes = False
 
     def instructions(self) -> float:
         return _multiply_add(self.target) + 1
@@ -142,16 +148,25 @@ class IntegerMultiply(Multiply):
     def weights_at(self, weights: Buffer, start: Any) -> list[Value]:
         if not (grid := self.packed_grid):
             return super().weights_at(weights, start)
-        k, width = weights.address.k, self.geometry.width
-        first = k.typed(start * grid.bits, k.index)
-        most_skipped = 8 - math.gcd(8, width * grid.bits)
-        octets = weights.at(first // 8)
+        return read_levels(weights, grid, start, self.geometry.width)
+
+
+def read_levels(codes: Buffer, grid: Grid, start: Any, count: int) -> list[Value]:
+    """Some of the weights that `pack_codes` packed. `start` is a multiple of `count`."""
+    k, levels = codes.address.k, []
+    most_skipped = 8 - math.gcd(8, count * grid.bits)
+    together = (32 - 7) // grid.bits if most_skipped + count * grid.bits > 32 else count
+    for done in range(0, count, together):
+        first, wanted = k.typed((start + done) * grid.bits, k.index), min(together, count - done)
+        most_skipped = 7 if done else most_skipped
+        octets = codes.at(first // 8)
         word: Any = 0
-        for index in range(ceil_div(most_skipped + width * grid.bits, 8)):
+        for index in range(ceil_div(most_skipped + wanted * grid.bits, 8)):
             word |= octets[index].to(u32) << 8 * index
         word >>= (first % 8).to(u32) if most_skipped else 0
-        codes = [word >> index * grid.bits & 2**grid.bits - 1 for index in range(width)]
-        return [code.view(i32) * grid.step + grid.low for code in codes]
+        fields = (word >> index * grid.bits & 2**grid.bits - 1 for index in range(wanted))
+        levels += [code.view(i32) * grid.step + grid.low for code in fields]
+    return levels
 
 
 def _needs_integers(shape: ConvShape) -> bool:

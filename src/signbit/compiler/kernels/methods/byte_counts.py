@@ -1,0 +1,219 @@
+"""Bits times bits for microcontrollers, with one filter in each byte of a word or a vector.
+
+A *step* takes eight inputs, repeated in every byte, and eight weights of each filter. The bits that
+differ are added carry-save, and what remains is counted within the bytes. So no count is ever
+summed across a word, and eight channels or four filters waste nothing.
+
+With enough filters, steps go in threes, and both sides are stored as `a ^ b ^ c`, `a ^ b` and
+`a ^ c`. Since XOR is linear, three of them give the mismatches in that same form: the first is
+their sum bit, and the carry is that, flipped wherever the three are not all alike.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
+from signbit.compiler.codegen.ir import u8, u16, u32
+from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.counters import add_three
+from signbit.compiler.kernels.methods.base import ConvShape
+from signbit.compiler.kernels.methods.staged import StagedMethod, in_turns
+from signbit.graph import BIT, ops
+from signbit.sizes import ceil_div, round_up
+
+_BYTES = 0x01010101
+_MOST_STEPS = 31  # whose count fits a byte
+_USUAL_STEPS = 15  # whose count fills four planes
+_MOST_WORK_BYTES = 4096
+_BLOCKS_WORTH_THREES = 6
+
+
+class ByteCounts(StagedMethod):
+    name = "byte counts"
+
+    @classmethod
+    def accepts(cls, target: Target, shape: ConvShape) -> bool:
+        fits = 4 * target.integer_lanes * _octets(shape) * shape.window.taps <= _MOST_WORK_BYTES
+        is_binary = shape.multiplies(BIT, BIT) and shape.groups == 1
+        return super().accepts(target, shape) and is_binary and fits
+
+    @property
+    def depth(self) -> int:
+        """The steps in a window."""
+        return _octets(self.shape) * self.shape.window.taps
+
+    @property
+    def width(self) -> int:
+        """The filters in a block."""
+        return 4 * self.target.integer_lanes
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.shape.filters, self.width)
+
+    @property
+    def threes(self) -> int:
+        """The steps that go in threes."""
+        return self.depth // 3 * 3 if self.blocks >= _BLOCKS_WORTH_THREES else 0
+
+    @property
+    def total(self) -> Type:
+        return u8 if self.depth <= _MOST_STEPS else u16
+
+    @property
+    def work_bytes(self) -> int:
+        return self.depth * self.width
+
+    @property
+    def slot_bytes(self) -> int:
+        return round_up(self.shape.filters, self.width) * self.total.bytes
+
+    def scaling(self, op: ops.Conv) -> tuple[int, Any]:
+        return -2, op.fan_in
+
+    def pack(self, op: ops.Conv) -> np.ndarray:
+        octets = np.packbits(op.weights.transpose(0, 2, 3, 1), axis=-1, bitorder="little")
+        steps = np.pad(octets.reshape(op.filters, -1), [(0, -op.filters % self.width), (0, 0)])
+        threes = [steps[:, index : self.threes : 3] for index in range(3)]
+        for own, stored in zip(threes, _as_three(*(x.copy() for x in threes)), strict=True):
+            own[:] = stored
+        blocks = steps.reshape(self.blocks, self.width, self.depth)
+        if self.total == u16:  # the even bytes are widened first
+            blocks = blocks[:, np.arange(self.width).reshape(2, -1).T.ravel()]
+        return blocks.swapaxes(1, 2)
+
+    def stage(
+        self,
+        context: Context,
+        corner: Buffer,
+        weights: Buffer,
+        work: Buffer,
+        slots: Buffer,
+        count: int,
+    ) -> None:
+        context.call("gather", self._gather, corner.view(u8), work.view(u32))
+        context.call("count", self._count, work.view(u32), weights.view(u32), slots.view(u32))
+
+    def _gather(self, context: Context, corner: Buffer, steps: Buffer) -> None:
+        k, lanes, octets = context.k, self.target.integer_lanes, _octets(self.shape)
+        for taps in self.geometry.walk_taps(k, unroll=max(1, 18 // octets)):
+            for tap in taps:
+                for first, count in in_turns(k, octets, 8):
+                    source = corner.at(4 * tap.offset + first)
+                    own = steps.at((tap.number * octets + first) * lanes)
+                    for index in range(count):
+                        word = source[index].to(u32) * _BYTES
+                        own[index * lanes] = word.broadcast(lanes)
+        for first in k.range(0, self.threes * lanes, 3 * lanes):
+            three = steps.at(first)
+            stored = _as_three(*(three.load(index * lanes, lanes) for index in range(3)))
+            for index, word in enumerate(stored):
+                three[index * lanes] = word
+
+    def _count(self, context: Context, inputs: Buffer, weights: Buffer, slot: Buffer) -> None:
+        k, lanes = context.k, self.target.integer_lanes
+        for block in k.range(self.blocks):
+            counts = self._counts(k, inputs, weights.at(block * self.depth * lanes))
+            if self.total == u8:
+                (slot[block * lanes],) = counts
+                continue
+            even, odd = (k.variable(0, u32.vector(lanes)) for _ in range(2))
+            for count in counts:
+                even += count & 0x00FF00FF
+                odd += count >> 8 & 0x00FF00FF
+            slot[2 * block * lanes], slot[(2 * block + 1) * lanes] = even, odd
+
+    def _counts(self, k: Builder, inputs: Buffer, weights: Buffer) -> Iterator[Value]:
+        """Loop over a window, with the mismatches of as many steps as a byte can count."""
+        lanes = self.target.integer_lanes
+        even = (n for n in (18, _USUAL_STEPS, 12) if self.depth % n == 0)
+        unroll = self.depth if self.total == u8 else next(even, _USUAL_STEPS)
+        for first, count in in_turns(k, self.depth, unroll):
+            own = inputs.at(first * lanes), weights.at(first * lanes)
+            tally, threes = Tally(), count // 3 * 3 if self.threes else 0
+            words = (
+                own[0].load(x * lanes, lanes) ^ own[1].load(x * lanes, lanes) for x in range(count)
+            )
+            for _ in range(0, threes, 3):
+                total, unlike = next(words), next(words) | next(words)
+                tally.add(total ^ unlike, level=1)
+                tally.add(total)
+            for word in words:
+                tally.add(word)
+            yield _count_in_bytes(tally.planes(most=2))
+
+    @property
+    def _compares_in_bytes(self) -> bool:
+        """Whether a byte's top bit is free, to tell if the rest reaches a limit."""
+        return self.target.integer_lanes == 1 and self.shape.fan_in < 128 and self.total == u8
+
+    def pack_limits(self, limits: np.ndarray) -> np.ndarray:
+        return super().pack_limits(128 - limits.clip(0, 128) if self._compares_in_bytes else limits)
+
+    def compare(self, context: Context, slot: Buffer, limits: Buffer, signs: Buffer) -> None:
+        if not self._compares_in_bytes:
+            super().compare(context, slot, limits, signs)
+            return
+        for octet in context.k.range(ceil_div(self.shape.filters, 8)):
+            totals, rests = (x.view(u32).at(2 * octet) for x in (slot, limits))
+            low, high = (totals[word] + rests[word] & 128 * _BYTES for word in (0, 1))
+            # The multiply moves the eight bits side by side, and no two of its terms meet.
+            signs[octet] = ((low >> 4 | high) * 0x00204081 >> 24).to(u8)
+
+
+class Tally:
+    """Adds words carry-save, column by column. Each word at level i is worth 2^i."""
+
+    def __init__(self) -> None:
+        self.levels: list[list[Value]] = []
+
+    def add(self, word: Value, level: int = 0) -> None:
+        self.levels += [[] for _ in range(level + 1 - len(self.levels))]
+        held = self.levels[level]
+        held.append(word)
+        if len(held) == 3:
+            total, carry = add_three(*held)
+            held[:] = [total]
+            self.add(carry, level + 1)
+
+    def planes(self, most: int = 1) -> list[list[Value]]:
+        """The words at each level, once none has more than `most`."""
+        for level, held in enumerate(self.levels):
+            if len(held) > most:
+                a, b = held
+                held[:] = [a ^ b]
+                self.add(a & b, level + 1)
+        return self.levels
+
+
+def _count_in_bytes(levels: list[list[Value]]) -> Value:
+    """What the set bits in each byte are worth together."""
+    groups: list[tuple[Any, int, int]] = []  # counts in nibbles, their level, and their most
+    for level, words in enumerate(levels):
+        for word in words:
+            pairs = word - (word >> 1 & 0x55 * _BYTES)
+            nibbles = (pairs & 0x33 * _BYTES) + (pairs >> 2 & 0x33 * _BYTES)
+            held, base, most = groups[-1] if groups else (0, 0, 16)
+            if most + (4 << level - base) < 16:
+                groups[-1] = held + (nibbles << level - base), base, most + (4 << level - base)
+            else:
+                groups.append((nibbles, level, 4))
+    total: Any = 0
+    for nibbles, level, most in groups:
+        if most < 8:
+            octets = nibbles + (nibbles >> 4) & 15 * _BYTES
+        else:
+            octets = (nibbles & 15 * _BYTES) + (nibbles >> 4 & 15 * _BYTES)
+        total = (octets << level) + total
+    return total
+
+
+def _as_three(a: Any, b: Any, c: Any) -> tuple[Any, Any, Any]:
+    return a ^ b ^ c, a ^ b, a ^ c
+
+
+def _octets(shape: ConvShape) -> int:
+    """The bytes that hold one position's channels."""
+    return ceil_div(shape.source.channels, 8)

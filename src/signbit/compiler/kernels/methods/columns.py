@@ -1,0 +1,385 @@
+"""Bytes times weights of any width, for microcontrollers.
+
+The windows of a few positions are first copied into *columns*, where each lies in one piece. The
+inner loop then runs straight down the columns and a few filters, with every sum in a register.
+
+An *operand* is what one instruction multiplies: a few neighbouring elements of a column, or as many
+weights of one filter, each in its *lane*. Weights are stored as codes, in the order of their use.
+Each lane has a stream of bits of its own, so a weight takes just its width, and a shift and a mask
+make an operand. A filter's total is then `step * sum(code * x) + low * sum(x)`.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
+from signbit.compiler.codegen.ir import i32, u8, u16, u32
+from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.methods.base import ConvShape
+from signbit.compiler.kernels.methods.staged import StagedMethod, in_turns
+from signbit.graph import BIT, BYTE, INT8, Grid, ops
+from signbit.sizes import ceil_div, round_up
+
+_UNROLLED_COPIES = 40
+_UNROLLED_PRODUCTS = 64
+
+
+class ColumnDot(StagedMethod):
+    """In plain multiplies, for any chip."""
+
+    name = "column dot"
+    special: ClassVar[str | None] = None
+    lane: ClassVar[Type] = u8
+    lanes: ClassVar[int] = 1
+
+    @classmethod
+    def accepts(cls, target: Target, shape: ConvShape) -> bool:
+        return (
+            super().accepts(target, shape)
+            and cls.special in (None, *target.special)
+            and shape.multiplies(BYTE, INT8)
+            and shape.groups == 1
+        )
+
+    def tile(self) -> tuple[int, int]:
+        return {8: 1, 14: 2}.get(self.target.registers, 4), 4
+
+    @property
+    def filters_at_once(self) -> int:
+        return 4 if self.columns == 1 else self.tile()[1]
+
+    @property
+    def columns(self) -> int:
+        return min(self.most_rows, self.group * self.shape.pool[1])
+
+    @property
+    def grid(self) -> Grid:
+        assert self.shape.weights
+        return self.shape.weights
+
+    @property
+    def depth(self) -> int:
+        """The operands in a column."""
+        return ceil_div(self.shape.fan_in, self.lanes)
+
+    @property
+    def operand_bytes(self) -> int:
+        return self.lanes * self.lane.bytes
+
+    @property
+    def column_bytes(self) -> int:
+        return round_up(self.depth * self.operand_bytes, 4)
+
+    @property
+    def work_bytes(self) -> int:
+        return self.columns * self.column_bytes + self.operand_bytes // 4 * 4  # a copy may overrun
+
+    def place(self, column: Any, operand: Any) -> Any:
+        """Where an operand lies in the work area, in bytes."""
+        return column * self.column_bytes + operand * self.operand_bytes
+
+    def pack(self, op: ops.Conv) -> np.ndarray:
+        codes = self._in_order(op.weights)
+        digits = np.unpackbits(codes[..., None], axis=-1, count=self.grid.bits, bitorder="little")
+        streams = digits.reshape(*codes.shape[:2], -1)
+        streams = np.pad(streams, [(0, 0), (0, 0), (0, -streams.shape[2] % self.lane.bits)])
+        return (
+            np.packbits(streams, axis=-1, bitorder="little")
+            .view(f"<u{self.lane.bytes}")
+            .swapaxes(1, 2)
+        )
+
+    def _in_order(self, weights: np.ndarray) -> np.ndarray:
+        """Weights as (blocks of filters, lanes, operands in the order of their use)."""
+        rows = weights.transpose(0, 2, 3, 1).reshape(len(weights), -1)[:, self.element_order()]
+        rows = np.pad(
+            rows, [(0, -len(rows) % self.filters_at_once), (0, -rows.shape[1] % self.lanes)]
+        )
+        blocks = rows.reshape(-1, self.filters_at_once, self.depth, self.lanes)
+        return blocks.transpose(0, 3, 2, 1).reshape(len(blocks), self.lanes, -1)
+
+    def element_order(self) -> np.ndarray:
+        """Which of a window's elements each place in a column holds."""
+        return np.arange(self.shape.fan_in)
+
+    def stage(
+        self,
+        context: Context,
+        corner: Buffer,
+        weights: Buffer,
+        work: Buffer,
+        slots: Buffer,
+        count: int,
+    ) -> None:
+        for column in context.k.range(count):
+            source = corner.at(column * self.stride)
+            context.call("gather", self._gather, source, work.at(self.place(column, 0)))
+        multiply = functools.partial(self._multiply, count)
+        context.call("multiply", multiply, work, weights.view(u8), slots.view(i32))
+
+    # Making a column
+
+    @property
+    def copied(self) -> int:
+        """The elements that one move copies."""
+        return 4 if self.shape.source.channels % 4 == 0 else 1
+
+    def copy(self, source: Buffer, column: Buffer, element: int) -> None:
+        """Copy some elements, to where the one with this number goes."""
+        if self.copied == 4:
+            column.at(element).view(u32)[0] = source.view(u32)[0]
+        else:
+            column.view(self.lane)[element] = source[0].to(self.lane)
+
+    def skip(self, column: Buffer, elements: Any) -> Buffer:
+        """The part of a column after so many elements."""
+        return column.at(elements * self.lane.bytes)
+
+    def _gather(self, context: Context, corner: Buffer, column: Buffer) -> None:
+        k, ((rows, down), (runs, across), (length, _)) = context.k, self.geometry.loops
+        moves = ceil_div(length, self.copied)
+        is_short = rows * runs * moves <= _UNROLLED_COPIES // (2 if self.copied > 1 else 1)
+        each: Callable[[int], Any] = range if is_short else k.range
+        for row in each(rows):
+            for run in each(runs):
+                source = corner.at(row * down + run * across)
+                start = self.skip(column, (row * runs + run) * length)
+                for first, count in in_turns(k, moves, moves if moves <= 12 else 8):
+                    here, there = (
+                        source.at(first * self.copied),
+                        self.skip(start, first * self.copied),
+                    )
+                    for element in range(0, count * self.copied, self.copied):
+                        self.copy(here.at(element), there, element)
+        if spare := -self.shape.fan_in % self.lanes:
+            zeros = k.constant(0, self.lane.vector(self.copied if self.copied > 4 else 1))
+            for element in range(0, spare, zeros.type.lanes):
+                self.skip(column, self.shape.fan_in + element).view(self.lane)[0] = zeros
+
+    # Multiplying
+
+    def load(self, start: Buffer) -> Value:
+        """An operand."""
+        return start.view(u32)[0] if self.lanes > 1 else start[0].to(u32)
+
+    def repeated(self, number: int) -> int:
+        """An operand with this number in every lane."""
+        return sum(number << shift for shift in range(0, 8 * self.operand_bytes, self.lane.bits))
+
+    def product(self, total: Value, inputs: Value, weights: Value) -> Value:
+        if not self.special:
+            return total + inputs * weights
+        return total.k.special(self.special, u32, inputs, weights, total)
+
+    def operand(self, word: Callable[[int], Value], number: int) -> Value:
+        """The weights' operand with this number, given each word of their streams."""
+        bits = self.grid.bits
+        index, skipped = divmod(number * bits, self.lane.bits)
+        held = min(bits, self.lane.bits - skipped)
+        codes = word(index) >> skipped & self.repeated(2**held - 1)
+        if held < bits:
+            codes |= (word(index + 1) & self.repeated(2 ** (bits - held) - 1)) << held
+        return codes
+
+    def finished(self, sums: list[Value], inputs: Value | None) -> list[Value]:
+        """The totals of a block of filters, from its sums and `low * sum(x)`."""
+        return [x * self.grid.step + (0 if inputs is None else inputs) for x in sums]
+
+    @property
+    def needs_inputs(self) -> bool:
+        """Whether `finished` needs the sum of each column."""
+        return self.grid.low != 0
+
+    def _multiply(
+        self, count: int, context: Context, work: Buffer, weights: Buffer, slots: Buffer
+    ) -> None:
+        k, width = context.k, self.filters_at_once
+        block_words = ceil_div(self.depth * width * self.grid.bits, self.lane.bits)
+        inputs = self._column_sums(k, work, count) if self.needs_inputs else None
+        for block in k.range(ceil_div(self.shape.filters, width)):
+            sums = [[k.variable(0, u32) for _ in range(width)] for _ in range(count)]
+            for first, steps in self._turns(k, count):
+                skipped = (
+                    first
+                    // self._period
+                    * (self._period * width * self.grid.bits // self.lane.bits)
+                )
+                stream = weights.at((block * block_words + skipped) * self.operand_bytes)
+                self._add_products(sums, work.at(self.place(0, first)), stream, steps)
+            for column, row in enumerate(sums):
+                totals = slots.at(column * self.slot_bytes // 4 + block * width)
+                for index, total in enumerate(
+                    self.finished([*row], inputs[column] if inputs else None)
+                ):
+                    totals[index] = total.view(i32)
+
+    def _add_products(
+        self, sums: list[list[Any]], work: Buffer, stream: Buffer, steps: int
+    ) -> None:
+        width = len(sums[0])
+        word = functools.cache(lambda index: self.load(stream.at(index * self.operand_bytes)))
+        operand = functools.cache(lambda number: self.operand(word, number))
+        for together in self.grouped(steps):
+            for column, row in enumerate(sums):
+                inputs = [self.load(work.at(self.place(column, step))) for step in together]
+                for step, x in zip(together, inputs, strict=True):
+                    for index, total in enumerate(row):
+                        total.set(self.product(total.get(), x, operand(step * width + index)))
+
+    def grouped(self, steps: int) -> list[range]:
+        """The steps whose inputs are loaded together: Arm loads two words by one instruction."""
+        size = 2 if self.operand_bytes == 4 else 1
+        return [range(start, min(start + size, steps)) for start in range(0, steps, size)]
+
+    @property
+    def _period(self) -> int:
+        """The fewest steps that end both a word of the streams and a pair of operands."""
+        return math.lcm(
+            2, self.lane.bits // math.gcd(self.lane.bits, self.filters_at_once * self.grid.bits)
+        )
+
+    def _turns(self, k: Builder, count: int) -> Iterator[tuple[Any, int]]:
+        most = max(1, _UNROLLED_PRODUCTS // (count * self.filters_at_once * self._period))
+        sizes = range(most * self._period, 0, -self._period)
+        # Of the longer turns, the one that leaves the least code.
+        unroll = min(sizes[: ceil_div(len(sizes), 2)], key=lambda size: self.depth % size)
+        return in_turns(k, self.depth, self.depth if self.depth <= 1.5 * sizes[0] else unroll)
+
+    def _column_sums(self, k: Builder, work: Buffer, count: int) -> Buffer:
+        """`low * sum(x)` for each column. They wait in memory, so as to take no registers."""
+        found = k.on_stack(u32, self.columns)
+        for column in k.range(count):
+            total = k.variable(0, u32)
+            for first, steps in in_turns(k, self.depth, 8):
+                start = work.at(self.place(column, first))
+                for step in range(steps):
+                    x = self.load(start.at(self.place(0, step)))
+                    total.set(self.product(total.get(), x, k.typed(self.repeated(1), x.type)))
+            found[column] = total * self.grid.low
+        return found
+
+
+class HalvesDot(ColumnDot):
+    """Two products by one SMLAD, on columns of 16-bit numbers."""
+
+    name = "dual dot"
+    special = "halves_dot"
+    lane, lanes = u16, 2
+
+    def tile(self) -> tuple[int, int]:
+        return 3, 2
+
+    @property
+    def is_by_words(self) -> bool:
+        """Whether a word of input becomes two operands, of its even and of its odd bytes.
+
+        The columns then take turns, by such pairs, so that one address reaches them all.
+        """
+        return self.copied == 4
+
+    def element_order(self) -> np.ndarray:
+        order = super().element_order()
+        return order.reshape(-1, 2, 2).swapaxes(1, 2).ravel() if self.is_by_words else order
+
+    def place(self, column: Any, operand: Any) -> Any:
+        if not self.is_by_words:
+            return super().place(column, operand)
+        odd = operand % 2 if isinstance(operand, int) else 0  # loops go by whole pairs
+        return column * 8 + (operand - odd) * (4 * self.columns) + odd * 4
+
+    def skip(self, column: Buffer, elements: Any) -> Buffer:
+        return super().skip(column, elements * (self.columns if self.is_by_words else 1))
+
+    def copy(self, source: Buffer, column: Buffer, element: int) -> None:
+        if not self.is_by_words:
+            super().copy(source, column, element)
+            return
+        word, pair = source.view(u32)[0], self.skip(column, element).view(u32)
+        pair[0], pair[1] = word & self.repeated(255), word >> 8 & self.repeated(255)
+
+
+class PackedHalvesDot(HalvesDot):
+    """For 8-bit weights, of which every second one needs no unpacking.
+
+    A half holds `256 * b + a`, for the weights a and b of two filters. Its products add up to 256
+    times the second filter's total plus the first's, which is known. That must not overflow.
+    """
+
+    @classmethod
+    def accepts(cls, target: Target, shape: ConvShape) -> bool:
+        if not (super().accepts(target, shape) and shape.weights):
+            return False
+        largest = BYTE.high * shape.weights.bound * shape.fan_in
+        fits = largest < 2**23 and shape.weights.low > INT8.low
+        return shape.weights.bits == 8 and fits
+
+    needs_inputs = False
+
+    def pack(self, op: ops.Conv) -> np.ndarray:
+        levels = self._in_order(op.values()).astype(np.int16)
+        return (levels[..., ::2] + 256 * levels[..., 1::2]).swapaxes(1, 2)
+
+    def operand(self, word: Callable[[int], Value], number: int) -> Value:
+        both = word(number // 2)
+        return both if number % 2 else both.k.special("even_bytes", u32, both)
+
+    def finished(self, sums: list[Value], inputs: Value | None) -> list[Value]:
+        pairs = zip(sums[::2], sums[1::2], strict=True)
+        return [total for a, both in pairs for total in (a, (both - a).view(i32) >> 8)]
+
+
+class ByteDistance(ColumnDot):
+    """Bytes times +1/-1, four by one USADA8.
+
+    A weight becomes the byte 0 or 255, and its distance from x is then x or 255 - x.
+    """
+
+    name = "byte distance"
+    special = "bytes_distance"
+    lanes = 4
+    needs_inputs = False
+
+    @classmethod
+    def accepts(cls, target: Target, shape: ConvShape) -> bool:
+        return super().accepts(target, shape) and shape.weights == BIT
+
+    def tile(self) -> tuple[int, int]:
+        return 4, 2
+
+    def grouped(self, steps: int) -> list[range]:
+        return [
+            range(step, step + 1) for step in range(steps)
+        ]  # a pair would not fit the registers
+
+    def operand(self, word: Callable[[int], Value], number: int) -> Value:
+        return super().operand(word, number) * 255
+
+    def finished(self, sums: list[Value], inputs: Value | None) -> list[Value]:
+        return sums
+
+    def scaling(self, op: ops.Conv) -> tuple[int, Any]:
+        return -1, 255 * op.weights.sum((1, 2, 3), np.int64)
+
+
+class VectorDot(ColumnDot):
+    """Sixteen products by one of Helium's VMLADAVA."""
+
+    name = "vector dot"
+    special = "vector_dot"
+    lanes = copied = 16
+
+    def tile(self) -> tuple[int, int]:
+        return 3, 2  # it adds onto the even registers only
+
+    def copy(self, source: Buffer, column: Buffer, element: int) -> None:
+        column[element] = source.load(0, self.lanes)  # the next run overwrites what is too much
+
+    def load(self, start: Buffer) -> Value:
+        return start.view(u32).load(0, self.lanes // 4).view(u8)  # words reach further than bytes
+
+    def repeated(self, number: int) -> int:
+        return number

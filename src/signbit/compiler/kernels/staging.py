@@ -1,0 +1,187 @@
+"""One row of a convolution on a microcontroller, by a method that stages its totals.
+
+A few neighbouring positions are staged at a time. For each, the totals then become true sums, as in
+`convolution.py`, and go to the tail a strip at a time.
+
+A layer that only gives signs has no need of true sums. Its thresholds and its corrections for
+padding are merged into *limits* for the raw totals, which the method compares in its own way.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from signbit.compiler.codegen import Buffer, Value
+from signbit.compiler.codegen.ir import i32, u8, u32
+from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.convolution import EdgeTable, Pooling, corrections
+from signbit.compiler.kernels.layout import Position, StoredTensor
+from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod, in_turns
+from signbit.compiler.kernels.strips import WORD, Bits, Numbers, RunningMaximum, Strip, pack_bits
+from signbit.compiler.kernels.tail import Tail, TailWriter
+from signbit.graph import ops
+from signbit.sizes import ceil_div
+
+_Slot = tuple[Buffer, Position]  # staged totals, and where they are among the pooled positions
+
+
+def convolve_row(
+    context: Context,
+    method: StagedMethod,
+    op: ops.Conv,
+    source: StoredTensor,
+    tail: Tail,
+    pooling: Pooling | None,
+) -> None:
+    """Generate the row `context.row` of a layer. With `pooling`, `tail` starts from the maxima."""
+    k, (height, breadth) = context.k, method.shape.pool
+    if not (tail.uses_floats or (pooling and pooling.tail.uses_floats)):
+        k.lanes = k.target.integer_lanes
+    weights, scratch = (
+        context.constant(method.pack(op)),
+        context.reserve(u8, 4 * method.scratch_words),
+    )
+    scale, offsets = corrections(op, method)
+    offsets = np.zeros((1, op.filters)) if offsets is None else offsets
+    layer = _Layer(context, method, scratch, scale, offsets.astype(np.int64))
+    finish = (_Signs if method.shape.gives_signs else _Sums)(layer, tail, pooling)
+    results, group = method.geometry.plane[1] // breadth, method.group
+    groups = ceil_div(results, group)
+
+    def stage(first: Any, count: int) -> None:
+        (down, across), (_, left) = op.window.stride, op.window.before
+        for y in k.range(height):
+            for x, tile in in_turns(k, count * breadth, method.most_rows):
+                corner = source.at(Position(0, y * down, (first * breadth + x) * across - left))
+                method.stage(context, corner, weights, scratch, layer.slot(y, x), tile)
+
+    for first in k.range(0, results, group):
+        count: Any = group
+        if results % group:
+            count = k.min(results - first, group)
+            with k.when(count.equals(group), 1 - 1 / groups):
+                stage(first, group)
+            with k.when(count.differs(group), 1 / groups):
+                stage(first, results % group)
+        else:
+            stage(first, group)
+        for index in k.range(count, usual=results / groups):
+            finish(index, Position(0, 0, first + index))
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """Its true sums are `scale * total + offsets[edge, filter]`."""
+
+    context: Context
+    method: StagedMethod
+    scratch: Buffer
+    scale: int
+    offsets: np.ndarray
+
+    def slot(self, y: Any, x: Any) -> Buffer:
+        method = self.method
+        number = y * (method.group * method.shape.pool[1]) + x
+        return self.scratch.at(method.work_bytes + number * method.slot_bytes)
+
+    def pooled(self, index: Any, at: Position) -> Iterator[_Slot]:
+        """Loop over the positions that make the result `at`, which has this index in its group."""
+        k, (height, breadth) = self.context.k, self.method.shape.pool
+        for y in k.range(height):
+            for x in k.range(breadth):
+                yield self.slot(y, index * breadth + x), Position(0, y, at.x * breadth + x)
+
+    def by_edge(self, rows: np.ndarray) -> EdgeTable:
+        table = self.context.constant(rows)
+        return EdgeTable(self.context, self.method, table, rows.shape[1] if len(rows) > 1 else 0)
+
+
+class _Sums:
+    """Hands a result's true sums to the tail."""
+
+    def __init__(self, layer: _Layer, tail: Tail, pooling: Pooling | None) -> None:
+        self.layer, self.pooling, offsets = layer, pooling, layer.offsets
+        self.finish = TailWriter(layer.context, tail, STRIP)
+        self.ahead = TailWriter(layer.context, pooling.tail, STRIP) if pooling else None
+        self.offsets: int | EdgeTable = int(offsets.flat[0])
+        if (offsets != self.offsets).any():
+            dtype = np.int16 if np.abs(offsets).max() < 2**15 else np.int32
+            padded = np.pad(offsets, [(0, 0), (0, -offsets.shape[1] % STRIP)])
+            self.offsets = layer.by_edge(padded.astype(dtype))
+
+    def __call__(self, index: Any, at: Position) -> None:
+        k, pooling = self.layer.context.k, self.pooling
+        if not (pooling and self.ahead):
+            slot, offsets = self.layer.slot(0, index), self._offsets(at)
+            for block in k.range(self.layer.method.geometry.blocks):
+                self.finish(self._strip(slot, offsets, block), at, block * STRIP)
+            return
+        for block in k.range(self.layer.method.geometry.blocks):
+            maximum = RunningMaximum(k, STRIP, pooling.tail.tensors[pooling.input].grid)
+            for slot, tap in self.layer.pooled(index, at):
+                strip = self._strip(slot, self._offsets(tap), block)
+                maximum.include(self.ahead(strip, tap, block * STRIP)[pooling.input])
+            self.finish(maximum.strip, at, block * STRIP)
+
+    def _offsets(self, at: Position) -> Buffer | int:
+        return self.offsets if isinstance(self.offsets, int) else self.offsets.at(at)
+
+    def _strip(self, slot: Buffer, offsets: Buffer | int, block: Any) -> Strip:
+        (totals,) = self.layer.method.totals(self.layer.context, [slot], slot, block)
+        terms: list[Any] = [offsets] * len(totals)
+        if isinstance(offsets, Buffer):
+            terms = Numbers.load(offsets, block * STRIP, STRIP).vectors
+        return Numbers(
+            [x.to(i32) * self.layer.scale + y for x, y in zip(totals, terms, strict=True)]
+        )
+
+
+class _Signs:
+    """Hands a result's signs to what is left of the tail.
+
+    With a pool, the first threshold may stand ahead of it or after it: the largest sum reaches a
+    threshold if any does. A second one acts on bits, so it keeps, flips or sets each.
+    """
+
+    def __init__(self, layer: _Layer, tail: Tail, pooling: Pooling | None) -> None:
+        self.layer, context, ahead = layer, layer.context, pooling.tail.nodes if pooling else []
+        nodes = [node for node in (*ahead, *tail.nodes) if isinstance(node.op, ops.Threshold)]
+        first, *second = (node.op for node in nodes if isinstance(node.op, ops.Threshold))
+        gaps = first.whole_thresholds()[:, 0].astype(np.int64) - layer.offsets
+        is_falling = layer.scale < 0
+        limits = gaps // layer.scale + 1 if is_falling else ceil_div(gaps, layer.scale)
+        self.limits = layer.by_edge(layer.method.pack_limits(limits))
+        # The result is `any(reached ^ before) & kept ^ after`.
+        before, kept, after = first.flips ^ is_falling, None, None
+        if second:
+            low, high = ((x >= second[0].thresholds[:, 0]) != second[0].flips for x in (-1, 1))
+            kept, after = low ^ high, low
+        elif pooling and not ahead:
+            before, after = np.full_like(before, is_falling), first.flips
+        self.before, self.kept, self.after = (
+            None if bits is None else context.constant(pack_bits(bits))
+            for bits in (before, kept, after)
+        )
+        last = tail.nodes[-1].name if tail.nodes else tail.source
+        stores = [(last, stored) for _, stored in tail.stores]
+        self.finish = TailWriter(context, replace(tail, source=last, nodes=[], stores=stores), WORD)
+
+    def __call__(self, index: Any, at: Position) -> None:
+        layer, k, method = self.layer, self.layer.context.k, self.layer.method
+        signs, words = layer.scratch.at(method.signs_at), ceil_div(method.shape.filters, WORD)
+        is_pooled = method.shape.pooled > 1
+        found = k.on_stack(u32, words) if is_pooled else signs.view(u32)
+        assert self.before
+        for word in k.range(words * is_pooled):
+            found[word] = 0
+        for slot, tap in layer.pooled(index, at):
+            method.compare(layer.context, slot, self.limits.at(tap), signs)
+            for word in k.range(words * is_pooled):
+                found[word] |= signs.view(u32)[word] ^ self.before[word]
+        for word in k.range(words):
+            bits: Value = found[word] if is_pooled else found[word] ^ self.before[word]
+            bits = bits & self.kept[word] if self.kept else bits
+            bits = bits ^ self.after[word] if self.after else bits
+            self.finish(Bits([bits], WORD), at, word * WORD)
