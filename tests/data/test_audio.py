@@ -51,6 +51,18 @@ def test_blocks_join_without_a_click(name, tmp_path, monkeypatch):
     np.testing.assert_allclose(data.read_sound(path, 8000), whole, atol=1)
 
 
+def test_channels_that_cancel_are_not_taken_for_silence(tmp_path):
+    path = save(tmp_path / "a.wav", np.stack([beep(8000), -beep(8000)], 1))
+    np.testing.assert_allclose(data.read_sound(path, 8000), beep(8000) * 2**15, atol=1)
+
+
+def test_an_mp3_is_never_read_only_in_part(tmp_path):
+    path = save(tmp_path / "a.mp3", beep(44100, 2), 44100)
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(SignbitError, match="does not give its whole length"):
+        data.read_sound(path, 8000)
+
+
 def test_a_wav_whose_recorder_never_wrote_its_length_is_read_whole(tmp_path):
     path = save(tmp_path / "a.wav", beep(8000))
     content, whole = bytearray(path.read_bytes()), data.read_sound(path, 8000)

@@ -39,6 +39,11 @@ def _show(found: "Summary") -> None:
     ports = [f"{x.name} {x.dtype} {_shape(x.shape)}" for x in found.inputs]
     ports += [f"{x.name} {_shape(x.shape)}" for x in found.outputs]
     display.say(", ".join(ports))
+    if sound := found.front_end:
+        display.say(
+            f"made from int16 sound at {sound.rate:,} Hz: {sound.bands} mel bands of "
+            f"{sound.frame} samples, every {sound.hop}"
+        )
     display.say(f"file {found.file_bytes:,} bytes\n")
 
     ops = [(each.name, each.op, each.kernel, *_result(each)) for each in found.layers]

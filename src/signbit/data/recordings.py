@@ -1,5 +1,6 @@
 """One sound file as int16 samples of one channel, at the rate that a model takes."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,10 +14,13 @@ from signbit.files import reading
 # These count as sound, so that they are refused and never left out unseen.
 _UNDECODED = {".m4a", ".aac", ".webm", ".wma", ".amr", ".3gp"}
 SUFFIXES = {".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"} | _UNDECODED
+_CONVERT = "Convert it, as with `ffmpeg -i FILE clip.wav`"
 RATES = (1_000, 768_000)
 MAX_HOURS = 24  # of a recording that is read a block at a time
 MAX_CLIP_HOURS = 1  # of one that is held whole
 _BLOCK_VALUES = 2**18
+_CANCELLED = 1e-3  # of a channel's power
+_MP3_PADDING, _MP3_TAG = 3 * 1152, 128  # the samples and the bytes that may follow its sound
 _LOUDEST_FLOAT = 16  # full scale is 1, and an editor's effects can overshoot it
 
 
@@ -50,17 +54,34 @@ def blocks(path: Path, rate: int, hours: int = MAX_HOURS) -> Iterator[np.ndarray
         require(file.frames <= most or file.frames >= 2**62, too_long)
         resampler = soxr.ResampleStream(file.samplerate, rate, 1)
         size = _BLOCK_VALUES // file.channels
-        while len(block := file.read(size, "float32", always_2d=True)):
+        while len(block := file.read(min(size, file.frames - count), "float32", always_2d=True)):
             count += len(block)
             require(count <= most, too_long)
             require(
                 np.abs(block).max() <= _LOUDEST_FLOAT,
                 "it holds NaN, or floats far outside -1 to 1. Scale them, or save it as int16",
             )
-            mono = block.mean(1)
+            mono = _mixed(block)
             yield _as_int16(mono if file.samplerate == rate else resampler.resample_chunk(mono))
         require(count, "it holds no sound")
+        if file.format == "MP3":
+            _require_all_read(file.name, count)
         yield _as_int16(resampler.resample_chunk(np.empty(0, np.float32), last=True))
+
+
+def _require_all_read(mp3: int, samples: int) -> None:
+    """libsndfile stops where it expects the end, which it may guess from the first bit rate."""
+    done = os.lseek(mp3, 0, os.SEEK_CUR)
+    require(
+        os.fstat(mp3).st_size - done <= _MP3_PADDING * done / samples + _MP3_TAG,
+        f"its header does not give its whole length. {_CONVERT}",
+    )
+
+
+def _mixed(block: np.ndarray) -> np.ndarray:
+    """The channels' mean, or the first if they cancel, as the two wires of a balanced line do."""
+    mean, first = block.mean(1), block[:, 0]
+    return first if mean.var() < _CANCELLED * first.var() else mean
 
 
 def _as_int16(x: np.ndarray) -> np.ndarray:
@@ -74,7 +95,7 @@ def _opened(path: Path) -> Iterator[Any]:
     with reading(path):
         require(
             path.suffix.lower() not in _UNDECODED,
-            "signbit reads WAV, FLAC, OGG, MP3 and AIFF. Convert it: ffmpeg -i FILE clip.wav",
+            f"signbit reads WAV, FLAC, OGG, MP3 and AIFF. {_CONVERT}",
         )
         try:
             with (

@@ -17,6 +17,7 @@ from signbit.compiler.kernels.layout import Storage
 from signbit.graph import BIT, Graph, Grid, Node, Tensor, inputs, ops
 from signbit.graph.fold import exact_nodes
 from signbit.graph.ports import Port
+from signbit.graph.stream import FrontEnd
 from signbit.report import energy
 from signbit.report.energy import Amount, Energy
 from signbit.sizes import ceil_div
@@ -76,6 +77,7 @@ class Summary:
     inputs: list[PortSummary]
     outputs: list[PortSummary]
     energy_assumptions: str = energy.ASSUMPTIONS
+    front_end: FrontEnd | None = None  # which makes the input from sound, and is not counted
 
 
 def summarize_file(path: str | os.PathLike[str]) -> Summary:
@@ -109,7 +111,15 @@ def summarize(graph: Graph, kernels: Mapping[str, str], file_bytes: int | None =
     given, results = ([_port(graph, x) for x in side] for side in (graph.inputs, graph.outputs))
     classes = graph.outputs[0].labels
     return Summary(
-        given[0].shape, given[0].dtype, classes, file_bytes, layers, total, given, results
+        given[0].shape,
+        given[0].dtype,
+        classes,
+        file_bytes,
+        layers,
+        total,
+        given,
+        results,
+        front_end=graph.inputs[0].front_end,
     )
 
 
