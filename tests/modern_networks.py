@@ -80,4 +80,4 @@ MOVES = {
     "transposed series": lambda x: F.conv_transpose1d(x[:, :, 0], WEIGHTS[:, :, 0], None, 3, 1),
 }
 
-FUNCTIONS = POINTWISE
+FUNCTIONS = POINTWISE | NORMS | MOVES

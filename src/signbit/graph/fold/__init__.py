@@ -7,6 +7,7 @@ from signbit.graph import ops
 from signbit.graph.fold.comparison import Oracle
 from signbit.graph.fold.convolutions import AbsorbPadding, AbsorbScaling
 from signbit.graph.fold.exactness import exact_nodes
+from signbit.graph.fold.moves import RecognizeMoves
 from signbit.graph.fold.rewrite import Rewrite
 from signbit.graph.fold.thresholds import LiftThresholds
 from signbit.graph.fold.tidy import MergeAffines, RecoverBits, ShortenNames, Simplify
@@ -23,7 +24,7 @@ def fold(graph: Graph, oracles: Mapping[ops.Op, Oracle] | None = None) -> Graph:
     the reference says.
     """
     oracles, absorbing = oracles or {}, [AbsorbPadding, AbsorbScaling]
-    passes: list[type[Rewrite]] = [Simplify]
+    passes: list[type[Rewrite]] = [Simplify, RecognizeMoves]
     if any(isinstance(oracle, Tie) for oracle in oracles.values()):
         passes += [*absorbing, SettleTies]  # which must see what sums are whole
     passes += [RecoverBits, *absorbing, LiftThresholds, Simplify, MergeAffines, ShortenNames]

@@ -146,7 +146,7 @@ class AbsorbScaling(Rewrite):
                     scales, offsets = scales / 2, offsets + 0.5
                 case ops.MaxPool() if (scales > 0).all():
                     pass
-                case ops.Reshape() | ops.Permute():
+                case ops.Reshape() | ops.Permute() | ops.Gather() | ops.DepthToSpace():
                     shape = self.graph.tensors[step.inputs[0]].shape
                     moved = [rearranged(values, op, shape) for values in (scales, offsets)]
                     if any((rows != rows[:, :1]).any() for rows in moved):

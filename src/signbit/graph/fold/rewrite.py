@@ -69,14 +69,13 @@ class Rewrite:
 
 
 def rearranged(
-    rows: np.ndarray, op: ops.Reshape | ops.Permute, shape: tuple[int, ...]
+    rows: np.ndarray, op: ops.Op, shape: tuple[int, ...]
 ) -> np.ndarray:
-    """Values for a tensor of `shape`, one a channel or one an element, after `op`.
+    """Values for a tensor of `shape`, one a channel or one an element, after `op` has moved it.
 
     The result has a row for each channel and a column for each position.
     """
     rows = rows.reshape(shape[0], -1)
     elements = np.broadcast_to(rows, (shape[0], math.prod(shape[1:]))).reshape(shape)
-    if isinstance(op, ops.Reshape):
-        return elements.reshape(op.shape[0], -1)
-    return elements.transpose(op.axes).reshape(shape[op.axes[0]], -1)
+    (moved,) = reference.moved(op, elements[None])
+    return moved.reshape(len(moved), -1)

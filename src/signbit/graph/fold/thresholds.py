@@ -10,10 +10,11 @@ from signbit.graph import ops
 from signbit.graph.fold.comparison import Comparison, Oracle
 from signbit.graph.fold.rewrite import Rewrite, rearranged
 from signbit.graph.fold.staircase import cheapest_terms
-from signbit.graph.grid import BIT
+from signbit.graph.grid import BIT, BYTE
 from signbit.graph.network import Graph, Node
 
 _FEW_THRESHOLDS = 3  # so many comparisons cost less than scaling and rounding
+_MOST_COPIES = 8  # of a repeated channel, each with its own comparison
 
 
 class LiftThresholds(Rewrite):
@@ -67,6 +68,9 @@ class LiftThresholds(Rewrite):
         match node.op:
             case ops.Reshape() | ops.Permute():
                 return self.past_layout(node, node.op, test)
+            case ops.Gather() | ops.DepthToSpace() if not test.varies_by_position:
+                is_narrow = grid == BIT or self.graph.tensors[node.name].is_within(BYTE)
+                return None if is_narrow else self.past_resampling(node, node.op, test)
             case ops.MaxPool() if node.name in self.rounded:
                 if test.varies_by_position:
                     return self.after_pool(node, test)
@@ -88,6 +92,23 @@ class LiftThresholds(Rewrite):
         ends = np.cumsum([self.graph.tensors[name].channels for name in node.inputs])
         parts = zip(node.inputs, np.split(test.places, ends[:-1]), strict=True)
         return self.copy(node, *(self.lifted(name, test.at(places)) for name, places in parts))
+
+    def past_resampling(
+        self, node: Node, op: ops.Gather | ops.DepthToSpace, test: Comparison
+    ) -> str | None:
+        """Each channel takes the test of the one that it becomes, once for each if it is repeated."""
+        (x,), shape = node.inputs, self.graph.tensors[node.inputs[0]].shape
+        if isinstance(op, ops.DepthToSpace):
+            return self.copy(node, self.lifted(x, test.at(np.tile(test.places, (op.places, 1)))))
+        channels, *plane = op.arrays(shape)
+        copies = _earlier_repeats(channels) * (not (test.is_fixed and test.is_uniform))
+        if copies.max() >= _MOST_COPIES:
+            return None
+        places = np.zeros((copies.max() + 1, shape[0], 1), np.intp)
+        places[copies, channels] = test.places
+        joined = self.add(node.name, ops.Concat(), *(self.lifted(x, test.at(row)) for row in places))
+        gather = ops.Gather.of([copies * shape[0] + channels, *plane], self.draft.tensors[joined].shape)
+        return self.add(node.name, gather, joined)
 
     def past_prelu(self, node: Node, op: ops.PRelu, test: Comparison) -> str:
         """Each side of a PReLU is monotone. Their results add up to its own plus its corner's."""
@@ -170,6 +191,14 @@ class LiftThresholds(Rewrite):
         ones = np.ones(self.draft.tensors[name].channels, np.float32)
         # The clamp changes no value. It tells the grid.
         return chain(total, [ops.Affine(ones, -excess * ones), ops.Clamp(0, test.top)])
+
+
+def _earlier_repeats(numbers: np.ndarray) -> np.ndarray:
+    """For each of them, how many before it are equal to it."""
+    order = np.argsort(numbers, kind="stable")
+    counts = np.empty_like(order)
+    counts[order] = np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order])
+    return counts
 
 
 def _passes(test: Comparison, op: ops.Op) -> bool:

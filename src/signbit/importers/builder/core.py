@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 
-from signbit.graph import INPUT, Draft, Graph, Node, Tensor, limits, ops
+from signbit.graph import INPUT, Draft, Graph, Input, Node, Output, Tensor, limits, ops
 from signbit.graph.fold import Oracle, fold
 from signbit.sizes import ceil_div
 
@@ -33,16 +33,18 @@ class Builder:
     """
 
     def __init__(
-        self, input: Tensor, reserve: Callable[[Sequence[int]], None] = lambda shape: None
+        self, inputs: Tensor | Sequence[Input], reserve: Callable[[Sequence[int]], None] = lambda shape: None
     ) -> None:
         self.reserve = reserve
         self.name, self.scope, self.learned = INPUT, "", False
         self.oracles: dict[ops.Op, Oracle] = {}
-        self._draft = Draft(input)
+        self._draft = Draft(inputs) if isinstance(inputs, Tensor) else Draft(*inputs)
+        self.inputs = self._draft.inputs
         # Nodes are numbered until the end, so that those which go unused take nobody's name.
         self.nodes, self.tensors = self._draft.nodes, self._draft.tensors
         self.names: dict[str, str] = {}
-        self._depths = {INPUT: 0}  # the ops between a tensor and the layers before it
+        # The ops between a tensor and the layers before it.
+        self._depths = dict.fromkeys(self.tensors, 0)
         self._search_cost = self._probing_cost = 0
         self._layouts: dict[tuple[object, ...], str] = {}
 
@@ -87,17 +89,19 @@ class Builder:
             self._layouts[key] = self.add(op, tensor, name=name)
         return self._layouts[key]
 
-    def literal(self, output: str) -> tuple[Graph, dict[str, str]]:
-        """The graph that computes `output`, and the name that each tensor has in it."""
-        draft, renamed = Draft(self.tensors[INPUT]), {INPUT: INPUT}
-        for node in self._draft.finish(output).nodes:
+    def literal(self, *outputs: Output | str) -> tuple[Graph, dict[str, str]]:
+        """The graph that computes `outputs`, and the name that each tensor has in it."""
+        numbered, draft = self._draft.finish(*outputs), Draft(*self.inputs)
+        renamed = {port.name: port.name for port in self.inputs}
+        for node in numbered.nodes:
             name = self.names.get(node.name, node.name)
             renamed[node.name] = draft.add(name, node.op, *(renamed[x] for x in node.inputs))
-        return draft.finish(renamed[output]), renamed
+        ports = (replace(port, node=renamed[port.node]) for port in numbered.outputs)
+        return draft.finish(*ports), renamed
 
-    def folded(self, output: str) -> Graph:
+    def folded(self, *outputs: Output | str) -> Graph:
         """The same, fit for the kernels."""
-        return fold(self.literal(output)[0], self.oracles)
+        return fold(self.literal(*outputs)[0], self.oracles)
 
     def _limit_searches(self, node: Node) -> None:
         # A PReLU that may fall is searched on both of its sides.

@@ -50,6 +50,7 @@ class Ranking:
 
 
 Value = np.ndarray | Activation | Formula | Bordered | Patches | Ranking
+Result = Value | tuple[Activation, ...]  # of a node, where a Split has several
 
 
 @dataclass(frozen=True)

@@ -157,14 +157,15 @@ def _gather(call: NodeCall) -> np.ndarray:
     return np.take(x, indices, axis)
 
 
-def _slice(call: NodeCall) -> np.ndarray:
-    x, starts, ends = call.constant(), call.integers("starts", 1), call.integers("ends", 2)
+def slices(call: NodeCall, rank: int) -> tuple[slice, ...]:
+    """What a Slice node takes along each axis."""
+    starts, ends = call.integers("starts", 1), call.integers("ends", 2)
     axes = call.integers("axes", 3) or range(len(starts))
     steps = call.integers("steps", 4) or [1] * len(starts)
-    index = [slice(None)] * x.ndim
+    index = [slice(None)] * rank
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        index[position(axis, x.ndim)] = slice(start, end, step)
-    return x[tuple(index)]
+        index[position(axis, rank)] = slice(start, end, step)
+    return tuple(index)
 
 
 def _reduce(function: Callable[..., Any]) -> Folder:
@@ -244,6 +245,6 @@ OTHERS: dict[str, Folder] = {
     "ReduceProd": _reduce(np.prod),
     "ReduceSum": _reduce(np.sum),
     "Shape": lambda call: shape_of(call, call.constant().shape),
-    "Slice": _slice,
+    "Slice": lambda call: call.constant()[slices(call, call.constant().ndim)],
     "Transpose": lambda call: call.constant().transpose(call.integers("perm") or None),
 }

@@ -14,13 +14,14 @@ from signbit.importers.onnx import (
     functions,
     layers,
     layout,
+    moves,
     pointwise,
     quantizers,
 )
-from signbit.importers.onnx.call import NodeCall, Ranking, Value, naming
+from signbit.importers.onnx.call import NodeCall, Ranking, Result, Value, naming
 from signbit.importers.onnx.unread import refuse_unread
 
-Converter = Callable[[NodeCall], Value]
+Converter = Callable[[NodeCall], Result]
 
 # These take an activation as it comes even if it has an integer type.
 _PASSIVE: dict[str, Converter] = {
@@ -44,6 +45,7 @@ CONVERTERS: dict[str, Converter] = {
     **_PASSIVE,
     **_QONNX,
     **functions.CONVERTERS,
+    **moves.CONVERTERS,
     "Add": pointwise.add,
     "ArgMax": layout.ranking,
     "AveragePool": layers.pool,
@@ -52,6 +54,7 @@ CONVERTERS: dict[str, Converter] = {
     "Concat": layout.concat,
     "Conv": layers.conv,
     "ConvInteger": layers.integer_layer,
+    "ConvTranspose": layers.conv_transpose,
     "DequantizeLinear": quantizers.dequantize_linear,
     "Div": pointwise.divide,
     "Gemm": layers.gemm,
@@ -67,6 +70,8 @@ CONVERTERS: dict[str, Converter] = {
     "PRelu": pointwise.prelu,
     "Pad": layers.pad,
     "QuantizeLinear": quantizers.quantize_linear,
+    "ReduceL1": layers.global_pool,
+    "ReduceL2": layers.global_pool,
     "ReduceMax": layers.global_pool,
     "ReduceMean": layers.global_pool,
     "ReduceMin": layers.global_pool,
@@ -90,7 +95,7 @@ _NO_FEW_VALUES = (
 )
 
 
-def convert(call: NodeCall) -> Value:
+def convert(call: NodeCall) -> Result:
     """A node's result: a constant if it can be folded, else an activation in the graph."""
     op_type, domain = call.node.op_type, call.node.domain
     require(op_type in {*CONVERTERS, *constants.POINTWISE, *constants.OTHERS}, _UNSUPPORTED)
@@ -107,7 +112,7 @@ def convert(call: NodeCall) -> Value:
     return result
 
 
-def _result(call: NodeCall) -> Value:
+def _result(call: NodeCall) -> Result:
     op_type = call.node.op_type
     if all(value is None or isinstance(value, np.ndarray) for value in call.inputs):
         return constants.evaluate(call)
@@ -166,7 +171,7 @@ def _formula(call: NodeCall) -> Value:
     return result
 
 
-def _converted(call: NodeCall) -> Value:
+def _converted(call: NodeCall) -> Result:
     op_type = call.node.op_type
     require(
         op_type in CONVERTERS, _NO_FEW_VALUES if op_type in constants.POINTWISE else _UNSUPPORTED

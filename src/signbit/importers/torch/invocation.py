@@ -75,9 +75,13 @@ class Invocation:
     def on_arrays(self, *arrays: np.ndarray) -> np.ndarray:
         return self.replay(*(torch.from_numpy(x.copy()) for x in arrays)).numpy()
 
-    def converted(self, rule: Rule, xs: Sequence[Activation], shape: tuple[int, ...]) -> Activation:
-        """What a rule makes of it, whose result has samples of `shape`."""
-        call, (args, kwargs) = TorchCall(self.forms[0], shape, self.replay), self._given(xs)
+    def converted(self, rule: Rule, xs: Sequence[Activation], shape: tuple[int, ...], index: int) -> Activation:
+        """What a rule makes of its result at `index`, which has samples of `shape`."""
+
+        def replay(probe: torch.Tensor) -> torch.Tensor:
+            return list(tensors_in(self.replay(probe)))[index]
+
+        call, (args, kwargs) = TorchCall(self.forms[0], shape, replay), self._given(xs)
         try:
             inspect.signature(rule).bind(call, *args, **kwargs)
         except TypeError as error:

@@ -7,7 +7,7 @@ recording cannot see is a value that leaves torch, and that is refused.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_
 from torch.utils.weak import WeakIdKeyDictionary
 
 from signbit.errors import SignbitError, is_out_of_memory, require
-from signbit.graph import INPUT, Graph, Tensor, ops
+from signbit.graph import Graph, Input, ops
 from signbit.graph.fold import Oracle
 from signbit.graph.limits import PastLimit
 from signbit.importers.builder import Activation, Builder, formulas
@@ -28,7 +28,12 @@ from signbit.importers.torch.invocation import (
     replaced,
     tensors_in,
 )
+from signbit.importers.torch.ports import outputs_in, wraps_tensors
 from signbit.importers.torch.sandbox import place_of
+
+Batches = dict[Input, torch.Tensor]
+# Gives the value of one of a call's results, by its place among them.
+_Translation = Callable[[list[torch.Tensor], int], formulas.Value]
 
 _ADVICE = "Remove it, or see docs/freezing.md for what is supported."
 _STEP_ADVICE = f"It may only be a part of a sign, or of a quantiser of up to 8 bits. {_ADVICE}"
@@ -50,43 +55,43 @@ class _Tracked:
     value: formulas.Value | SignbitError  # a refusal waits, as the output may never need the tensor
 
 
-def record(net: torch.nn.Module, input: Tensor, x: torch.Tensor, keep: bool = False) -> Recording:
-    """Run `net` on a batch, within `evaluating`. A batch on the meta device takes no memory."""
-    torch.default_generator.manual_seed(len(x))  # so that a random draw differs between batches
-    recorder = _Recorder(net, input, x, keep)
+def record(net: torch.nn.Module, batches: Batches, keep: bool = False) -> Recording:
+    """Run `net` on a batch for each input, within `evaluating`. Meta tensors take no memory."""
+    recorder = _Recorder(net, batches, keep)
+    torch.default_generator.manual_seed(recorder.batch)  # so that a random draw differs between batches
     try:
         with ExitStack() as undo, recorder:
             for name, module in net.named_modules():
                 recorder.watch(name, module, undo)
-            output = net(x)
-            if _wraps_tensors(type(output)):
-                output = torch.clone(output)  # which unwraps it
+            results = outputs_in(net(*batches.values()))
     except Exception as error:
         if isinstance(error, SignbitError) or is_out_of_memory(error):
             raise
+        shapes = " and ".join(str(tuple(x.shape)) for x in batches.values())
         raise SignbitError(
-            f"{recorder.place()} fails on a batch of shape {tuple(x.shape)}: {error}\n"
+            f"{recorder.place()} fails on a batch of shape {shapes}: {error}\n"
             "Check the example's shape, and that the network takes a batch of any size."
         ) from error
     if recorder.escape:  # the network caught it and went on
         raise recorder.escape
-    require(
-        isinstance(output, torch.Tensor),
-        f"the network returns a {type(output).__name__}. Wrap it so that it returns one tensor.",
-    )
-    require(output in recorder.tracked, "the network's output does not follow from its input.")
-    scores = recorder.activation(output)
-    scores = scores.apply(ops.Reshape(scores.shape), name="output")
-    recorder.keep(scores, output)
-    graph, names = recorder.builder.literal(scores.tensor)
+    outputs = []
+    for port, tensor in results:
+        name = "output" if len(results) == 1 else f"output {port.name!r}"
+        require(tensor in recorder.tracked, f"the network's {name} does not follow from its input.")
+        scores = recorder.activation(tensor)
+        scores = scores.apply(ops.Reshape(scores.shape), name="output")
+        recorder.keep(scores, tensor)
+        outputs.append(replace(port, node=scores.tensor))
+    graph, names = recorder.builder.literal(*outputs)
     values = {names[tensor]: kept for tensor, kept in recorder.values.items() if tensor in names}
     return Recording(graph, recorder.builder.oracles, values)
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, net: torch.nn.Module, input: Tensor, x: torch.Tensor, keep: bool) -> None:
+    def __init__(self, net: torch.nn.Module, batches: Batches, keep: bool) -> None:
         super().__init__()
-        self.builder, self.batch = Builder(input), len(x)
+        x, *_ = batches.values()
+        self.builder, self.batch = Builder(list(batches)), len(x)
         self.sizes_only, self.keeps_values = x.is_meta, keep
         self.values: dict[str, ops.Floats] = {}
         # Counted by memory, because a tensor's own version misses a change through its `.data`.
@@ -94,7 +99,8 @@ class _Recorder(TorchFunctionMode):
         # What the last write to some memory left there, and through which view.
         self.written: dict[int, tuple[object, formulas.Value | SignbitError]] = {}
         self.tracked = WeakIdKeyDictionary()
-        self.track(x, Activation.of(self.builder, INPUT))
+        for port, x in batches.items():
+            self.track(x, Activation.of(self.builder, port.name))
         # Constants that come from a parameter or a buffer, held for the sake of their ids.
         self.trained: dict[int, torch.Tensor] = {id(tensor): tensor for tensor in net.parameters()}
         self.stored = {id(tensor): tensor for tensor in net.buffers()}
@@ -142,7 +148,7 @@ class _Recorder(TorchFunctionMode):
                 name = (
                     value.call.name
                     if isinstance(value, formulas.Formula)
-                    else self.builder.names.get(value.tensor, INPUT)
+                    else self.builder.names.get(value.tensor, value.tensor)
                 )
                 raise SignbitError(
                     f"the result of layer {name!r} is changed in place through another view of it. "
@@ -160,7 +166,7 @@ class _Recorder(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if any(map(_wraps_tensors, types)):
+        if any(map(wraps_tensors, types)):
             return NotImplemented  # its own handler unwraps it, and calls torch again
         kwargs = kwargs or {}
         tensors = list(tensors_in([args, kwargs]))
@@ -185,7 +191,7 @@ class _Recorder(TorchFunctionMode):
         """Make a call on values that depend on the input, and track its results."""
         tensors = list(tensors_in([args, kwargs]))
         # The call may overwrite what it reads, so all that is taken first.
-        translate: Callable[[list[torch.Tensor]], formulas.Value] | SignbitError
+        translate: _Translation | SignbitError
         try:
             translate = self.translation(func, args, kwargs, operands)
         except SignbitError as error:
@@ -204,20 +210,20 @@ class _Recorder(TorchFunctionMode):
                 "torch."
             )
             raise self.escape
-        value: formulas.Value | SignbitError
-        try:
-            value = translate if isinstance(translate, SignbitError) else translate(outputs)
-        except SignbitError as error:
-            value = _deferred(error)
-        self.written.update({_memory(x): (_view(outputs[0]), value) for x in changed})
-        self.track(outputs[0], value)
-        for other in outputs[1:]:
-            self.track(other, _refusal(self.place(), func))
+        values: list[formulas.Value | SignbitError] = [_refusal(self.place(), func)] * len(outputs)
+        for index in range(len(outputs) if func in rules.SPLITS else 1):
+            try:
+                values[index] = translate if isinstance(translate, SignbitError) else translate(outputs, index)
+            except SignbitError as error:
+                values[index] = _deferred(error)
+        self.written.update({_memory(x): (_view(outputs[0]), values[0]) for x in changed})
+        for tensor, value in zip(outputs, values, strict=True):
+            self.track(tensor, value)
         return result
 
     def translation(
         self, func: Any, args: Any, kwargs: Any, operands: list[torch.Tensor]
-    ) -> Callable[[list[torch.Tensor]], formulas.Value]:
+    ) -> _Translation:
         """What gives a call's value from its results, once it has been made."""
         call, place = Invocation(func, args, kwargs, operands), self.place()
         values = [(self.value if call.is_pointwise else self.activation)(x) for x in operands]
@@ -228,8 +234,8 @@ class _Recorder(TorchFunctionMode):
         builder.learned = any(map(self.is_learned, tensors_in([args, kwargs])))
         rule = self.rules.get(func)
 
-        def translate(results: list[torch.Tensor]) -> formulas.Value:
-            shape, dtype = tuple(results[0].shape), results[0].dtype
+        def translate(results: list[torch.Tensor], index: int) -> formulas.Value:
+            shape, dtype = tuple(results[index].shape), results[index].dtype
 
             def convert(*activations: Activation) -> Activation:
                 if rule is None:
@@ -240,7 +246,7 @@ class _Recorder(TorchFunctionMode):
                         len(shape) >= 2 and shape[0] == self.batch,
                         "it must keep the batch as the first of two or more axes",
                     )
-                    return call.converted(rule, activations, shape[1:])
+                    return call.converted(rule, activations, shape[1:], index)
 
             if call.is_pointwise and len(results) == 1 and call.keeps_shape(shape):
                 return formulas.pointwise(values, call.constants, call.on_arrays, convert)
@@ -253,7 +259,7 @@ class _Recorder(TorchFunctionMode):
             return id(tensor) in self.trained
         # A buffer that scales an 8-bit input is a constant. Any other may be a running statistic.
         has_summed = any(isinstance(node.op, ops.Conv) for node in self.builder.nodes.values())
-        return has_summed or not self.builder.tensors[INPUT].is_whole
+        return has_summed or not any(port.tensor.is_whole for port in self.builder.inputs)
 
 
 def _refusal(place: str, func: Any) -> SignbitError:
@@ -275,11 +281,6 @@ def _deferred(error: SignbitError) -> SignbitError:
     if isinstance(error, PastLimit):
         raise error
     return error
-
-
-def _wraps_tensors(kind: type) -> bool:
-    """Whether it stands for a tensor without being one, as Brevitas's `QuantTensor` does."""
-    return hasattr(kind, "__torch_function__") and not issubclass(kind, torch.Tensor)
 
 
 def _are_sizes(args: Any) -> bool:

@@ -3,7 +3,7 @@
 import torch
 
 # These fill the table.
-from signbit.importers.torch.rules import functions, layout, pointwise, windows  # noqa: F401
+from signbit.importers.torch.rules import functions, layout, moves, pointwise, windows  # noqa: F401
 from signbit.importers.torch.rules.layers import of_layer
 from signbit.importers.torch.rules.table import FUNCTIONS, spellings
 
@@ -11,6 +11,7 @@ __all__ = [
     "FUNCTIONS",
     "READ_FIRST_ONLY",
     "READ_NO_VALUES",
+    "SPLITS",
     "UNINITIALIZED",
     "WEIGHTED",
     "of_layer",
@@ -27,8 +28,10 @@ READ_NO_VALUES = {
 }
 # These take only a shape or a type from their second tensor.
 READ_FIRST_ONLY = set(spellings("to", "type_as", "view_as", "reshape_as", "expand_as"))
+# Each result of these is an activation. Of any other call's, only the first is.
+SPLITS = set(spellings(*moves.SPLITS))
 # What these give would differ from one recording to the next, so it is set to 0.
 UNINITIALIZED = set(spellings("new", "new_empty", "empty_like"))
 
 # In these, the module's name goes to the sums and to no other op.
-WEIGHTED = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d)
+WEIGHTED = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d)

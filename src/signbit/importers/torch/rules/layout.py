@@ -9,7 +9,6 @@ import torch
 from signbit.errors import require
 from signbit.importers import builder
 from signbit.importers.builder import Activation, moves
-from signbit.importers.torch.rules import moves as _  # noqa: F401
 from signbit.importers.torch.rules.table import TorchCall, rule
 
 _BORDERS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}

@@ -11,7 +11,6 @@ from signbit.graph import Tensor
 from signbit.importers.builder import Activation, moves
 from signbit.importers.torch.rules.table import TorchCall, rule
 
-# Each of their results is an activation.
 SPLITS = ("split", "split_with_sizes", "tensor_split", "chunk", "unbind")
 
 
