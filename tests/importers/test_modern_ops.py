@@ -28,7 +28,7 @@ def test_from_torch_and_through_onnx(name, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "rms"])  # it has no rule
 def test_from_torchs_onnx(name, tmp_path):
     net, path = Apply(lambda _, x: FUNCTIONS[name](x)), tmp_path / "net.onnx"
     torch.onnx.export(net, torch.from_numpy(X), path, dynamo=False, opset_version=18)

@@ -68,9 +68,7 @@ class Rewrite:
         return self.oracles.get(op, partial(reference.apply_to_rows, op))
 
 
-def rearranged(
-    rows: np.ndarray, op: ops.Op, shape: tuple[int, ...]
-) -> np.ndarray:
+def rearranged(rows: np.ndarray, op: ops.Op, shape: tuple[int, ...]) -> np.ndarray:
     """Values for a tensor of `shape`, one a channel or one an element, after `op` has moved it.
 
     The result has a row for each channel and a column for each position.

@@ -96,7 +96,7 @@ class LiftThresholds(Rewrite):
     def past_resampling(
         self, node: Node, op: ops.Gather | ops.DepthToSpace, test: Comparison
     ) -> str | None:
-        """Each channel takes the test of the one that it becomes, once for each if it is repeated."""
+        """Each channel takes the test of the one that it becomes, or of each that it becomes."""
         (x,), shape = node.inputs, self.graph.tensors[node.inputs[0]].shape
         if isinstance(op, ops.DepthToSpace):
             return self.copy(node, self.lifted(x, test.at(np.tile(test.places, (op.places, 1)))))
@@ -106,8 +106,12 @@ class LiftThresholds(Rewrite):
             return None
         places = np.zeros((copies.max() + 1, shape[0], 1), np.intp)
         places[copies, channels] = test.places
-        joined = self.add(node.name, ops.Concat(), *(self.lifted(x, test.at(row)) for row in places))
-        gather = ops.Gather.of([copies * shape[0] + channels, *plane], self.draft.tensors[joined].shape)
+        joined = self.add(
+            node.name, ops.Concat(), *(self.lifted(x, test.at(row)) for row in places)
+        )
+        gather = ops.Gather.of(
+            [copies * shape[0] + channels, *plane], self.draft.tensors[joined].shape
+        )
         return self.add(node.name, gather, joined)
 
     def past_prelu(self, node: Node, op: ops.PRelu, test: Comparison) -> str:

@@ -33,7 +33,9 @@ class Builder:
     """
 
     def __init__(
-        self, inputs: Tensor | Sequence[Input], reserve: Callable[[Sequence[int]], None] = lambda shape: None
+        self,
+        inputs: Tensor | Sequence[Input],
+        reserve: Callable[[Sequence[int]], None] = lambda shape: None,
     ) -> None:
         self.reserve = reserve
         self.name, self.scope, self.learned = INPUT, "", False

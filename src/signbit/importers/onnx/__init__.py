@@ -4,24 +4,22 @@ Nodes are taken in order. Those on constants are computed, the others become a l
 `fold` turns that into bits and thresholds. The file is untrusted throughout.
 """
 
-import json
 import os
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import onnx
 from onnx import TensorProto
 
-from signbit.errors import SignbitError, require
+from signbit.errors import require
 from signbit.files import reading
-from signbit.graph import BYTE, INPUT, Graph, Input, Tensor, limits, onnx_names
-from signbit.importers.builder import Activation, Builder, formulas
+from signbit.graph import Graph, limits
+from signbit.importers.builder import Activation, Builder
 from signbit.importers.onnx import ports
 from signbit.importers.onnx.call import NodeCall, Ranking, Value, name_of, naming
 from signbit.importers.onnx.converters import convert
-from signbit.importers.onnx.storage import Storage, type_name
+from signbit.importers.onnx.storage import Storage
 
 OLDEST_OPSET = 7  # earlier ones broadcast by other rules
 _MAX_FILE_NODES = 10 * limits.MAX_NODES
@@ -70,11 +68,13 @@ def _convert_nodes(
             if not isinstance(result, np.ndarray):
                 require(
                     node.op_type in _TAKE_SHAPES or measured.isdisjoint(node.input),
-                    "it computes with an activation's shape, which only a Reshape and its kin may use",
+                    "it computes with a tensor's shape, which only a Reshape or the like may use",
                 )
             elif node.op_type == "Shape" or measured.intersection(node.input):
                 measured.add(node.output[0])
-        results = result if isinstance(result, tuple) else [result] * (1 + isinstance(result, Ranking))
+        results = (
+            result if isinstance(result, tuple) else [result] * (1 + isinstance(result, Ranking))
+        )
         values.update(zip(node.output, results, strict=False))
 
 

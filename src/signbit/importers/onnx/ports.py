@@ -36,9 +36,9 @@ def inputs_of(proto: onnx.GraphProto) -> tuple[int, list[Input]]:
     """The batch size that the file's shapes assume, and a port for each input."""
     declared = declared_inputs(proto)
     batches, types = zip(*(_input_type(each, proto) for each in declared), strict=True)
-    require(len(set(batches)) == 1, "its inputs must all have the same batch as their first axis")
+    require(len(set(batches) - {_FREE_BATCH}) <= 1, "its inputs must all have the same batch as their first axis")
     names = [str(each.name) for each in declared] if len(declared) > 1 else [INPUT]
-    return batches[0], list(map(Input, names, types))
+    return min(batches), list(map(Input, names, types))
 
 
 def outputs_of(model: onnx.ModelProto, values: Mapping[str, Value]) -> list[Output]:
@@ -123,5 +123,3 @@ def _input_type(declared: onnx.ValueInfoProto, proto: onnx.GraphProto) -> tuple[
     )
     batch = lengths[0] if lengths[0] > 0 else _FREE_BATCH
     return batch, Tensor(tuple(lengths[1:]), BYTE if is_bytes else None)
-
-

@@ -75,7 +75,9 @@ class Invocation:
     def on_arrays(self, *arrays: np.ndarray) -> np.ndarray:
         return self.replay(*(torch.from_numpy(x.copy()) for x in arrays)).numpy()
 
-    def converted(self, rule: Rule, xs: Sequence[Activation], shape: tuple[int, ...], index: int) -> Activation:
+    def converted(
+        self, rule: Rule, xs: Sequence[Activation], shape: tuple[int, ...], index: int
+    ) -> Activation:
         """What a rule makes of its result at `index`, which has samples of `shape`."""
 
         def replay(probe: torch.Tensor) -> torch.Tensor:

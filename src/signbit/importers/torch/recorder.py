@@ -58,7 +58,9 @@ class _Tracked:
 def record(net: torch.nn.Module, batches: Batches, keep: bool = False) -> Recording:
     """Run `net` on a batch for each input, within `evaluating`. Meta tensors take no memory."""
     recorder = _Recorder(net, batches, keep)
-    torch.default_generator.manual_seed(recorder.batch)  # so that a random draw differs between batches
+    torch.default_generator.manual_seed(
+        recorder.batch
+    )  # so that a random draw differs between batches
     try:
         with ExitStack() as undo, recorder:
             for name, module in net.named_modules():
@@ -213,7 +215,9 @@ class _Recorder(TorchFunctionMode):
         values: list[formulas.Value | SignbitError] = [_refusal(self.place(), func)] * len(outputs)
         for index in range(len(outputs) if func in rules.SPLITS else 1):
             try:
-                values[index] = translate if isinstance(translate, SignbitError) else translate(outputs, index)
+                values[index] = (
+                    translate if isinstance(translate, SignbitError) else translate(outputs, index)
+                )
             except SignbitError as error:
                 values[index] = _deferred(error)
         self.written.update({_memory(x): (_view(outputs[0]), values[0]) for x in changed})

@@ -34,4 +34,10 @@ SPLITS = set(spellings(*moves.SPLITS))
 UNINITIALIZED = set(spellings("new", "new_empty", "empty_like"))
 
 # In these, the module's name goes to the sums and to no other op.
-WEIGHTED = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d)
+WEIGHTED = (
+    torch.nn.Linear,
+    torch.nn.Conv1d,
+    torch.nn.Conv2d,
+    torch.nn.ConvTranspose1d,
+    torch.nn.ConvTranspose2d,
+)
