@@ -16,7 +16,9 @@ def read(request, tmp_path):
         if request.param == "arrays":
             np.savez(path := tmp_path / "a.npz", x=np.zeros((len(labels), 1)), y=labels)
         else:
-            (path := tmp_path / "a.csv").write_text("a,label\n" + "".join(f"0,{y}\n" for y in labels))
+            (path := tmp_path / "a.csv").write_text(
+                "a,label\n" + "".join(f"0,{y}\n" for y in labels)
+            )
         return data.read(path, **settings)
 
     return write_and_read

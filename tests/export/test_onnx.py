@@ -8,6 +8,7 @@ import pytest
 import torch
 from device_graphs import convnet
 from mixed_graphs import BITS, mixed_graph
+from modern_graphs import modern_graph
 from onnx_models import layers, run_onnxruntime, run_qonnx
 from random_graphs import Grower, random_graph, random_input
 
@@ -99,6 +100,14 @@ def widths(graph):
 )
 def test_random_graphs(dialect, seed, imported):
     graph = random_graph(seed)
+    assert_exports_exactly(graph, random_input(graph, 3, seed), dialect, imported)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "seed"), [("onnx", n) for n in range(20)] + [("qonnx", n) for n in range(5)]
+)
+def test_modern_graphs(dialect, seed, imported):
+    graph = modern_graph(seed)
     assert_exports_exactly(graph, random_input(graph, 3, seed), dialect, imported)
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from modern_graphs import modern_graph
 from random_graphs import random_graph, random_input
 
 from signbit import SignbitError
@@ -43,8 +44,9 @@ def folded(graph):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_graphs_keep_their_results(seed):
-    graph = random_graph(seed)
+@pytest.mark.parametrize("make", [random_graph, modern_graph])
+def test_random_graphs_keep_their_results(make, seed):
+    graph = make(seed)
     x = random_input(graph, 3, seed)
     for learned in (False, True):
         nodes = tuple(

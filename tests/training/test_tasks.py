@@ -93,7 +93,9 @@ def test_a_detector_sees_a_broken_relation_and_keeps_to_its_false_alarms(tmp_pat
 def test_a_detector_of_series_hears_another_pitch_and_silence(tmp_path):
     def tones(count, period, amplitude=1):
         random = np.random.default_rng(count)
-        wave = amplitude * np.sin(2 * np.pi * (np.arange(64) / period + random.random((count, 1, 1))))
+        wave = amplitude * np.sin(
+            2 * np.pi * (np.arange(64) / period + random.random((count, 1, 1)))
+        )
         return (wave + 0.1 * random.normal(size=wave.shape)).astype(np.float32)
 
     data = Dataset(Split(tones(100, 16), np.zeros(100, np.int64)), None, None, ())
@@ -120,7 +122,9 @@ def test_a_resumed_run_ends_with_the_same_model(data, tmp_path):
 def test_a_recipes_table_for_a_task_yields_to_the_user(tmp_path):
     (path := tmp_path / "a.toml").write_text("epochs = 1\n[anomaly]\nepochs = 2\nbatch = 3\n")
     assert Recipe.load(path).for_task("regression") == Recipe(epochs=1, task="regression")
-    assert Recipe.load(path, batch=4).for_task("anomaly") == Recipe(task="anomaly", epochs=2, batch=4)
+    assert Recipe.load(path, batch=4).for_task("anomaly") == Recipe(
+        task="anomaly", epochs=2, batch=4
+    )
     path.write_text("[anomaly]\nepoch = 2\n")
     with pytest.raises(SignbitError, match="no setting 'epoch'"):
         Recipe.load(path)

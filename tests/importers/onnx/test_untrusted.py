@@ -145,16 +145,6 @@ def test_unusable_declarations(sketch, reason, imported):
         imported(sketch.model())
 
 
-@pytest.mark.parametrize("side", ["input", "output"])
-def test_one_input_and_one_output(side, imported):
-    s = Sketch(3)
-    s.Neg(hidden := s.Relu("x"))
-    model = s.model()
-    getattr(model.graph, side).append(helper.make_tensor_value_info(hidden, 1, [1, 3]))
-    with pytest.raises(SignbitError, match=f"2 {side}s"):
-        imported(model)
-
-
 @pytest.mark.parametrize("text", ["{", '"abc"', "[1, 2, 3]", '["a"]', "[" * 10**5], ids=range(5))
 def test_bad_class_names(text, imported):
     s = Sketch(3)

@@ -309,7 +309,7 @@ def with_nan(layer):
         (lambda: module_of(lambda m, x: x.relu() if len(x) > 2 else x), "changes from one batch"),
         (lambda: module_of(lambda m, x: x + torch.rand(1)), "changes from one batch"),
         (lambda: module_of(remembers), "changes from one batch"),
-        (lambda: module_of(lambda m, x: (x, x)), "returns a tuple"),
+        (lambda: module_of(lambda m, x: "x"), "is a str"),
         (lambda: module_of(lambda m, x: m.table), "does not follow from its input"),
         (lambda: nn.BatchNorm2d(4, track_running_stats=False), "'0'.*batch's own statistics"),
         (lambda: bnn.ShiftBatchNorm2d(4, track_running_stats=False), "batch's own statistics"),

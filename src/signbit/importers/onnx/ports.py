@@ -36,7 +36,10 @@ def inputs_of(proto: onnx.GraphProto) -> tuple[int, list[Input]]:
     """The batch size that the file's shapes assume, and a port for each input."""
     declared = declared_inputs(proto)
     batches, types = zip(*(_input_type(each, proto) for each in declared), strict=True)
-    require(len(set(batches) - {_FREE_BATCH}) <= 1, "its inputs must all have the same batch as their first axis")
+    require(
+        len(set(batches) - {_FREE_BATCH}) <= 1,
+        "its inputs must all have the same batch as their first axis",
+    )
     names = [str(each.name) for each in declared] if len(declared) > 1 else [INPUT]
     return min(batches), list(map(Input, names, types))
 
