@@ -14,6 +14,7 @@ from signbit.errors import SignbitError, needs_extra
 if TYPE_CHECKING:
     from signbit import models, nn, optim, training
     from signbit.nn import binarize
+    from signbit.thawing import thaw
 
 __all__ = [
     "Model",
@@ -24,15 +25,19 @@ __all__ = [
     "models",
     "nn",
     "optim",
+    "thaw",
     "training",
 ]
 
 
+# These import torch, which running a frozen model must not pay for.
+_MODULES = ("models", "nn", "optim", "training")
+_FUNCTIONS = {"binarize": "nn", "thaw": "thawing"}
+
+
 def __getattr__(name: str) -> Any:
-    # These import torch, which running a frozen model must not pay for.
-    if name not in ("binarize", "models", "nn", "optim", "training"):
+    if name not in (*_MODULES, *_FUNCTIONS):
         raise AttributeError(f"module 'signbit' has no attribute {name!r}")
     with needs_extra("train", f"signbit.{name}"):
-        if name == "binarize":
-            return importlib.import_module("signbit.nn").binarize
-        return importlib.import_module(f"signbit.{name}")
+        module = importlib.import_module(f"signbit.{_FUNCTIONS.get(name, name)}")
+    return getattr(module, name) if name in _FUNCTIONS else module

@@ -12,10 +12,13 @@ from signbit.importers.builder import Activation
 from signbit.importers.torch.rules.pointwise import BATCH_STATISTICS, normalized
 from signbit.importers.torch.rules.table import Rule, TorchCall, along_channels, constant
 from signbit.importers.torch.rules.windows import weighted_sums
+from signbit.nn.op_layer import OpLayer
 
 
 def of_layer(module: torch.nn.Module) -> tuple[str, Rule] | None:
     """The method of `module` to record as one call, and its rule."""
+    if isinstance(module, OpLayer):
+        return "forward", lambda call, x, *others: x.apply(module.op(), *others, name=module.name)
     if isinstance(module, nn.BinaryLayer):
         # Its signs, scale and bias are recorded on their own, with any hooks on them.
         return "_multiply", partial(_sums, module)
