@@ -153,6 +153,14 @@ class Draft:
         self._repeats: Counter[str] = Counter()
         self._weights = self._operations = 0
 
+    @staticmethod
+    def of(graph: Graph) -> "Draft":
+        """A graph, to add more to."""
+        draft = Draft(*graph.inputs)
+        for node in graph.nodes:
+            draft.append(node)
+        return draft
+
     def add(self, name: str, op: Op, *inputs: str) -> str:
         """Add an op and return its name, which gets a suffix if it is taken."""
         unique = name
@@ -169,6 +177,13 @@ class Draft:
         except SignbitError as error:
             raise type(error)(f"layer {node.name!r} ({type(node.op).__name__}): {error}.") from None
         self.nodes[node.name] = node
+
+    def include(self, graph: Graph, source: str) -> dict[str, str]:
+        """Add a graph's nodes, reading `source` as its input. Return each one's new name."""
+        renamed = {only(graph.inputs).name: source}
+        for node in graph.nodes:
+            renamed[node.name] = self.add(node.name, node.op, *(renamed[x] for x in node.inputs))
+        return renamed
 
     def finish(self, *outputs: Output | str) -> Graph:
         """The graph that computes these outputs, or one node's scores, and no more."""

@@ -87,7 +87,9 @@ class Thawed(torch.nn.Module):
         if self._engine is None or not is_plain or has_torch_function(inputs):
             return {}
         results = self._engine(*(x.numpy() for x in inputs))
-        return {name: torch.from_numpy(result) for name, result in results.items()}
+        arrays = results if isinstance(results, tuple) else [results]
+        ports = self._engine.graph.outputs
+        return {port.node: torch.from_numpy(x) for port, x in zip(ports, arrays, strict=True)}
 
 
 def _with_norms(graph: Graph, learning: set[str]) -> tuple[Graph, set[str]]:
@@ -140,11 +142,11 @@ def _reached_from(graph: Graph, names: set[str]) -> set[str]:
 
 
 def _engine(graph: Graph, trunk: set[str]) -> Model | None:
-    """A model that returns the trunk's results by name, if it has layers that would gain."""
+    """A model that returns the trunk's results, if it has layers that would gain."""
     if not any(isinstance(node.op, ops.Conv) for node in graph.nodes if node.name in trunk):
         return None
     results = [
-        Output(name, name, (name,))
+        Output(name, name)
         for name, readers in graph.consumers().items()
         if name in trunk and not all(isinstance(x, Node) and x.name in trunk for x in readers)
     ]

@@ -42,18 +42,10 @@ def with_pixels(
     scaled = affine(Activation.of(builder, INPUT), scale, offset, look_up).in_order()
     scaling, _ = builder.literal(scaled.tensor)
     draft = Draft(replace(port, tensor=scaling.input, pixels=None, is_rescaled=True))
-    floats = _append(draft, scaling, port.name)[only(scaling.outputs).node]
-    renamed = _append(draft, graph, floats)
+    floats = draft.include(scaling, port.name)[only(scaling.outputs).node]
+    renamed = draft.include(graph, floats)
     outputs = (replace(output, node=renamed[output.node]) for output in graph.outputs)
     return fold(draft.finish(*outputs), builder.oracles)
-
-
-def _append(draft: Draft, graph: Graph, source: str) -> dict[str, str]:
-    """Add a graph's nodes, reading `source` as its input. Return each one's new name."""
-    renamed = {only(graph.inputs).name: source}
-    for node in graph.nodes:
-        renamed[node.name] = draft.add(node.name, node.op, *(renamed[x] for x in node.inputs))
-    return renamed
 
 
 def _for_channels(name: str, given: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:

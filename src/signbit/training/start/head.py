@@ -1,0 +1,90 @@
+"""A model's head: its last layer with weights, and all that follows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from signbit.api import Model
+from signbit.data import Split
+from signbit.errors import require
+from signbit.graph import Draft, Graph, Grid, Window, ops
+from signbit.graph.network import only
+from signbit.nn.quantizers import weight_steps
+from signbit.thawing import learning_layers
+
+# The penalties that ridge regression tries, as shares of the features' total variance.
+_PENALTIES = np.logspace(-2, 3, 11)
+_CONFIDENCE = 6  # turns a fit to 0 and 1 into scores that suit cross-entropy
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A graph with scores before any softmax, and how it does on samples that it has not seen."""
+
+    graph: Graph
+    error: float
+    loss: float  # finer than the error, but only compares heads of one kind
+
+
+def old_head(graph: Graph, data: Split) -> Fit:
+    draft, x = Draft.of(graph), only(graph.outputs).node
+    while isinstance(draft.nodes[x].op, ops.Softmax | ops.Reshape):
+        (x,) = draft.nodes[x].inputs
+    if len(draft.tensors[x].shape) > 1:
+        x = draft.add("scores", ops.Reshape((draft.tensors[x].size,)), x)
+    graph = draft.finish(x)
+    error = float((Model(graph).predict(data.x) != data.y).mean())
+    return Fit(graph, error, error)
+
+
+def new_head(classes: int, keeps_width: bool, graph: Graph, data: Split) -> Fit:
+    """A dense layer that is fitted to the features. A random one's gradients would spoil those."""
+    layers = learning_layers(graph)
+    require(len(layers) > 1, "the model has only one layer, which leaves no features for a head.")
+    draft, old = Draft.of(graph), layers[-1]
+    assert isinstance(old.op, ops.Conv)
+    (x,) = old.inputs
+    if graph.tensors[old.name].plane != (1, 1):  # it scored each position
+        x = draft.add("head.average", ops.AvgPool(Window(graph.tensors[x].plane)), x)
+    if len(draft.tensors[x].shape) > 1:
+        x = draft.add("head.flatten", ops.Reshape((draft.tensors[x].size,)), x)
+    features = Model(draft.finish(x))(data.x).astype(np.float64)
+    require(np.isfinite(features).all(), "the model's features of this data are not finite.")
+    targets = np.eye(classes)[data.y]
+    weights, unseen = _ridge(features, targets)
+    conv, scales = _dense(weights, old.op.grid if keeps_width else None)
+    offsets = targets.mean(0) - 0.5 - conv.values()[..., 0, 0] @ features.mean(0) * scales
+    scaling = ((_CONFIDENCE * vector).astype(np.float32) for vector in (scales, offsets))
+    x = draft.add("head.scale", ops.Affine(*scaling, learned=True), draft.add("head", conv, x))
+    error = float((unseen.argmax(1) != data.y).mean())
+    return Fit(draft.finish(x), error, float(np.square(unseen - targets).mean()))
+
+
+def _ridge(features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row of weights for each target, and each sample's prediction by a fit to all the others.
+
+    The penalty is the one that makes those predictions best. They have a closed form.
+    """
+    x, y = features - features.mean(0), targets - targets.mean(0)
+    values, vectors = np.linalg.eigh(x @ x.T)
+    projected, variance = vectors.T @ y, max(values.mean(), np.finfo(np.float32).tiny)
+
+    def residuals(penalty: float) -> np.ndarray:
+        kept = values / (values + penalty)
+        leverage = np.square(vectors) @ kept + 1 / len(x)
+        return (y - vectors @ (kept[:, None] * projected)) / (1 - leverage[:, None])
+
+    penalty = min(_PENALTIES * variance, key=lambda each: np.square(residuals(each)).sum())
+    return (vectors @ (projected / (values + penalty)[:, None])).T @ x, targets - residuals(penalty)
+
+
+def _dense(weights: np.ndarray, grid: Grid | None) -> tuple[ops.Conv, np.ndarray]:
+    """The layer on `grid` that comes nearest to these weights, and the scale of each output."""
+    if grid is None:
+        return ops.Conv(weights.astype(np.float32)[..., None, None]), np.ones(len(weights))
+    steps = weight_steps(torch.from_numpy(weights), grid).numpy()[:, None]
+    codes = np.rint((weights / steps - grid.low) / grid.step).clip(0, grid.levels - 1)
+    levels = codes * grid.step + grid.low
+    scales = (levels * weights).sum(1) / np.maximum(1, np.square(levels).sum(1))
+    return ops.Conv(codes.astype(np.uint8)[..., None, None], grid=grid), scales
