@@ -21,8 +21,6 @@ _MOMENTS = {
     "bop": ("exp_avg",),
 }
 
-# Weights that fill [-1, 1] have a mean magnitude of a half, and a float layer's have far less.
-_FULL_RANGE_MEAN = 0.25
 
 
 class _LatentOptimizer(torch.optim.Optimizer):
@@ -91,8 +89,7 @@ class _LatentOptimizer(torch.optim.Optimizer):
         scale = group.get("scale", 1.0) if group["latent"] else 1.0
         if scale == "auto":
             if "scale" not in state:
-                is_full = not parameter.is_meta and parameter.abs().mean() > _FULL_RANGE_MEAN
-                state["scale"] = glorot_scale(parameter) if is_full else 1.0
+                state["scale"] = glorot_scale(parameter) if _fills_range(parameter) else 1.0
             scale = state["scale"]
         elif isinstance(scale, str):
             glorot = glorot_scale(parameter)
@@ -179,6 +176,12 @@ class Bop(_LatentOptimizer):
     def _latent_lr(self, group: Group) -> float | Tensor:
         lr, adaptivity = group["lr"], group["adaptivity"]
         return torch.full_like(lr, adaptivity) if isinstance(lr, Tensor) else adaptivity
+
+
+def _fills_range(weight: Tensor) -> bool:
+    """Such weights have a mean magnitude near a half. A float layer's are smaller, or pass 1."""
+    magnitudes = weight.abs()
+    return not weight.is_meta and bool(magnitudes.mean() > 0.25 and magnitudes.max() <= 1)
 
 
 def _apply(step: StepRule, updates: list[Update]) -> None:

@@ -10,12 +10,12 @@ from signbit.data import Split
 from signbit.errors import require
 from signbit.graph import Draft, Graph, Grid, Window, ops
 from signbit.graph.network import only
-from signbit.nn.quantizers import weight_steps
+from signbit.nn.quantizers import weight_levels
 from signbit.thawing import learning_layers
 
 # The penalties that ridge regression tries, as shares of the features' total variance.
 _PENALTIES = np.logspace(-2, 3, 11)
-_CONFIDENCE = 6  # turns a fit to 0 and 1 into scores that suit cross-entropy
+_MARGIN = 3  # scores of plus and minus this leave little cross-entropy
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +53,12 @@ def new_head(classes: int, keeps_width: bool, graph: Graph, data: Split) -> Fit:
     require(np.isfinite(features).all(), "the model's features of this data are not finite.")
     targets = np.eye(classes)[data.y]
     weights, unseen = _ridge(features, targets)
-    conv, scales = _dense(weights, old.op.grid if keeps_width else None)
-    offsets = targets.mean(0) - 0.5 - conv.values()[..., 0, 0] @ features.mean(0) * scales
-    scaling = ((_CONFIDENCE * vector).astype(np.float32) for vector in (scales, offsets))
+    conv = _dense(weights, old.op.grid if keeps_width else None)
+    sums = features @ conv.values()[..., 0, 0].T
+    # Each score gets the mean and deviation of a target that is plus or minus the margin.
+    wanted = (2 * targets - 1) * _MARGIN
+    scales = wanted.std(0) / np.where(sums.std(0) > 0, sums.std(0), 1)
+    scaling = (x.astype(np.float32) for x in (scales, wanted.mean(0) - scales * sums.mean(0)))
     x = draft.add("head.scale", ops.Affine(*scaling, learned=True), draft.add("head", conv, x))
     error = float((unseen.argmax(1) != data.y).mean())
     return Fit(draft.finish(x), error, float(np.square(unseen - targets).mean()))
@@ -79,12 +82,10 @@ def _ridge(features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.nd
     return (vectors @ (projected / (values + penalty)[:, None])).T @ x, targets - residuals(penalty)
 
 
-def _dense(weights: np.ndarray, grid: Grid | None) -> tuple[ops.Conv, np.ndarray]:
-    """The layer on `grid` that comes nearest to these weights, and the scale of each output."""
+def _dense(weights: np.ndarray, grid: Grid | None) -> ops.Conv:
+    """The layer on `grid` that comes nearest to these weights, but for a scale on each output."""
+    filters = weights[..., None, None]
     if grid is None:
-        return ops.Conv(weights.astype(np.float32)[..., None, None]), np.ones(len(weights))
-    steps = weight_steps(torch.from_numpy(weights), grid).numpy()[:, None]
-    codes = np.rint((weights / steps - grid.low) / grid.step).clip(0, grid.levels - 1)
-    levels = codes * grid.step + grid.low
-    scales = (levels * weights).sum(1) / np.maximum(1, np.square(levels).sum(1))
-    return ops.Conv(codes.astype(np.uint8)[..., None, None], grid=grid), scales
+        return ops.Conv(filters.astype(np.float32))
+    levels = weight_levels(torch.from_numpy(filters), grid).numpy()
+    return ops.Conv(((levels - grid.low) / grid.step).astype(np.uint8), grid=grid)
