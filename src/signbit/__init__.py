@@ -14,7 +14,7 @@ from signbit.errors import SignbitError, needs_extra
 if TYPE_CHECKING:
     from signbit import models, nn, optim, training
     from signbit.nn import binarize
-    from signbit.thawing import thaw
+    from signbit.training.thawing import thaw
 
 __all__ = [
     "Model",
@@ -32,7 +32,7 @@ __all__ = [
 
 # These import torch, which running a frozen model must not pay for.
 _MODULES = ("models", "nn", "optim", "training")
-_FUNCTIONS = {"binarize": "nn", "thaw": "thawing"}
+_FUNCTIONS = {"binarize": "nn", "thaw": "training.thawing"}
 
 
 def __getattr__(name: str) -> Any:

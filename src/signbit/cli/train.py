@@ -32,6 +32,9 @@ def train(
     bits: Bits = None,
     sheet: Sheet = None,
     normal: Normal = None,
+    start: Annotated[
+        Path | None, typer.Option("--from", metavar="MODEL", help="Fine-tune a trained model.")
+    ] = None,
     epochs: Annotated[
         int | None, typer.Option(help="How many epochs. The rate schedule stretches to fit.")
     ] = None,
@@ -54,6 +57,7 @@ def train(
         decimal, ignore or (), keep or (), case, layout, bits, sheet, normal or ()
     )
     changes = parse_changes(settings or ()) | ({} if epochs is None else {"epochs": epochs})
+    changes |= {} if start is None else {"start": str(start)}
     chosen = Recipe.load(recipe, **changes)
     if data is not None:
         sources.check(data, label, chosen.task, options)  # torch takes seconds to import

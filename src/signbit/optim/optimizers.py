@@ -22,7 +22,6 @@ _MOMENTS = {
 }
 
 
-
 class _LatentOptimizer(torch.optim.Optimizer):
     """Splits each group that does not say whether it is `latent` into its two kinds."""
 

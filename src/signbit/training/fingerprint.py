@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from signbit.data import Dataset
+from signbit.training.thawing import Thawed
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
@@ -30,12 +31,24 @@ def fingerprint(
 ) -> dict[str, Any]:
     """All that a run depends on besides its recipe, by the name that a message would give it."""
     splits = [split for split in (dataset.train, dataset.validation) if split is not None]
-    taught = {} if teacher is None else teacher.state_dict()
+    taught = [] if teacher is None else [*teacher.state_dict().values(), *_constants(teacher)]
+    network: dict[str, Any] = shapes(net.state_dict())
+    if constants := _constants(net):
+        network["constants"] = _tensors_checksum(constants)
     return describe(dataset) | {
         "training data": _checksum(array for split in splits for array in (split.x, split.y)),
-        "network": shapes(net.state_dict()),
-        "teacher": _checksum(tensor.float().numpy(force=True) for tensor in taught.values()),
+        "network": network,
+        "teacher": _tensors_checksum(taught),
     }
+
+
+def _constants(net: torch.nn.Module) -> list[torch.Tensor]:
+    """What a thawed network takes from its model's file, and not from a checkpoint."""
+    return net.constants() if isinstance(net, Thawed) else []
+
+
+def _tensors_checksum(tensors: Iterable[torch.Tensor]) -> int:
+    return _checksum(tensor.float().numpy(force=True) for tensor in tensors)
 
 
 def _checksum(arrays: Iterable[np.ndarray]) -> int:

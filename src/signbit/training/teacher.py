@@ -1,4 +1,4 @@
-"""The best network of an earlier run, to teach a new one."""
+"""A model, or the best network of an earlier run, to teach a new one."""
 
 from functools import partial
 from pathlib import Path
@@ -6,24 +6,28 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from signbit.api import read_graph
 from signbit.data import Dataset
 from signbit.errors import require
 from signbit.training import checkpoint
 from signbit.training.fingerprint import describe, shapes
 from signbit.training.networks import network_for, sized_like
 from signbit.training.recipes import Recipe
+from signbit.training.start import fitted_to
 from signbit.training.tasks import task_for
 
 
 def teacher_for(recipe: Recipe, dataset: Dataset, out: Path) -> torch.nn.Module | None:
-    """The network in the run folder that the recipe names as its teacher, if it names one."""
+    """The network in the model file or run folder that the recipe names as its teacher, if any."""
     if not recipe.teacher:
         return None
+    if Path(recipe.teacher).is_file():
+        return fitted_to(read_graph(recipe.teacher), dataset, recipe, teaches=True).net
     path = Path(recipe.teacher) / checkpoint.FILE_NAME
     require(
         path.is_file() and path.parent.resolve() != out.resolve(),
-        f"teacher must be the folder of another run, with its {checkpoint.FILE_NAME}, "
-        f"and {recipe.teacher} is not.",
+        f"teacher must be a model file, or the folder of another run with its "
+        f"{checkpoint.FILE_NAME}, and {recipe.teacher} is not.",
     )
     state = checkpoint.load(path)
     require(state["history"], f"the teacher in {recipe.teacher} has not finished an epoch yet.")

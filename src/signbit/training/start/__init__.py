@@ -6,51 +6,67 @@ from functools import partial
 
 import numpy as np
 
+from signbit.api import Model
 from signbit.data import Dataset, Split
 from signbit.data.dataset import listed
 from signbit.errors import require
 from signbit.graph import Graph
+from signbit.graph.network import only
+from signbit.nn import calibrate_batch_norm
+from signbit.training.holdout import hold_out
+from signbit.training.recipes import Recipe
 from signbit.training.start.head import Fit, new_head, old_head
 from signbit.training.start.inputs import scalings, taking
+from signbit.training.tasks import Task, task_for
+from signbit.training.thawing import Thawed, thaw
 
-# Heads are fitted and compared on so many samples at most. The work grows with the cube.
-MOST_SAMPLES = 2048
+_MOST_SAMPLES = 2048  # that heads are fitted and compared on. The work grows with the cube.
+_FIRST_BATCH = 128  # which gives the batch norms their statistics
 _BENEFIT_OF_DOUBT = 0.05  # a head that errs only this much more than a new one knows the classes
 
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """A graph that takes a data set's samples as they are, and scores its classes."""
+    """A network that takes a data set's samples as they are, and gives its task's scores."""
 
-    graph: Graph
+    net: Thawed
     notes: tuple[str, ...]  # what was changed
 
 
-def fitted_to(graph: Graph, dataset: Dataset, rows: np.ndarray, keeps_width: bool = True) -> Start:
-    """Only these `rows` of the training split decide anything.
-
-    A new head has the width of the old one if it `keeps_width`, and else is real.
-    """
+def fitted_to(graph: Graph, dataset: Dataset, recipe: Recipe, teaches: bool = False) -> Start:
+    """Validation samples decide nothing. A model that `teaches` learns no more."""
+    require(dataset.task != "anomaly", "an anomaly detector can neither be fine-tuned nor taught.")
     require(
         not (graph.columns and dataset.columns) or graph.columns == dataset.columns,
         f"the model takes the columns {listed(graph.columns)}, and the data has "
         f"{listed(dataset.columns)}. Give it the same ones, in that order.",
     )
-    chosen = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_SAMPLES])
-    data = Split(dataset.train.x[chosen], dataset.train.y[chosen])
-    shape, classes = data.x.shape[1:], dataset.classes
-    ways = {note: taking(scaled, shape) for note, scaled in scalings(graph, data.x.dtype).items()}
+    rows = np.random.default_rng(recipe.seed).permutation(hold_out(dataset, recipe)[0])
+    data = Split(dataset.train.x[rows[:_MOST_SAMPLES]], dataset.train.y[rows[:_MOST_SAMPLES]])
+    require(len(data) > 2, "a model cannot be fitted to fewer than three samples.")
+    task = task_for(dataset, recipe)
+    task.check_targets(data.y, "the train split's labels")
+    fit, notes = _best_fit(graph, data, task, is_real=teaches)
+    net = thaw(Model(fit.graph), 0 if teaches else recipe.learning_layers or None)
+    calibrate_batch_norm(net, data.x[:_FIRST_BATCH], _FIRST_BATCH)
+    return Start(net, tuple(filter(None, notes)))
 
-    def best(head: Callable[[Graph, Split], Fit], *notes: str) -> tuple[float, Start]:
-        fits = {note: head(way, data) for note, way in ways.items()}
+
+def _best_fit(graph: Graph, data: Split, task: Task, is_real: bool) -> tuple[Fit, list[str]]:
+    """The model with the scaling of pixels and the head that suit the data, and those in words."""
+    scaled = scalings(graph, data.x.dtype)
+    ways = {note: taking(each, data.x.shape[1:]) for note, each in scaled.items()}
+
+    def best(head: Callable[[Graph, Split, Task], Fit], *notes: str) -> tuple[Fit, list[str]]:
+        fits = {note: head(way, data, task) for note, way in ways.items()}
         note = min(fits, key=lambda note: fits[note].loss)
-        return fits[note].error, Start(fits[note].graph, tuple(filter(None, (note, *notes))))
+        return fits[note], [note, *notes]
 
-    if graph.classes == classes:
-        return best(old_head)[1]
-    new_error, new = best(partial(new_head, len(classes), keeps_width), "a new head")
-    if graph.classes or graph.output.size != len(classes):
+    if graph.classes == task.names and only(graph.outputs).task == task.name:
+        return best(old_head)
+    new = best(partial(new_head, is_real=is_real), "a new head")
+    if graph.classes or graph.output.size != task.outputs:
         return new
     # Scores without names may stand for these classes, in order, or for as many others.
-    old_error, old = best(old_head)
-    return old if old_error <= new_error + _BENEFIT_OF_DOUBT else new
+    old = best(old_head)
+    return old if old[0].error <= new[0].error + _BENEFIT_OF_DOUBT else new

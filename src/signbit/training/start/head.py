@@ -11,9 +11,10 @@ from signbit.errors import require
 from signbit.graph import Draft, Graph, Grid, Window, ops
 from signbit.graph.network import only
 from signbit.nn.quantizers import weight_levels
-from signbit.thawing import learning_layers
+from signbit.training.tasks import Task
+from signbit.training.thawing import learning_layers
 
-# The penalties that ridge regression tries, as shares of the features' total variance.
+# The penalties that ridge regression tries, in units of a centred sample's mean squared length.
 _PENALTIES = np.logspace(-2, 3, 11)
 _MARGIN = 3  # scores of plus and minus this leave little cross-entropy
 
@@ -27,19 +28,22 @@ class Fit:
     loss: float  # finer than the error, but only compares heads of one kind
 
 
-def old_head(graph: Graph, data: Split) -> Fit:
+def old_head(graph: Graph, data: Split, task: Task) -> Fit:
     draft, x = Draft.of(graph), only(graph.outputs).node
     while isinstance(draft.nodes[x].op, ops.Softmax | ops.Reshape):
         (x,) = draft.nodes[x].inputs
     if len(draft.tensors[x].shape) > 1:
         x = draft.add("scores", ops.Reshape((draft.tensors[x].size,)), x)
     graph = draft.finish(x)
-    error = float((Model(graph).predict(data.x) != data.y).mean())
+    error = task.error(Model(graph)(data.x), data.y)
     return Fit(graph, error, error)
 
 
-def new_head(classes: int, keeps_width: bool, graph: Graph, data: Split) -> Fit:
-    """A dense layer that is fitted to the features. A random one's gradients would spoil those."""
+def new_head(graph: Graph, data: Split, task: Task, is_real: bool) -> Fit:
+    """A dense layer that is fitted to the features. A random one's gradients would spoil those.
+
+    Its weights have the width of the old head's, unless it `is_real`.
+    """
     layers = learning_layers(graph)
     require(len(layers) > 1, "the model has only one layer, which leaves no features for a head.")
     draft, old = Draft.of(graph), layers[-1]
@@ -51,17 +55,22 @@ def new_head(classes: int, keeps_width: bool, graph: Graph, data: Split) -> Fit:
         x = draft.add("head.flatten", ops.Reshape((draft.tensors[x].size,)), x)
     features = Model(draft.finish(x))(data.x).astype(np.float64)
     require(np.isfinite(features).all(), "the model's features of this data are not finite.")
-    targets = np.eye(classes)[data.y]
+    is_class = data.y.ndim == 1
+    targets = _MARGIN * (2 * np.eye(task.outputs)[data.y] - 1) if is_class else data.y
     weights, unseen = _ridge(features, targets)
-    conv = _dense(weights, old.op.grid if keeps_width else None)
-    sums = features @ conv.values()[..., 0, 0].T
-    # Each score gets the mean and deviation of a target that is plus or minus the margin.
-    wanted = (2 * targets - 1) * _MARGIN
-    scales = wanted.std(0) / np.where(sums.std(0) > 0, sums.std(0), 1)
-    scaling = (x.astype(np.float32) for x in (scales, wanted.mean(0) - scales * sums.mean(0)))
-    x = draft.add("head.scale", ops.Affine(*scaling, learned=True), draft.add("head", conv, x))
-    error = float((unseen.argmax(1) != data.y).mean())
-    return Fit(draft.finish(x), error, float(np.square(unseen - targets).mean()))
+    conv = _dense(weights, None if is_real else old.op.grid)
+    scaling = _lines(features @ conv.values()[..., 0, 0].T, targets)
+    x = draft.add("head.scale", scaling, draft.add("head", conv, x))
+    loss = float(np.square(unseen - targets).mean())
+    return Fit(draft.finish(x), task.error(unseen, data.y), loss)
+
+
+def _lines(sums: np.ndarray, targets: np.ndarray) -> ops.Affine:
+    """The line through each output's sums that comes nearest to its targets."""
+    covariances, variances = ((sums - sums.mean(0)) * targets).mean(0), sums.var(0)
+    scales = covariances / np.where(variances > 0, variances, 1)
+    offsets = targets.mean(0) - scales * sums.mean(0)
+    return ops.Affine(scales.astype(np.float32), offsets.astype(np.float32), learned=True)
 
 
 def _ridge(features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,6 +20,7 @@ class RestoredNorm(OpLayer, _BatchNorm):
     `weight` and `bias` are therefore in deviations, whatever the size of the sums.
     """
 
+    momentum: float
     scales: Tensor
     offsets: Tensor
     first_mean: Tensor

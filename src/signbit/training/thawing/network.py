@@ -13,9 +13,9 @@ from signbit.errors import require
 from signbit.graph import Draft, Graph, Grid, Node, Output, ops
 from signbit.graph.ports import nested
 from signbit.nn.op_layer import OpLayer
-from signbit.thawing.convolution import thawed_convolution
-from signbit.thawing.fixed import FixedOp
-from signbit.thawing.norm import RestoredNorm
+from signbit.training.thawing.convolution import thawed_convolution
+from signbit.training.thawing.fixed import FixedOp
+from signbit.training.thawing.norm import RestoredNorm
 
 
 def thaw(model: Model, layers: int | None = None) -> "Thawed":
@@ -81,15 +81,19 @@ class Thawed(torch.nn.Module):
                         values.pop(name, None)
         return nested(self._outputs, [values[port.node] for port in self._outputs])
 
+    def constants(self) -> list[Tensor]:
+        """The weights and other values that no training changes."""
+        fixed = (layer for layer in self.layers if isinstance(layer, FixedOp))
+        weights = [weight for weight in self.parameters() if not weight.requires_grad]
+        return [*weights, *(buffer for layer in fixed for buffer in layer.buffers())]
+
     def _from_engine(self, inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
         """The trunk's results, unless torch has to see how they come about, as freezing must."""
         is_plain = all(x.is_cpu and not x.requires_grad for x in inputs)
         if self._engine is None or not is_plain or has_torch_function(inputs):
             return {}
-        results = self._engine(*(x.numpy() for x in inputs))
-        arrays = results if isinstance(results, tuple) else [results]
-        ports = self._engine.graph.outputs
-        return {port.node: torch.from_numpy(x) for port, x in zip(ports, arrays, strict=True)}
+        results = self._engine.named_outputs(*(x.numpy() for x in inputs))
+        return {name: torch.from_numpy(result) for name, result in results.items()}
 
 
 def _with_norms(graph: Graph, learning: set[str]) -> tuple[Graph, set[str]]:

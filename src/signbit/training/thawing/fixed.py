@@ -63,7 +63,9 @@ class _WithSlopes(torch.autograd.Function):
     """A result of `x`, whose gradient is multiplied by these slopes."""
 
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, result: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
+    def forward(
+        ctx: Any, x: torch.Tensor, result: torch.Tensor, slopes: torch.Tensor
+    ) -> torch.Tensor:
         ctx.save_for_backward(slopes)
         return result.detach()
 

@@ -62,7 +62,7 @@ class ThawedConv(OpLayer):
 
 
 class ThawedLevels(ThawedConv):
-    """With weights of several bits. They are kept real, as small as a float layer's, and rounded."""
+    """With weights of several bits. Real ones, as small as a float layer's, are rounded."""
 
     @property
     def grid(self) -> Grid:
