@@ -69,6 +69,18 @@ class Model:
         # Machine code cannot be copied to another process, but it can be generated there.
         return Model, (self.graph, *self._settings)
 
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{port.dtype} {port.shape}" for port in ports.values())
+            for ports in (self.inputs, self.outputs)
+        )
+        return f"<signbit.Model: {inputs} to {outputs}, in {len(self.graph.nodes)} ops>"
+
+    def _repr_html_(self) -> str:
+        from signbit.report.notebook import as_html
+
+        return as_html(self)
+
     def __call__(self, x: Any, *others: Any) -> Any:
         """The float32 scores of a batch of shape (N, *input_shape).
 

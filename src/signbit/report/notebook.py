@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 from html import escape
 
+from signbit.api import Model
 from signbit.data.dataset import listed
-from signbit.report.summary import LayerSummary, Summary, Total
+from signbit.report.summary import LayerSummary, Total, summarize
 
 _HEADERS = ("layer", "op", "kernel", "operands", "exact", "weight bits", "mult-adds")
 
 
-def as_html(summary: Summary) -> str:
+def as_html(model: Model) -> str:
     """Its ports, its classes, and a row for each op."""
+    summary = summarize(model.graph, model.kernels())
     lines = [
         f"{side} {port.name!r}: {port.dtype} {'x'.join(map(str, port.shape))}"
         for side, ports in (("input", summary.inputs), ("output", summary.outputs))

@@ -12,7 +12,7 @@ from signbit.graph import BIT, ops
 
 MODELS = Path(__file__).parent / "models"
 BINARY_LAYERS = {"thresholds": 3, "paddings": 4, "groups": 2, "dense": 2, "floats": 0}
-BINARY_LAYERS |= {"functions": 0}
+BINARY_LAYERS |= {"functions": 0, "moves": 1}
 
 
 def binary_layers(graph):

@@ -19,6 +19,13 @@ from signbit.importers.tflite.flatbuffer import ModelFile, Operator, Slot
 
 # What the schema's readers raise on a damaged file, and NumPy on operands that do not fit.
 _MISFITS = (struct.error, ValueError, TypeError, LookupError, OverflowError, ZeroDivisionError)
+# A result declares its shape, so nothing that works out these inputs is needed.
+_SHAPE_INPUTS = {
+    "RESHAPE": 1,
+    "RESIZE_BILINEAR": 1,
+    "RESIZE_NEAREST_NEIGHBOR": 1,
+    "TRANSPOSE_CONV": 0,
+}
 
 
 def read(path: str | os.PathLike[str]) -> Graph:
@@ -60,7 +67,7 @@ def _needed(file: ModelFile) -> list[Operator]:
     slots, found = set(file.outputs), []
     for operator in reversed(file.operators):
         if slots.intersection(operator.outputs):
-            # A reshape's result has its shape, so nothing that works that out is needed.
-            slots.update(filter(None, operator.inputs[: 1 if operator.kind == "RESHAPE" else None]))
+            unread = _SHAPE_INPUTS.get(operator.kind)
+            slots.update(x for index, x in enumerate(operator.inputs) if x and index != unread)
             found.append(operator)
     return found[::-1]

@@ -86,7 +86,7 @@ def on_images(x: Activation, function: Callable[[Activation], Activation]) -> Ac
 
 
 def window_over(
-    x: Activation,
+    shape: Sequence[int],
     padding: int,
     size: Sequence[int],
     stride: Sequence[int],
@@ -99,7 +99,7 @@ def window_over(
     require(padding == Padding.SAME, f"padding {padding} is unknown")
     totals = [
         max(0, window.span(axis) - 1 - (length - 1) % window.stride[axis])
-        for axis, length in enumerate(x.shape[:2])
+        for axis, length in enumerate(shape[:2])
     ]
     return Window.of(size, stride, dilation, [n // 2 for n in totals], [n - n // 2 for n in totals])
 

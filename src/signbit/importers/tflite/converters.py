@@ -8,7 +8,7 @@ from signbit.errors import require
 from signbit.graph import ops
 from signbit.importers import builder
 from signbit.importers.builder import Activation, functions
-from signbit.importers.tflite import larq, layers, pointwise
+from signbit.importers.tflite import larq, layers, moves, pointwise
 from signbit.importers.tflite.call import OperatorCall, Value
 
 Converter = Callable[[OperatorCall], Value | Sequence[Value]]
@@ -25,6 +25,7 @@ CONVERTERS: dict[str, Converter] = {
     "LceDequantize": larq.quantize,
     "CONV_2D": layers.convolution,
     "DEPTHWISE_CONV_2D": layers.depthwise,
+    "TRANSPOSE_CONV": layers.transposed_convolution,
     "FULLY_CONNECTED": layers.dense,
     "MAX_POOL_2D": partial(layers.pool, "max"),
     "AVERAGE_POOL_2D": partial(layers.pool, "mean"),
@@ -32,13 +33,23 @@ CONVERTERS: dict[str, Converter] = {
     "SUM": partial(layers.reduction, "sum"),
     "REDUCE_MAX": partial(layers.reduction, "max"),
     "REDUCE_MIN": partial(layers.reduction, "min"),
-    "RESHAPE": layers.reshape,
-    "SQUEEZE": layers.reshape,
-    "EXPAND_DIMS": layers.reshape,
-    "TRANSPOSE": layers.transpose,
-    "CONCATENATION": layers.concatenation,
-    "PAD": layers.pad,
-    "PADV2": layers.pad,
+    "RESHAPE": moves.reshape,
+    "SQUEEZE": moves.reshape,
+    "EXPAND_DIMS": moves.reshape,
+    "TRANSPOSE": moves.transpose,
+    "CONCATENATION": moves.concatenation,
+    "PAD": moves.pad,
+    "PADV2": moves.pad,
+    "MIRROR_PAD": moves.mirror_pad,
+    "SPLIT": moves.split,
+    "SPLIT_V": moves.split,
+    "SLICE": moves.plain_slice,
+    "STRIDED_SLICE": moves.strided_slice,
+    "RESIZE_NEAREST_NEIGHBOR": moves.resize_nearest,
+    "RESIZE_BILINEAR": moves.resize_bilinear,
+    "DEPTH_TO_SPACE": moves.depth_to_space,
+    "SPACE_TO_DEPTH": moves.space_to_depth,
+    "L2_NORMALIZATION": layers.l2_normalization,
     "SOFTMAX": partial(layers.softmax, False),
     "LOG_SOFTMAX": partial(layers.softmax, True),
     "ADD": pointwise.add,

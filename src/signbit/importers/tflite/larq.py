@@ -69,9 +69,9 @@ def _unpacked(x: Activation, packed: np.ndarray) -> tuple[np.ndarray, int]:
 
 def _window(call: OperatorCall, x: Activation, *geometry: Sequence[int]) -> Window:
     """The two forms number the paddings differently, so the result's shape tells which it is."""
-    unpadded = window_over(x, Padding.VALID, *geometry)
+    unpadded = window_over(x.shape, Padding.VALID, *geometry)
     is_valid = unpadded.output_plane(x.shape) == call.result_shape[:2]
-    return unpadded if is_valid else window_over(x, Padding.SAME, *geometry)
+    return unpadded if is_valid else window_over(x.shape, Padding.SAME, *geometry)
 
 
 def _pair(call: OperatorCall, pattern: str) -> list[int]:

@@ -1,6 +1,5 @@
-"""The built-in operators that work across elements."""
+"""The built-in operators that sum or compare many elements."""
 
-import math
 from functools import partial
 from typing import Any, Literal
 
@@ -9,9 +8,11 @@ import tflite
 
 from signbit.errors import require
 from signbit.importers import builder
-from signbit.importers.builder import Activation
+from signbit.importers.builder import Activation, functions
 from signbit.importers.builder.layers import Reduction
+from signbit.importers.builder.transposed import convolve_transposed
 from signbit.importers.tflite.call import OperatorCall, activated, on_images, window_over
+from signbit.importers.tflite.moves import reshaped
 
 
 def convolution(call: OperatorCall) -> Activation:
@@ -28,29 +29,37 @@ def _convolved(call: OperatorCall, weights: np.ndarray, options: Any) -> Activat
     x = call.activation()
     stride = options.StrideH(), options.StrideW()
     dilation = options.DilationHFactor(), options.DilationWFactor()
-    window = window_over(x, options.Padding(), weights.shape[2:], stride, dilation)
+    window = window_over(x.shape, options.Padding(), weights.shape[2:], stride, dilation)
     groups = max(1, x.shape[-1] // weights.shape[1])
     sums = on_images(x, partial(builder.convolve, weights=weights, window=window, groups=groups))
     return activated(_biased(call, sums), options.FusedActivationFunction())
+
+
+def transposed_convolution(call: OperatorCall) -> Activation:
+    options, size = call.operator.options(tflite.TransposeConvOptions), call.result_shape[:2]
+    weights, stride = call.constant(1).transpose(3, 0, 1, 2), (options.StrideH(), options.StrideW())
+    window = window_over(size, options.Padding(), weights.shape[2:], stride)
+    sums = on_images(call.activation(2), lambda x: convolve_transposed(x, weights, window, size))
+    return activated(_biased(call, sums, 3), options.FusedActivationFunction())
 
 
 def dense(call: OperatorCall) -> Activation:
     options = call.operator.options(tflite.FullyConnectedOptions)
     require(options.WeightsFormat() == 0, "its weights are shuffled")
     x, weights = call.activation(), call.constant(1)
-    x = x.reshaped(_same_size(x, (*call.result_shape[:-1], weights.shape[-1])))
+    x = reshaped(x, (*call.result_shape[:-1], weights.shape[-1]))
     return activated(_biased(call, builder.dense(x, weights)), options.FusedActivationFunction())
 
 
-def _biased(call: OperatorCall, sums: Activation) -> Activation:
+def _biased(call: OperatorCall, sums: Activation, index: int = 2) -> Activation:
     sums.builder.name = sums.builder.role("bias")
-    return builder.shifted(sums, call.constant(2)) if call.has(2) else sums
+    return builder.shifted(sums, call.constant(index)) if call.has(index) else sums
 
 
 def pool(kind: Literal["max", "mean"], call: OperatorCall) -> Activation:
     x, options = call.activation(), call.operator.options(tflite.Pool2DOptions)
     size = options.FilterHeight(), options.FilterWidth()
-    window = window_over(x, options.Padding(), size, (options.StrideH(), options.StrideW()))
+    window = window_over(x.shape, options.Padding(), size, (options.StrideH(), options.StrideW()))
     pooled = on_images(x, lambda x: builder.pool(x, kind, window, False, not window.is_padded))
     return activated(pooled, options.FusedActivationFunction())
 
@@ -61,43 +70,9 @@ def reduction(kind: Reduction, call: OperatorCall) -> Activation:
     return builder.reduce(x, kind, axes, keeps_axes=len(call.result_shape) == len(x.shape))
 
 
-def reshape(call: OperatorCall) -> Activation:
+def l2_normalization(call: OperatorCall) -> Activation:
     x = call.activation()
-    return x.reshaped(_same_size(x, call.result_shape))
-
-
-def _same_size(x: Activation, shape: tuple[int, ...]) -> tuple[int, ...]:
-    require(
-        min(shape) > 0 and math.prod(shape) == math.prod(x.shape),
-        f"it cannot reshape {x.shape} to {shape!s:.80}",
-    )
-    return shape
-
-
-def transpose(call: OperatorCall) -> Activation:
-    x, order = call.activation(), call.integers(1)
-    require(sorted(order) == list(range(x.rank)), f"{order!s:.80} is no order of its axes")
-    return x.transposed([x.sample_axis(axis) for axis in order[1:]])
-
-
-def concatenation(call: OperatorCall) -> Activation:
-    options = call.operator.options(tflite.ConcatenationOptions)
-    parts = [call.activation(index) for index in range(len(call.operator.inputs))]
-    joined = builder.concat(parts, parts[0].sample_axis(options.Axis()))
-    return activated(joined, options.FusedActivationFunction())
-
-
-def pad(call: OperatorCall) -> Activation:
-    value = call.constant(2).item() if call.has(2) else 0.0
-    return builder.pad(call.activation(), *_borders(call), value)
-
-
-def _borders(call: OperatorCall) -> tuple[list[int], list[int]]:
-    """The widths before and after each axis of a sample."""
-    widths = call.integers(1)
-    require(len(widths) == 2 * call.activation().rank, "it needs two widths for each axis")
-    require(not any(widths[:2]), "it pads the batch")
-    return widths[2::2], widths[3::2]
+    return functions.normalized(x, 2, [len(x.shape) - 1], least=1e-6)
 
 
 def softmax(log: bool, call: OperatorCall) -> Activation:

@@ -11,6 +11,9 @@ from signbit.nn import BinaryConv2d
 from signbit.nn.latent import initial_reach
 from signbit.nn.op_layer import OpLayer
 
+# A file keeps only the signs. From here, eight agreeing steps at a rate of 2e-3 flip one.
+_LATENT_SIZE = 2**-6
+
 
 def thawed_convolution(name: str, conv: ops.Conv, input: Tensor, output: Tensor) -> OpLayer:
     """The layer for the kind of weights that `conv` has."""
@@ -88,7 +91,7 @@ class ThawedLevels(ThawedConv):
 
 
 class ThawedBits(ThawedConv):
-    """With binary weights, whose latent ones all start as far from 0 as a new layer's furthest."""
+    """With binary weights, which a `BinaryConv2d` trains."""
 
     def adopt(self, weights: torch.Tensor) -> None:
         conv, window = self.conv, self.conv.window
@@ -102,7 +105,7 @@ class ThawedBits(ThawedConv):
             binarize_input=self.input.grid == BIT and bool(self.pads_itself or conv.pad_value),
             padding_value=conv.pad_value if self.pads_itself else 0,
         )
-        self.binary.weight = Parameter(weights * initial_reach(weights))
+        self.binary.weight = Parameter(weights * _LATENT_SIZE)
 
     def stored(self) -> torch.Tensor:
         return self.binary.weight >= 0
