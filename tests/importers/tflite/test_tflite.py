@@ -12,7 +12,7 @@ from signbit.graph import BIT, ops
 
 MODELS = Path(__file__).parent / "models"
 BINARY_LAYERS = {"thresholds": 3, "paddings": 4, "groups": 2, "dense": 2, "floats": 0}
-BINARY_LAYERS |= {"functions": 0, "moves": 1}
+BINARY_LAYERS |= {"functions": 0, "moves": 1, "ports": 1}
 
 
 def binary_layers(graph):
@@ -31,6 +31,12 @@ def test_a_model_gives_what_the_engine_gives(name):
     for index, result in enumerate(results if isinstance(results, tuple) else [results]):
         np.testing.assert_allclose(result, arrays[f"y{index}"], rtol=1e-5, atol=1e-5)
     assert len(binary_layers(model.graph)) == BINARY_LAYERS[name]
+
+
+def test_ports_have_the_names_of_the_signature():
+    model = signbit.load(MODELS / "ports.tflite", 1)
+    shapes = {name: port.shape for name, port in (model.inputs | model.outputs).items()}
+    assert shapes == {"hint": (4,), "image": (5, 5, 8), "scores": (3,), "boxes": (5, 5, 2)}
 
 
 def test_a_convolution_of_the_old_form_takes_its_own_sign(tmp_path):

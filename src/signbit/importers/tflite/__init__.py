@@ -11,7 +11,8 @@ import numpy as np
 
 from signbit.errors import SignbitError, require
 from signbit.files import reading
-from signbit.graph import INPUT, Graph, Tensor
+from signbit.graph import INPUT, Graph, Input, Output, Tensor
+from signbit.graph.ports import SCORES
 from signbit.importers.builder import Activation, Builder
 from signbit.importers.tflite.call import OperatorCall, Value
 from signbit.importers.tflite.converters import convert
@@ -35,20 +36,26 @@ def read(path: str | os.PathLike[str]) -> Graph:
 
 
 def _to_graph(file: ModelFile) -> Graph:
-    (input,), (output,) = file.inputs, file.outputs
-    builder = Builder(_input_type(input), file.reserve)
-    values: dict[Slot, Value] = {input: Activation.of(builder, INPUT)}
+    require(file.inputs and file.outputs, "it has no input, or no output")
+    types = {name: _input_type(slot) for name, slot in file.inputs.items()}
+    ports = [Input(name if len(types) > 1 else INPUT, type) for name, type in types.items()]
+    builder, slots = Builder(ports, file.reserve), list(file.inputs.values())
+    values: dict[Slot, Value] = {
+        slot: Activation.of(builder, port.name) for slot, port in zip(slots, ports, strict=True)
+    }
     for operator in _needed(file):
         builder.name = builder.scope = operator.outputs[0].name
         try:
-            call = OperatorCall(operator, values, input.shape[0])
+            call = OperatorCall(operator, values, slots[0].shape[0])
             values.update(zip(operator.outputs, call.checked(convert(call)), strict=True))
         except (SignbitError, *_MISFITS) as error:
             raise SignbitError(f"layer {builder.name!r} ({operator.kind}): {error}") from None
-    scores = values.get(output)
-    if not isinstance(scores, Activation) or output.dtype != "float32":
-        raise SignbitError(f"its output {output.name!r} is not floats computed from its input")
-    return builder.folded(scores.in_order().tensor)
+    outputs = []
+    for name, slot in file.outputs.items():
+        if not isinstance(result := values.get(slot), Activation) or slot.dtype != "float32":
+            raise SignbitError(f"its output {name!r} is not floats computed from its input")
+        outputs.append(Output(name if len(file.outputs) > 1 else SCORES, result.in_order().tensor))
+    return builder.folded(*outputs)
 
 
 def _input_type(input: Slot) -> Tensor:
@@ -64,7 +71,7 @@ def _input_type(input: Slot) -> Tensor:
 
 
 def _needed(file: ModelFile) -> list[Operator]:
-    slots, found = set(file.outputs), []
+    slots, found = set(file.outputs.values()), []
     for operator in reversed(file.operators):
         if slots.intersection(operator.outputs):
             unread = _SHAPE_INPUTS.get(operator.kind)

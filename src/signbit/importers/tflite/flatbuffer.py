@@ -94,11 +94,23 @@ class ModelFile(Allowance):
         require(self._model.SubgraphsLength(), "it holds no network")
         self._graph = self._model.Subgraphs(0)
         self._slot, self._kind = functools.cache(self._read_slot), functools.cache(self._read_kind)
-        self.inputs = list(map(self._slot, self._numbers(self._graph.InputsAsNumpy())))
-        self.outputs = list(map(self._slot, self._numbers(self._graph.OutputsAsNumpy())))
+        self.inputs, self.outputs = self._ports("Inputs"), self._ports("Outputs")
         count = self._graph.OperatorsLength()
         limits.require_within(count, _MAX_OPERATORS, "operators")
         self.operators = [self._operator(self._graph.Operators(index)) for index in range(count)]
+
+    def _ports(self, side: str) -> dict[str, Slot]:
+        """The subgraph's "Inputs" or "Outputs" in order, by the names in its signature, if any."""
+        indices, names = self._numbers(getattr(self._graph, f"{side}AsNumpy")()), {}
+        limits.require_within(len(indices), limits.MAX_NODES, side.lower())
+        if self._model.SignatureDefsLength():
+            signature = self._model.SignatureDefs(0)
+            for number in range(min(len(indices), getattr(signature, f"{side}Length")())):
+                entry = getattr(signature, side)(number)
+                names[entry.TensorIndex()] = self._text(entry.Name())
+        ports = {names.get(index) or self._slot(index).name: self._slot(index) for index in indices}
+        require(len(ports) == len(indices), f"its {side.lower()} need distinct names")
+        return ports
 
     def _operator(self, table: tflite.Operator) -> Operator:
         inputs = [None if x < 0 else self._slot(x) for x in self._numbers(table.InputsAsNumpy())]

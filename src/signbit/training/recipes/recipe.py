@@ -27,6 +27,8 @@ _NOT_FOR_UNITS = (
     *("convs_per_stage", "kernel", "dense", "signs", "weight_signs", "gradient", "offsets"),
     *("channel_scale", "batch_norm", "input_dropout", "dropout"),
 )
+# A trained start changes these, unless the user has set them.
+FINE_TUNING = {"epochs": 15, "rate": 2e-3, "final_rate": 1e-5}
 MAX_RECIPE_BYTES = 2**16
 MAX_LAYERS = 100
 
@@ -83,6 +85,9 @@ class Recipe:
     sample_rate: Annotated[int, _whole(0, RATES[1])] = 0
     seconds: Annotated[float, _number(0.1, 10)] = 0.96
     bands: Annotated[int, _whole(*BANDS)] = 20
+
+    start: Text = ""
+    learning_layers: Annotated[int, _whole(0, 10**4)] = 4
 
     stages: Sizes = ()
     convs_per_stage: Annotated[int, _whole(1, MAX_LAYERS)] = 2
@@ -223,6 +228,8 @@ class Recipe:
         known = self.settings()
         for key in changes:
             require(key in known, f"there is no setting {key!r}.{_nearest(key, known)}")
+        if changes.get("start") and not self.start:
+            changes = {k: v for k, v in FINE_TUNING.items() if k in self._inherited} | changes
 
         def unchanged(values: Mapping[str, Any]) -> dict[str, Any]:
             return {key: value for key, value in values.items() if key not in changes}
