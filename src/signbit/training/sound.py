@@ -21,8 +21,8 @@ from signbit.training.recipes import Recipe
 FRAME_SECONDS, HOP_SECONDS = 0.032, 0.02
 WINDOWS_A_CLIP = 12  # so that a word is near the middle of about four
 
-BACKGROUND_SHARE = 0.25  # clips of no keyword are made up until they are this share of the words'
-NOISE_CLIPS = 400
+BACKGROUND_SHARE = 0.35  # clips of no keyword are made up until they are this share of the words'
+NOISE_CLIPS = 1000
 TEMPO = 0.12  # a clip is up to this much faster or slower
 OFF_CENTRE = (0.3, 0.8)  # how far a word that is no keyword lies from the middle, in clip lengths
 NEIGHBOUR = (0.55, 1.0)  # how far the next word lies
