@@ -118,7 +118,7 @@ class Toolchain:
 def _c_driver(batches):
     parts, calls = [_DRIVER], []
     for name, x in batches.items():
-        type = "uint8_t" if x.dtype == np.uint8 else "float"
+        type = "float" if x.dtype == np.float32 else f"{x.dtype}_t"
         parts.append(_CASE.format(name=name, NAME=name.upper(), type=type))
         for number, sample in enumerate(x):
             values = ",".join(map(str, sample.ravel().tolist()))

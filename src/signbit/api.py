@@ -133,7 +133,7 @@ class Model:
 
     @property
     def input_dtype(self) -> np.dtype:
-        """uint8 or float32, or int16 for sound."""
+        """uint8, int16 or float32."""
         return np.dtype(np.int16) if self.sample_rate else inputs.dtype_of(self.graph.input)
 
     @property
@@ -257,7 +257,7 @@ def freeze(
 
     >>> model = signbit.freeze(net, images[:1])
 
-    `example` is a batch, as an array or a tensor. Its dtype, uint8 or float32, becomes the model's
+    `example` is a batch, as an array or a tensor. Its dtype, uint8, int16 or float32, is the model's
     input type; the module always receives float32. `classes` names the scores, and `columns` the
     features of a table. The result is checked against the module before it is returned.
 

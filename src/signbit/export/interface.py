@@ -27,11 +27,11 @@ class Argument:
 
     @property
     def c_type(self) -> str:
-        return "uint8_t" if self.type.is_whole else "float"
+        return f"{inputs.dtype_of(self.type)}_t" if self.type.is_whole else "float"
 
     @property
     def js_type(self) -> str:
-        return "Uint8Array" if self.type.is_whole else "Float32Array"
+        return f"{inputs.dtype_of(self.type).name.capitalize()}Array"
 
 
 def arguments(graph: Graph) -> list[Argument]:

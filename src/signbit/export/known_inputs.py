@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from signbit.graph import Graph, Node, Tensor, inputs, ops
+from signbit.graph import BYTE, Graph, Node, Tensor, inputs, ops
 
 _USUAL_WIDTH = 8.0  # of standardised values, round 0
 _MOST_STEPS = 2**23  # from 0, so that `first + number` is exact in float32
@@ -31,11 +31,14 @@ class KnownInputs:
         """Values for one input, over `widening` times the ranges to which the network responds."""
         port, offset = graph.inputs[index], sum(x.tensor.size for x in graph.inputs[:index])
         type = port.tensor
-        if type.is_whole:
+        if type.grid == BYTE:
             return cls(type, np.zeros(1, int), np.ones(1, np.float32), type.size, offset)
         middles, widths = (array.ravel() for array in _responsive_range(graph, port.name))
         steps = np.maximum(widths * widening / 256, np.abs(middles) / _MOST_STEPS)
+        steps = np.rint(steps).clip(1, 255) if type.grid else steps
         firsts = np.rint(middles / steps).astype(int) - 128
+        if grid := type.grid:
+            firsts = firsts.clip(np.ceil(grid.low / steps), grid.high // steps - 255).astype(int)
         changes = np.flatnonzero((np.diff(firsts) != 0) | (np.diff(steps) != 0)) + 1
         run = int(np.gcd.reduce([*changes, type.size]))
         return cls(type, firsts[::run], steps[::run].astype(np.float32), run, offset)

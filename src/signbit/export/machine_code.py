@@ -9,6 +9,7 @@ from signbit.compiler.codegen.ir import pointer
 from signbit.compiler.codegen.llvm_text import data_text, module_text
 from signbit.compiler.kernels.memory import alignment
 from signbit.compiler.plan.program import Program
+from signbit.export.stream import TABLES, StreamCode
 
 _CONSTANTS = "constants"
 _IN_FLASH = (".text", ".rodata", ".srodata", ".ARM.exidx", ".eh_frame")
@@ -21,13 +22,16 @@ class MachineCode:
     stack: int | None  # known on microcontrollers
 
 
-def build(program: Program, target: Target, name: str) -> MachineCode:
-    """Compile an object that defines `<name>_run` and no other symbol."""
-    entry = _entry(program, target, name)
-    code = module_text([*program.functions, entry], target)
+def build(
+    program: Program, target: Target, name: str, stream: StreamCode | None = None
+) -> MachineCode:
+    """Compile an object that defines `<name>_run`, a stream's functions, and no other symbol."""
+    entries = [_entry(program, target, name), *(stream.functions if stream else ())]
+    code = module_text([*program.functions, *entries], target)
     # Code for an operating system may end up in a shared library.
     relocation = "pic" if "linux" in target.triple else "static"
     data = data_text(_CONSTANTS, program.constants, alignment(target))
+    data += data_text(TABLES, stream.tables, alignment(target)) if stream else ""
     file = llvm.object_file(code + data, target, relocation)
     if target == targets.WASM:
         return MachineCode(file, len(file), None)
@@ -35,9 +39,8 @@ def build(program: Program, target: Target, name: str) -> MachineCode:
     flash = sum(size for section, size in sections.items() if section.startswith(_IN_FLASH))
     if not target.is_microcontroller:
         return MachineCode(file, flash, None)
-    return MachineCode(
-        file, flash, _stack(llvm.assembly(code + data, target, relocation), entry.name)
-    )
+    assembly = llvm.assembly(code + data, target, relocation)
+    return MachineCode(file, flash, max(_stack(assembly, entry.name) for entry in entries))
 
 
 def _entry(program: Program, target: Target, name: str) -> Function:

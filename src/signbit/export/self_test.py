@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from signbit.export.known_inputs import KnownInputs
-from signbit.graph import Graph, ops, reference
+from signbit.graph import BYTE, Graph, ops, reference
 from signbit.sizes import ceil_div
 
 _CANDIDATES = 8
@@ -45,7 +45,7 @@ class SelfTest:
 
 def self_test(graph: Graph) -> SelfTest:
     """Two cases from the reference, whose scores differ if any of the candidates' do."""
-    widenings = (1,) if all(port.tensor.is_whole for port in graph.inputs) else _WIDENINGS
+    widenings = (1,) if all(port.tensor.grid == BYTE for port in graph.inputs) else _WIDENINGS
     tests = (test for widening in widenings for test in _tests(graph, widening))
     first = next(tests)
     return first if first.needs_its_input else next((x for x in tests if x.needs_its_input), first)

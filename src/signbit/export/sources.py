@@ -11,6 +11,8 @@ from importlib import resources
 from string import Template
 from typing import Any
 
+import numpy as np
+
 from signbit.compiler.codegen import Builder, Target, c_text
 from signbit.compiler.codegen.ir import pointer
 from signbit.compiler.plan.program import Kernel, Program
@@ -18,6 +20,7 @@ from signbit.export import interface
 from signbit.export.footprint import layer_name, workspace_bytes
 from signbit.export.interface import Argument
 from signbit.export.self_test import self_test
+from signbit.export.stream import TABLES, StreamCode
 from signbit.graph import Graph, inputs
 from signbit.graph.ports import nested, paths
 from signbit.sizes import ceil_div, round_up
@@ -34,6 +37,7 @@ class Sources:
     program: Program
     target: Target
     name: str
+    stream: StreamCode | None = None
 
     @cached_property
     def arguments(self) -> list[Argument]:
@@ -56,25 +60,32 @@ class Sources:
         functions = "\n\n".join(
             [*subroutines, *kernels, c_text.function_text(k.function, self._addresses)]
         )
-        words = [f"0x{word:08X}u," for word in self.program.constants.view("<u4").tolist() or [0]]
-        rows = (words[at : at + _WORDS_A_LINE] for at in range(0, len(words), _WORDS_A_LINE))
+        if self.stream:
+            if self.stream.tables.size:
+                table = _words_text(self.stream.tables.view("<u2"))
+                functions += f"\n\nstatic const uint16_t {TABLES}[] = {{\n{table}\n}};"
+            functions += "".join(f"\n\n{c_text.function_text(x)}" for x in self.stream.functions)
         return self._filled(
             "net.c",
             preamble=c_text.preamble(functions),
             functions=functions,
-            constants="\n".join("    " + " ".join(row) for row in rows),
+            constants=_words_text(self.program.constants.view("<u4")),
             parameters=self._c_parameters,
         )
 
     def for_c(self) -> dict[str, str]:
         """The header and the example program."""
+        hears = bool(self.graph.inputs[0].front_end)
         return {
             ".h": self._header(),
             "_example.c": self._filled(
                 "example.c",
                 library=self.name + (".o" if self.target.triple else ".c"),
                 fills="\n        ".join(f"fill_{x.variable}(starts[i]);" for x in self.inputs),
-                checks=" && ".join(f"check_{x.variable}(i)" for x in self.outputs),
+                checks=" && ".join(
+                    [f"check_{x.variable}(i)" for x in self.outputs] + ["check_front_end()"] * hears
+                ),
+                front_end=self._stream_text("example_sound.c") if hears else "",
                 **self._test_fields("c", c_text.float_text, "{}"),
             ),
         }
@@ -86,7 +97,18 @@ class Sources:
         sizes = (round_up(x.bytes, 64) for x in self.arguments)
         start = round_up(module_bytes, 64) + _WASM_PAGE
         *addresses, workspace_at = itertools.accumulate(sizes, initial=start)
-        shorthands = self._shorthands()
+        shorthands, stream, stream_types = self._shorthands(), "", ""
+        end = workspace_at + workspace_bytes(self.program)
+        if self.stream:
+            decision_at = workspace_at + self.stream.workspace
+            frame_at = decision_at + 4 * self.stream.decision_words
+            end, array = decision_at + self.stream.state_bytes, self.inputs[0].js_type
+            take = self._stream_text(f"stream_{self.stream.kind}.mjs", frame_at=frame_at)
+            stream = self._stream_text(
+                "stream.mjs", take=take, array=array, decision_at=decision_at
+            )
+            samples = "Int16Array" if self.stream.port.front_end else "ArrayLike<number>"
+            stream_types = self._stream_text("stream.d.mts", samples=samples)
         return {
             ".mjs": self._filled(
                 "net.mjs",
@@ -95,7 +117,11 @@ class Sources:
                 shorthands="".join(f"export const {x} = {value};\n" for x, value, _ in shorthands),
                 addresses=addresses,
                 workspace_at=workspace_at,
-                pages=ceil_div(workspace_at + workspace_bytes(self.program), _WASM_PAGE),
+                pages=ceil_div(end, _WASM_PAGE),
+                stream=stream,
+                stream_member=", stream: () => newStream(instance.exports, memory, run)"
+                if stream
+                else "",
                 copies="\n    ".join(
                     f"{x.variable}.set(samples[{number}]);" for number, x in enumerate(self.inputs)
                 ),
@@ -104,6 +130,7 @@ class Sources:
             ),
             ".d.mts": self._filled(
                 "net.d.mts",
+                stream=stream_types,
                 shorthands="".join(f"export const {x}: {type};\n" for x, _, type in shorthands),
                 parameters=", ".join(f"{x.variable}: ArrayLike<number>" for x in self.inputs),
                 result=self._result_text(lambda x: x.js_type),
@@ -132,7 +159,7 @@ class Sources:
             short = {"INPUT": "COLUMN", "OUTPUT": "CLASS"}.get(x.macro, x.macro)
             names.append(_names_macro(f"{prefix}_{short}_NAMES", x.variable, x.port.labels))
             if x.is_input:
-                values = "whole numbers from 0 to 255" if x.type.is_whole else "finite numbers"
+                values = inputs.values_of(x.type)
                 meanings[x.variable] = f"{macro}_SIZE {values}, raw as training saw them"
             else:
                 values = "bytes" if x.type.is_whole else "floats"
@@ -141,17 +168,34 @@ class Sources:
         width = max(map(len, meanings))
         return self._filled(
             "net.h",
+            stream=self._c_stream(),
             sizes="\n".join(sizes),
             names="".join(names),
             described="\n * ".join(f"{x:{width}}  {meaning}" for x, meaning in meanings.items()),
             parameters=self._c_parameters,
         )
 
+    def _c_stream(self) -> str:
+        if not self.stream:
+            return ""
+        front_end, type = self.stream.port.front_end, self.inputs[0].c_type
+        members = (
+            f"    uint32_t samples;\n    int16_t frame[{front_end.frame}];\n" if front_end else ""
+        )
+        push = self._stream_text(f"stream_{self.stream.kind}.h", type=type)
+        return self._stream_text("stream.h", type=type, sound_members=members, push=push)
+
+    def _stream_text(self, template: str, **fields: object) -> str:
+        assert self.stream
+        return self._filled(template, **self.stream.fields, **fields)
+
     def _shorthands(self) -> list[tuple[str, str, str]]:
         """The name, value and type of each export that describes an only input or output."""
         found = []
         if len(self.inputs) == 1:
             found.append(("inputType", "inputs[0].type", f'"{inputs.dtype_of(self.graph.input)}"'))
+        if front_end := self.graph.inputs[0].front_end:
+            found.append(("sampleRate", str(front_end.rate), str(front_end.rate)))
         for kind, labels, ports in (
             ("input", "columns", self.inputs),
             ("output", "classes", self.outputs),
@@ -252,6 +296,12 @@ def _ports_text(arguments: Sequence[Argument]) -> str:
         for x in arguments
     )
     return "[\n" + "".join(f"  {_json(port)},\n" for port in ports) + "]"
+
+
+def _words_text(data: np.ndarray) -> str:
+    words = [f"0x{word:0{2 * data.itemsize}X}u," for word in data.tolist() or [0]]
+    rows = (words[at : at + _WORDS_A_LINE] for at in range(0, len(words), _WORDS_A_LINE))
+    return "\n".join("    " + " ".join(row) for row in rows)
 
 
 def _wrapped(items: Iterable[str]) -> str:

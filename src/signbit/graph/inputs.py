@@ -8,24 +8,45 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from signbit.errors import SignbitError, require
+from signbit.graph.grid import BYTE, INT16, Grid
 from signbit.graph.tensor import Tensor
 
 NOT_FINITE = "input holds NaN or infinity, or a value too large for float32. Replace or drop it."
-NOT_BYTES = (
-    "this model takes whole numbers from 0 to 255, but the input holds {}. "
-    "Pass raw 8-bit values: any scaling is inside the model."
-)
+# What a port can hold, by its grid.
+DTYPES: dict[Grid | None, np.dtype] = {
+    BYTE: np.dtype(np.uint8),
+    INT16: np.dtype(np.int16),
+    None: np.dtype(np.float32),
+}
 
 
 def dtype_of(input: Tensor) -> np.dtype:
-    return np.dtype(np.uint8 if input.is_whole else np.float32)
+    return DTYPES[input.grid]
+
+
+def grid_of(dtype: str) -> Grid | None:
+    """That of a port of whole numbers, by the name of their type."""
+    return next((grid for grid, each in DTYPES.items() if each.name == dtype), None)
+
+
+def values_of(input: Tensor) -> str:
+    """What an input takes, in words."""
+    grid = input.grid
+    return f"whole numbers from {grid.low} to {grid.high}" if grid else "finite numbers"
+
+
+def not_held(input: Tensor, value: object) -> SignbitError:
+    return SignbitError(
+        f"this model takes {values_of(input)}, but the input holds {value}. "
+        f"Pass raw {8 * dtype_of(input).itemsize}-bit values: any scaling is inside the model."
+    )
 
 
 def random_batch(input: Tensor, samples: int, seed: int = 0) -> np.ndarray:
-    """Uniform bytes, or normal floats."""
+    """Uniform whole numbers, or normal floats."""
     random, shape = np.random.default_rng(seed), (samples, *input.shape)
-    if input.is_whole:
-        return random.integers(256, size=shape, dtype=np.uint8)
+    if grid := input.grid:
+        return random.integers(grid.low, grid.high + 1, shape, dtype_of(input))
     return random.standard_normal(shape, np.float32)
 
 
@@ -76,11 +97,11 @@ def check_shape(shape: tuple[int, ...], input: Tensor) -> None:
 
 
 def converted(batch: np.ndarray, input: Tensor) -> np.ndarray:
-    """A batch as contiguous uint8 or float32, refused if that would change what it means."""
+    """A batch as a contiguous array of the input's type, refused if that would change it."""
     with np.errstate(over="ignore", invalid="ignore"):
         result = np.require(batch, dtype_of(input), ["C", "A"])
     if not input.is_whole:
         require(np.isfinite(result).all(), NOT_FINITE)
-    elif batch.dtype != np.uint8 and (changed := result != batch).any():
-        raise SignbitError(NOT_BYTES.format(batch[changed][0]))
+    elif batch.dtype != result.dtype and (changed := result != batch).any():
+        raise not_held(input, batch[changed][0])
     return result

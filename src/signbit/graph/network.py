@@ -48,6 +48,11 @@ class Graph:
             limits.require_within(len(ports), limits.MAX_PORTS, "inputs or outputs")
             names = {port.name for port in ports}
             require(0 < len(names) == len(ports), "its inputs and outputs need distinct names")
+        require(
+            not any(port.sliding for port in self.inputs)
+            or (len(self.inputs) == len(self.outputs) == 1 and not self.outputs[0].is_bytes),
+            "a sliding window needs a network with one input, and one output of floats",
+        )
         draft, computed = Draft(*self.inputs), {node.name for node in self.nodes}
         for node in self.nodes:
             draft.append(node)

@@ -8,6 +8,7 @@ from typing import Any
 from signbit.columns import Column, input_names
 from signbit.errors import require
 from signbit.graph.grid import BYTE
+from signbit.graph.inputs import DTYPES
 from signbit.graph.limits import require_within
 from signbit.graph.stream import FrontEnd, Sliding
 from signbit.graph.tensor import Tensor
@@ -60,7 +61,7 @@ class Input(Port):
     label: str | None = None
 
     def __post_init__(self) -> None:
-        require(self.tensor.grid in (BYTE, None), "an input must be uint8 or float32")
+        require(self.tensor.grid in DTYPES, "an input must be uint8, int16 or float32")
         self.check_labels(self.tensor, "column")
         require(
             not self.table or input_names(self.table) == self.labels,

@@ -183,15 +183,15 @@ def check_tensor(x: torch.Tensor, input: Tensor) -> None:
 
 
 def converted(x: torch.Tensor, input: Tensor) -> torch.Tensor:
-    """`inputs.converted`, for a tensor. Checking anything but uint8 waits for the GPU."""
+    """`inputs.converted`, for a tensor. Checking floats, or a cast, waits for the GPU."""
     if not input.is_whole:
         result = x.detach().float()
         require(result.isfinite().all(), inputs.NOT_FINITE)
-    elif x.dtype == torch.uint8:
+    elif x.dtype == torch_type(input):
         result = x
     else:
         exact = x.detach().double()
-        result = exact.to(torch.uint8)
+        result = exact.to(torch_type(input))
         if (changed := result != exact).any():
-            raise SignbitError(inputs.NOT_BYTES.format(x[tuple(changed.nonzero()[0])].item()))
+            raise inputs.not_held(input, x[tuple(changed.nonzero()[0])].item())
     return result.contiguous()

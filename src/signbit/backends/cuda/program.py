@@ -10,6 +10,7 @@ from signbit.backends.cuda.steps import Encode, TensorCoreProduct
 from signbit.backends.torch_ops import ExactTorchOp
 from signbit.graph import BIT, Graph, Node, Tensor, ops
 from signbit.graph.flatten import absorb_flattening
+from signbit.graph.inputs import dtype_of
 
 GpuStep = TensorCoreProduct | Encode | ExactTorchOp
 Batches = tuple[torch.Tensor, ...]  # one for each port
@@ -97,7 +98,7 @@ class GpuProgram:
 
 
 def torch_type(port: Tensor) -> torch.dtype:
-    return torch.uint8 if port.is_whole else torch.float32
+    return getattr(torch, dtype_of(port).name)
 
 
 def _memory(x: torch.Tensor) -> int:

@@ -106,6 +106,8 @@ class Plan:
 
     def _planes(self, name: str) -> Place:
         name = self._unaliased(name)
+        if any(port.name == name and port.tensor.grid == INT16 for port in self.graph.inputs):
+            return self._need(Place(name, Storage.SHORTS, True))
         if name in self._results:
             is_bytes = self._results[name].is_bytes
         else:

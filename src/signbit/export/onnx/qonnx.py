@@ -18,6 +18,7 @@ from signbit.graph import (
     onnx_names,
     ops,
 )
+from signbit.graph.inputs import dtype_of
 
 
 class QonnxWriter(OnnxWriter):
@@ -50,7 +51,7 @@ class QonnxWriter(OnnxWriter):
     def input(self, port: Input) -> str:
         self.proto.input.append(self.declare(port.name, port.tensor.shape))
         if port.tensor.is_whole:
-            self.annotate(port.name, "UINT8")
+            self.annotate(port.name, dtype_of(port.tensor).name.upper())
         return port.name
 
     def threshold(self, op: ops.Threshold, x: str, source: Tensor) -> str:

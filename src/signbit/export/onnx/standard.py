@@ -25,6 +25,7 @@ from signbit.graph import (
     onnx_names,
     ops,
 )
+from signbit.graph.inputs import dtype_of
 
 OPSET = 13
 DILATED_AVERAGE_OPSET = 19
@@ -131,10 +132,10 @@ class OnnxWriter:
         raise AssertionError(op)
 
     def input(self, port: Input) -> str:
-        self.layer, is_bytes = port.name, port.tensor.is_whole
-        dtype = TensorProto.UINT8 if is_bytes else TensorProto.FLOAT
+        self.layer, is_whole = port.name, port.tensor.is_whole
+        dtype = helper.np_dtype_to_tensor_dtype(dtype_of(port.tensor))
         self.proto.input.append(self.declare(port.name, port.tensor.shape, dtype))
-        return self.emit("Cast", port.name, to=TensorProto.FLOAT) if is_bytes else port.name
+        return self.emit("Cast", port.name, to=TensorProto.FLOAT) if is_whole else port.name
 
     def output(self, port: Output, x: str) -> None:
         self.layer, name = port.node, self.fresh(port.name)

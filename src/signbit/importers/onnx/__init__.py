@@ -38,7 +38,7 @@ def _to_graph(storage: Storage) -> Graph:
     batch, inputs = ports.inputs_of(model.graph)
     builder, values = Builder(inputs, storage.reserve), dict[str, Value]()
     for port, declared in zip(inputs, ports.declared_inputs(model.graph), strict=True):
-        is_integer = declared.type.tensor_type.elem_type == TensorProto.UINT8
+        is_integer = declared.type.tensor_type.elem_type != TensorProto.FLOAT
         values[declared.name] = replace(Activation.of(builder, port.name), is_integer=is_integer)
     _convert_nodes(builder, storage, batch, values)
     return ports.with_metadata(builder.folded(*ports.outputs_of(model, values)), model)

@@ -10,7 +10,8 @@ import onnx
 from onnx import TensorProto
 
 from signbit.errors import SignbitError, require
-from signbit.graph import BYTE, INPUT, Graph, Input, Output, Tensor, limits, onnx_names
+from signbit.graph import INPUT, Graph, Input, Output, Tensor, limits, onnx_names
+from signbit.graph.inputs import grid_of
 from signbit.graph.network import AnyPort
 from signbit.graph.ports import SCORES
 from signbit.importers.builder import formulas
@@ -109,8 +110,9 @@ def _input_type(declared: onnx.ValueInfoProto, proto: onnx.GraphProto) -> tuple[
     """The batch size that the file's shapes assume, and the type of one sample."""
     dtype, dims = declared.type.tensor_type.elem_type, declared.type.tensor_type.shape.dim
     require(
-        dtype in (TensorProto.FLOAT, TensorProto.UINT8),
-        f"its input {declared.name!r} has type {type_name(dtype)}. Export it as float32 or uint8",
+        dtype in (TensorProto.FLOAT, TensorProto.UINT8, TensorProto.INT16),
+        f"its input {declared.name!r} has type {type_name(dtype)}. "
+        "Export it as float32, uint8 or int16",
     )
     lengths = [dim.dim_value for dim in dims]
     require(
@@ -118,11 +120,13 @@ def _input_type(declared: onnx.ValueInfoProto, proto: onnx.GraphProto) -> tuple[
         f"its input {declared.name!r} has shape {[dim.dim_value or '?' for dim in dims]!s:.80}. "
         "Export it with the batch first, and a fixed length on every other axis",
     )
-    is_bytes = dtype == TensorProto.UINT8 or any(
-        (entry.key, entry.value) == (onnx_names.DATATYPE_KEY, "UINT8")
+    noted = (
+        entry.value
         for note in proto.quantization_annotation
         if note.tensor_name == declared.name
         for entry in note.quant_parameter_tensor_names
+        if entry.key == onnx_names.DATATYPE_KEY
     )
+    grid = grid_of(type_name(dtype).lower()) or grid_of(str(next(noted, "")).lower())
     batch = lengths[0] if lengths[0] > 0 else _FREE_BATCH
-    return batch, Tensor(tuple(lengths[1:]), BYTE if is_bytes else None)
+    return batch, Tensor(tuple(lengths[1:]), grid)

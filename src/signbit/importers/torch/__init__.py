@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from signbit.errors import SignbitError, needs_memory, require
-from signbit.graph import BYTE, Graph, Input, Tensor, inputs
+from signbit.graph import Graph, Input, Tensor, inputs
 from signbit.graph.agreement import first_disagreement
 from signbit.graph.fold import fold
+from signbit.graph.inputs import grid_of
 from signbit.graph.limits import PastLimit
 from signbit.importers.torch.ports import input_names
 from signbit.importers.torch.recorder import Batches, Recording, record
@@ -71,11 +72,11 @@ def _read_example(example: Any) -> tuple[Tensor, torch.Tensor]:
             raise SignbitError(f"the example must be one array or tensor: {error}") from error
     dtype, shape = str(example.dtype).removeprefix("torch."), tuple(example.shape)
     require(
-        dtype == "uint8" or dtype.startswith(("float", "bfloat")),
-        f"the example holds {dtype}. Convert it to uint8 for 8-bit inputs, or to float32.",
+        grid_of(dtype) or dtype.startswith(("float", "bfloat")),
+        f"the example holds {dtype}. Convert it to uint8 or int16 for whole inputs, or to float32.",
     )
     require(len(shape) >= 2, f"the example has shape {shape} but must be a batch. Pass x[None].")
-    input = Tensor(shape[1:], BYTE if dtype == "uint8" else None)
+    input = Tensor(shape[1:], grid_of(dtype))
     if isinstance(example, np.ndarray):
         example = torch.from_numpy(example[:1].astype(np.float64, order="C"))
     elif example.is_meta:
