@@ -257,8 +257,8 @@ def freeze(
 
     >>> model = signbit.freeze(net, images[:1])
 
-    `example` is a batch, as an array or a tensor. Its dtype, uint8, int16 or float32, is the model's
-    input type; the module always receives float32. `classes` names the scores, and `columns` the
+    `example` is a batch, as an array or a tensor. Its dtype, uint8, int16 or float32, becomes the
+    model's input type; the module receives float32. `classes` names the scores, and `columns` the
     features of a table. The result is checked against the module before it is returned.
 
     A network with several inputs takes a tuple of examples, and may return tuples and dicts.

@@ -65,6 +65,7 @@ class StreamCode:
             "lead_in": lead_in(port),
             "delay": delay(port),
             "decision_words": self.decision_words,
+            "scores_const": "" if sliding.smoothing else "const ",
             "stream_workspace": self.workspace,
         }
         if front_end := port.front_end:

@@ -4,6 +4,7 @@ A stream scores a window wherever it falls. So a word is learnt in the window's 
 and other words round it, and a word that is well off the middle is learnt as "no keyword".
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,9 +27,11 @@ NOISE_CLIPS = 1000
 TEMPO = 0.12  # a clip is up to this much faster or slower
 OFF_CENTRE = (0.3, 0.8)  # how far a word that is no keyword lies from the middle, in clip lengths
 NEIGHBOUR = (0.55, 1.0)  # how far the next word lies
+NEIGHBOUR_SHARE = 0.25  # of words have one, on each side
 NOISE_RANGE = 35  # dB, from the loudest noise under a word to the faintest
 NOISE_LEVELS = (-10, 80)  # dB over one step, of noise alone
-_CLIPS_AT_ONCE = 64
+_SIDES = (-1, 1)
+_CLIPS_AT_ONCE = 32
 
 
 def front_end_for(recipe: Recipe, rate: int) -> FrontEnd:
@@ -77,61 +80,64 @@ class SoundDataset(Dataset):
 
     def varied(self, recipe: Recipe, rows: np.ndarray, number: int) -> np.ndarray:
         """The training split's features for one pass. Only `rows` change, or are mixed in."""
-        x, mixer = self.train.x.copy(), _Mixer(self, recipe, rows, number)
+        random = np.random.default_rng([recipe.seed, number, 2])
+        x, mixer = self.train.x.copy(), _Mixer(self, recipe, rows, random)
+        size, places = self.front_end.frame, np.arange(x.shape[2]) - (x.shape[2] - 1) / 2
         for start in range(0, len(rows), _CLIPS_AT_ONCE):
             some = rows[start : start + _CLIPS_AT_ONCE]
-            x[some] = of_frames(self.front_end, np.stack([mixer.frames(row) for row in some]))
+            scenes = np.stack([_as_int16(mixer.scene(row)) for row in some])
+            # Frames that lie further apart make the tempo faster, at the same pitch.
+            hops = self.front_end.hop * random.uniform(1 - TEMPO, 1 + TEMPO, (len(some), 1))
+            starts = (hops * places + (scenes.shape[1] - size) / 2).astype(int)
+            frames = sliding_window_view(scenes, size, 1)[np.arange(len(some))[:, None], starts]
+            x[some] = of_frames(self.front_end, frames)
         return x
 
 
 class _Mixer:
-    """Makes a new scene of each clip."""
+    """Makes a new scene of each clip, with a margin at either end for a faster tempo."""
 
-    def __init__(self, data: SoundDataset, recipe: Recipe, rows: np.ndarray, number: int) -> None:
-        self._data, self._recipe = data, recipe
-        self._random = np.random.default_rng([recipe.seed, number, 2])
+    def __init__(
+        self, data: SoundDataset, recipe: Recipe, rows: np.ndarray, random: np.random.Generator
+    ) -> None:
+        self._clips, self._noise = np.asarray(data.clips), data.noise
+        self._recipe, self._random = recipe, random
         self._is_word = data.train.y != data.classes.index(NO_KEYWORD)
         self._words, self._backgrounds = rows[self._is_word[rows]], rows[~self._is_word[rows]]
         self._length = data.clips.shape[1]
-        self._margin = int(TEMPO * self._length / 2) + 1  # which a faster clip's frames reach into
+        self._margin = int(TEMPO * self._length / 2) + 1
 
-    def frames(self, row: int) -> np.ndarray:
-        """A scene, cut into frames at a random tempo."""
-        front_end, random = self._data.front_end, self._random
-        scene = np.zeros(self._length + 2 * self._margin, np.float32)
+    def scene(self, row: int) -> np.ndarray:
+        random, scene = self._random, np.zeros(self._length + 2 * self._margin, np.float32)
         if self._is_word[row]:
-            self._add_speech(scene, row, self._recipe.shift * self._swing())
+            self._add_speech(scene, row, self._recipe.shift * random.uniform(-1, 1))
         elif random.random() < 0.5:
-            offset = random.choice([-1, 1]) * random.uniform(*OFF_CENTRE)
+            offset = self._any(_SIDES) * random.uniform(*OFF_CENTRE)
             self._add_speech(scene, self._any(self._words), offset)
         else:
             self._add_noise(scene, _amplitude(random.uniform(*NOISE_LEVELS)))
-        span = (self._data.train.x.shape[2] - 1) * front_end.hop * (1 + TEMPO * self._swing())
-        starts = np.linspace(-span / 2, span / 2, self._data.train.x.shape[2])
-        starts += (len(scene) - front_end.frame) / 2
-        return sliding_window_view(_as_int16(scene), front_end.frame)[starts.astype(int)]
+        return scene
 
     def _add_speech(self, scene: np.ndarray, row: int, offset: float) -> None:
         """A word `offset` clip lengths from the middle, perhaps with neighbours, in noise."""
         random = self._random
-        word = self._data.clips[row] * np.float32(_amplitude(self._recipe.loudness * self._swing()))
-        level = float(word.std())
+        gain = _amplitude(self._recipe.loudness * random.uniform(-1, 1))
+        word = self._clips[row] * np.float32(gain)
+        level = _level(word)
         self._place(scene, word, offset)
-        for side in (-1, 1):
+        for side in _SIDES:
             beside = offset + side * random.uniform(*NEIGHBOUR)
-            if random.random() < 0.25 and abs(beside) > OFF_CENTRE[0]:
-                self._place(
-                    scene, _at_level(self._data.clips[self._any(self._words)], level), beside
-                )
+            if random.random() < NEIGHBOUR_SHARE and abs(beside) > OFF_CENTRE[0]:
+                self._place(scene, _at_level(self._clips[self._any(self._words)], level), beside)
         if random.random() < self._recipe.noise:
             self._add_noise(scene, level * _amplitude(-NOISE_RANGE * random.random()))
 
     def _add_noise(self, scene: np.ndarray, level: float) -> None:
-        data, random = self._data, self._random
-        is_own = len(self._backgrounds) and random.random() < 0.5
-        noise = data.clips[self._any(self._backgrounds)] if is_own else self._any(data.noise)
-        looped = np.resize(np.roll(noise, random.integers(self._length)), len(scene))
-        scene += _at_level(looped, level)
+        """One of the data's own backgrounds or a made-up one, in a loop that starts anywhere."""
+        is_own = len(self._backgrounds) and self._random.random() < 0.5
+        noise = self._clips[self._any(self._backgrounds)] if is_own else self._any(self._noise)
+        start = self._random.integers(self._length)
+        scene += np.concatenate([_at_level(noise, level)] * 3)[start : start + len(scene)]
 
     def _place(self, scene: np.ndarray, clip: np.ndarray, offset: float) -> None:
         start = self._margin + round(offset * self._length)
@@ -139,20 +145,23 @@ class _Mixer:
         if first < last:
             scene[first:last] += clip[first - start : last - start]
 
-    def _any(self, choices: np.ndarray) -> Any:
+    def _any(self, choices: Any) -> Any:
         return choices[self._random.integers(len(choices))]
-
-    def _swing(self) -> float:
-        return self._random.uniform(-1, 1)
 
 
 def _amplitude(decibels: float) -> float:
     return 10 ** (decibels / 20)
 
 
+def _level(sound: np.ndarray) -> float:
+    """Its standard deviation. NumPy's own would be much of a pass's time."""
+    centred = sound - sound.sum() / len(sound)
+    return math.sqrt(centred @ centred / len(sound))
+
+
 def _at_level(sound: np.ndarray, level: float) -> np.ndarray:
-    sound = sound.astype(np.float32)
-    return sound * np.float32(level / max(float(sound.std()), 1e-3))
+    sound = sound.astype(np.float32, copy=False)
+    return sound * np.float32(level / max(_level(sound), 1e-3))
 
 
 def _as_int16(sound: np.ndarray) -> np.ndarray:
