@@ -44,16 +44,16 @@ def find(path: Path, wanted: Wanted) -> Loaders:
         return {}
     with reading(path, csv.Error):
         table = _opened(path, wanted, wanted.labels or ["label"])
-        return {"all": partial(_load, table, _label_columns(table, wanted), wanted)}
+        labels = list(dict.fromkeys(map(table.column, _label_names(table, wanted))))
+        return {"all": partial(_load, table, labels, wanted)}
 
 
 def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int], list[str]]:
     """The inputs that a model takes, the number of each one's row, and notes on odd cells."""
     with reading(path, csv.Error):
         table = _opened(path, wanted, ())
-        rows, columns = _row_numbers(table), _fixed_columns(table, wanted, [])
-        numeric = [at for at, column in columns.items() if not column.categories]
-        x, notes = _inputs(table, columns, numbers_in(table, numeric, wanted), rows)
+        rows, (columns, numbers, _) = _row_numbers(table), _features(table, wanted, [], [])
+        x, notes = _inputs(table, columns, numbers, rows)
         return x, rows, notes
 
 
@@ -69,17 +69,7 @@ def _load(table: TableFile, labels: list[int], wanted: Wanted) -> Labelled:
         rows = _row_numbers(table)
         texts = [cells[labels[0]] for _, cells in table.body()] if labels else []
         targets = labels if len(labels) > 1 or _may_be_measured(texts, wanted) else []
-        is_fixed = wanted.columns or wanted.shape  # by a model, or by the training split
-        columns, reasons = (
-            (_fixed_columns(table, wanted, labels), {})
-            if is_fixed
-            else _typed_columns(table, wanted, labels)
-        )
-        numeric = [at for at, column in columns.items() if not column.categories]
-        numbers = numbers_in(table, numeric + targets, wanted)
-        if not is_fixed:
-            columns = _informative(table, columns, numbers, wanted)
-        require(columns, _NO_FEATURES)
+        columns, numbers, reasons = _features(table, wanted, labels, targets)
         x, notes = _inputs(table, columns, numbers, rows)
         for at in targets:
             _refuse_gaps(table, at, numbers[at], rows, "label")
@@ -97,27 +87,47 @@ def _load(table: TableFile, labels: list[int], wanted: Wanted) -> Labelled:
     return replace(data, columns=tuple(columns.values()), notes=(*notes, *data.notes))
 
 
-def _label_columns(table: TableFile, wanted: Wanted) -> list[int]:
-    """Those asked for, or a model's own, or the only one that it does not take, or "label"."""
-    names = wanted.labels
+def _features(
+    table: TableFile, wanted: Wanted, labels: list[int], targets: list[int]
+) -> tuple[dict[int, Column], Numbers, dict[int, str]]:
+    """The features' columns, their numbers and the `targets`', and why others were left out."""
+
+    def numbers_of(columns: dict[int, Column]) -> Numbers:
+        numeric = [at for at, column in columns.items() if not column.categories]
+        return numbers_in(table, numeric + targets, wanted)
+
+    if wanted.columns or wanted.shape:  # a model or the training split has fixed them
+        columns = _fixed_columns(table, wanted, labels)
+        return columns, numbers_of(columns), {}
+    columns, reasons = _typed_columns(table, wanted, labels)
+    numbers = numbers_of(columns)
+    columns = _informative(table, columns, numbers, wanted)
+    require(columns, _NO_FEATURES)
+    return columns, numbers, reasons
+
+
+def _label_names(table: TableFile, wanted: Wanted) -> Sequence[str]:
+    """Those asked for, or a model's own, or "label", or the only column that it does not take."""
+    if wanted.labels:
+        require(
+            len(wanted.labels) == 1 or wanted.task in ("", "regression"),
+            "only regression takes several columns of labels",
+        )
+        return wanted.labels
+    usual = [wanted.usual_label] if wanted.usual_label else []
+    own = wanted.classes if wanted.task == "regression" else usual
+    if own and all(map(table.has, own)):
+        return own
+    spare = _spare_columns(table, wanted)
+    if "label" in map(folded, spare):
+        return ["label"]
+    if wanted.columns and len(spare) == 1:
+        return spare
     require(
-        len(names) < 2 or wanted.task in ("", "regression"),
-        "only regression takes several columns of labels",
+        wanted.task == "anomaly" and not (wanted.columns and spare),
+        f"name the column of labels with --label. It has {listed(table.names)}",
     )
-    known = wanted.classes if wanted.task == "regression" else (wanted.usual_label or "label",)
-    if not names and known and all(map(table.has, known)):
-        names = known
-    if not names:
-        spare = _spare_columns(table, wanted)
-        if wanted.columns and len(spare) == 1:
-            names = (spare[0],)
-        elif wanted.task != "anomaly" or (wanted.columns and spare) or table.has("label"):
-            require(
-                table.has("label"),
-                f"name the column of labels with --label. It has {listed(table.names)}",
-            )
-            names = ("label",)
-    return list(dict.fromkeys(map(table.column, names)))
+    return []
 
 
 def _spare_columns(table: TableFile, wanted: Wanted) -> list[str]:

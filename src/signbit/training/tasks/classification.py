@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 MAX_CLASSES = 5_000  # the confusion matrix grows with the square
 RARE = 3  # a class is rare if another has more than so many times its samples
-SMOOTHING = 2.0  # less let 60 faults be learnt by heart, and more blurred sharp boundaries
+SMOOTHING = 2.5  # less let 60 faults be learnt by heart, and more blurred sharp boundaries
 _NAMED_CLASSES = 30  # on a plot's axes
 
 
