@@ -1,5 +1,7 @@
 """The names and ranges by which a file says what plain ONNX cannot."""
 
+import msgspec
+
 from signbit.graph.network import Graph
 from signbit.graph.ports import Port
 
@@ -15,18 +17,18 @@ CLASSES_KEY = "signbit.classes"
 COLUMNS_KEY = "signbit.columns"
 # A metadata entry with a JSON object: these fields of the input port, where they are set.
 INPUT_KEY = "signbit.input"
-INPUT_FIELDS = ("pixels", "decimal", "layout", "bits", "is_rescaled")
+INPUT_FIELDS = ("pixels", "decimal", "layout", "bits", "is_rescaled", "table", "label")
 # In place of those, for several ports or an output that is more than scores: an object for each.
 INPUTS_KEY = "signbit.inputs"
 OUTPUTS_KEY = "signbit.outputs"
-OUTPUT_FIELDS = ("name", "path", "is_bytes")
+OUTPUT_FIELDS = ("name", "path", "is_bytes", "task", "false_alarms", "normal")
 
 
 def metadata(graph: Graph) -> dict[str, object]:
     """The entries that describe a graph's ports."""
 
     def fields(port: Port, *names: str) -> dict[str, object]:
-        return {name: getattr(port, name) for name in names if getattr(port, name)}
+        return {name: msgspec.to_builtins(x) for name in names if (x := getattr(port, name))}
 
     (input, *more_inputs), (output, *more_outputs) = graph.inputs, graph.outputs
     entries: dict[str, object] = {}
@@ -34,7 +36,7 @@ def metadata(graph: Graph) -> dict[str, object]:
         entries[INPUTS_KEY] = [fields(x, "labels", *INPUT_FIELDS) for x in graph.inputs]
     else:
         entries |= {COLUMNS_KEY: input.labels, INPUT_KEY: fields(input, *INPUT_FIELDS)}
-    if more_outputs or output.path or output.is_bytes:
+    if more_outputs or output.path or output.is_bytes or output.task != "classification":
         entries[OUTPUTS_KEY] = [fields(x, "labels", *OUTPUT_FIELDS) for x in graph.outputs]
     else:
         entries[CLASSES_KEY] = output.labels
