@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from signbit.compiler.codegen import Builder, Function, Target, llvm, targets
@@ -20,34 +21,45 @@ class MachineCode:
     file: bytes
     flash: int  # the code and the constants
     stack: int | None  # known on microcontrollers
+    source: str  # in LLVM's language: all that it was made from, but for the program's constants
+    assembly: Callable[[], str]  # which takes a second compilation
 
 
 def build(
-    program: Program, target: Target, name: str, stream: StreamCode | None = None
+    program: Program,
+    target: Target,
+    name: str,
+    stream: StreamCode | None = None,
+    updatable: bool = False,
 ) -> MachineCode:
-    """Compile an object that defines `<name>_run`, a stream's functions, and no other symbol."""
-    entries = [_entry(program, target, name), *(stream.functions if stream else ())]
-    code = module_text([*program.functions, *entries], target)
+    """Compile an object that defines the functions of the bundle's header, and no other symbol."""
+    entries = [*_entries(program, target, name, updatable), *(stream.functions if stream else ())]
+    source = module_text([*program.functions, *entries], target)
+    source += data_text(TABLES, stream.tables, alignment(target)) if stream else ""
+    text = source + data_text(_CONSTANTS, program.constants, alignment(target))
     # Code for an operating system may end up in a shared library.
     relocation = "pic" if "linux" in target.triple else "static"
-    data = data_text(_CONSTANTS, program.constants, alignment(target))
-    data += data_text(TABLES, stream.tables, alignment(target)) if stream else ""
-    file = llvm.object_file(code + data, target, relocation)
+    file = llvm.object_file(text, target, relocation)
+    assembly = functools.cache(lambda: llvm.assembly(text, target, relocation))
     if target == targets.WASM:
-        return MachineCode(file, len(file), None)
+        return MachineCode(file, len(file), None, source, assembly)
     sections = llvm.section_sizes(file)
     flash = sum(size for section, size in sections.items() if section.startswith(_IN_FLASH))
-    if not target.is_microcontroller:
-        return MachineCode(file, flash, None)
-    assembly = llvm.assembly(code + data, target, relocation)
-    return MachineCode(file, flash, max(_stack(assembly, entry.name) for entry in entries))
+    stack = max(_stack(assembly(), x.name) for x in entries) if target.is_microcontroller else None
+    return MachineCode(file, flash, stack, source, assembly)
 
 
-def _entry(program: Program, target: Target, name: str) -> Function:
+def _entries(program: Program, target: Target, name: str, updatable: bool) -> list[Function]:
     k = Builder(target, f"{name}_run", exported=True)
     addresses = [k.parameter(pointer) for _ in range(program.ports + 1)]  # the workspace is last
-    program.call_kernels(k, [*addresses, k.address_of(Function(_CONSTANTS))])
-    return k.function
+    addresses.append(k.address_of(Function(_CONSTANTS)))
+    if not updatable:
+        program.call_kernels(k, addresses)
+        return [k.function]
+    unchecked = Builder(target, f"{name}_run_unchecked", exported=True)
+    program.call_kernels(unchecked, [unchecked.parameter(pointer) for _ in addresses])
+    k.call(unchecked.function, *addresses)
+    return [unchecked.function, k.function]
 
 
 def _stack(assembly: str, entry: str) -> int:

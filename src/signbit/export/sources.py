@@ -21,8 +21,9 @@ from signbit.export.footprint import layer_name, workspace_bytes
 from signbit.export.interface import Argument
 from signbit.export.self_test import self_test
 from signbit.export.stream import TABLES, StreamCode
+from signbit.export.weights_file import WeightsFile
 from signbit.graph import Graph, inputs
-from signbit.graph.ports import nested, paths
+from signbit.graph.ports import THRESHOLD, nested, paths
 from signbit.sizes import ceil_div, round_up
 
 _WORDS_A_LINE = 8
@@ -38,6 +39,7 @@ class Sources:
     target: Target
     name: str
     stream: StreamCode | None = None
+    weights: WeightsFile | None = None  # in an updatable bundle
 
     @cached_property
     def arguments(self) -> list[Argument]:
@@ -65,30 +67,41 @@ class Sources:
                 table = _words_text(self.stream.tables.view("<u2"))
                 functions += f"\n\nstatic const uint16_t {TABLES}[] = {{\n{table}\n}};"
             functions += "".join(f"\n\n{c_text.function_text(x)}" for x in self.stream.functions)
-        return self._filled(
+        return self.filled(
             "net.c",
             preamble=c_text.preamble(functions),
             functions=functions,
             constants=_words_text(self.program.constants.view("<u4")),
-            parameters=self._c_parameters,
+            unchecked=self.filled("unchecked.c") if self.weights else "",
         )
 
     def for_c(self) -> dict[str, str]:
         """The header and the example program."""
+        library = self.name + (".o" if self.target.triple else ".c")
+        fields = {"library": library, "self_test": self.self_test(), "buffers": self.buffers}
+        return {".h": self.header(), "_example.c": self.filled("example.c", **fields)}
+
+    def self_test(self) -> str:
+        """The C function `<name>_self_test`, and those that serve it."""
         hears = bool(self.graph.inputs[0].front_end)
-        return {
-            ".h": self._header(),
-            "_example.c": self._filled(
-                "example.c",
-                library=self.name + (".o" if self.target.triple else ".c"),
-                fills="\n        ".join(f"fill_{x.variable}(starts[i]);" for x in self.inputs),
-                checks=" && ".join(
-                    [f"check_{x.variable}(i)" for x in self.outputs] + ["check_front_end()"] * hears
-                ),
-                front_end=self._stream_text("example_sound.c") if hears else "",
-                **self._test_fields("c", c_text.float_text, "{}"),
-            ),
-        }
+        fills = (f"fill_{x.variable}({x.variable}, starts[i]);" for x in self.inputs)
+        checks = [f"check_{x.variable}({x.variable}, i)" for x in self.outputs]
+        return self.filled(
+            "self_test.c",
+            arrays=", ".join(f"{x.c_type} *{x.variable}" for x in self.arguments),
+            fills="\n        ".join(fills),
+            checks=" && ".join(checks + ["check_front_end()"] * hears),
+            front_end=self._stream_text("example_sound.c") if hears else "",
+            **self._test_fields("c", c_text.float_text, "{}"),
+        )
+
+    @property
+    def buffers(self) -> str:
+        """Definitions in C of the arrays that a run needs."""
+        prefix = self.name.upper()
+        ports = (f"{x.c_type} {x.variable}[{prefix}_{x.macro}_SIZE]" for x in self.arguments)
+        workspace = f"uint64_t workspace[{prefix}_WORKSPACE_BYTES / 8]"
+        return "\n".join(f"static {array};" for array in (*ports, workspace))
 
     def for_javascript(self, module_bytes: int) -> dict[str, str]:
         """The ES module, its types and the example program."""
@@ -110,7 +123,7 @@ class Sources:
             samples = "Int16Array" if self.stream.port.front_end else "ArrayLike<number>"
             stream_types = self._stream_text("stream.d.mts", samples=samples)
         return {
-            ".mjs": self._filled(
+            ".mjs": self.filled(
                 "net.mjs",
                 inputs=_ports_text(self.inputs),
                 outputs=_ports_text(self.outputs),
@@ -128,18 +141,18 @@ class Sources:
                 result=self._result_text(lambda x: f"{x.variable}.slice()"),
                 first_output=self.outputs[0].variable,
             ),
-            ".d.mts": self._filled(
+            ".d.mts": self.filled(
                 "net.d.mts",
                 stream=stream_types,
                 shorthands="".join(f"export const {x}: {type};\n" for x, _, type in shorthands),
-                parameters=", ".join(f"{x.variable}: ArrayLike<number>" for x in self.inputs),
+                samples=", ".join(f"{x.variable}: ArrayLike<number>" for x in self.inputs),
                 result=self._result_text(lambda x: x.js_type),
             ),
-            "_example.mjs": self._filled("example.mjs", **self._test_fields("mjs", repr, "[]")),
+            "_example.mjs": self.filled("example.mjs", **self._test_fields("mjs", repr, "[]")),
         }
 
     @property
-    def _variables(self) -> str:
+    def variables(self) -> str:
         return ", ".join(x.variable for x in self.arguments)
 
     @property
@@ -150,7 +163,7 @@ class Sources:
     def _c_parameters(self) -> str:
         return ", ".join(f"{'const ' * x.is_input}{x.c_type} *{x.variable}" for x in self.arguments)
 
-    def _header(self) -> str:
+    def header(self) -> str:
         prefix, sizes, names, meanings = self.name.upper(), [], [], {}
         for x in self.arguments:
             macro = f"{prefix}_{x.macro}"
@@ -166,14 +179,29 @@ class Sources:
                 meanings[x.variable] = f"room for {macro}_SIZE {values}"
         meanings["workspace"] = f"{prefix}_WORKSPACE_BYTES bytes, aligned to 8, with any contents"
         width = max(map(len, meanings))
-        return self._filled(
+        return self.filled(
             "net.h",
             stream=self._c_stream(),
             sizes="\n".join(sizes),
             names="".join(names),
             described="\n * ".join(f"{x:{width}}  {meaning}" for x, meaning in meanings.items()),
-            parameters=self._c_parameters,
+            helpers=self._class_helpers(),
+            weights=self.filled("weights.h", **self.weights.fields) if self.weights else "",
         )
+
+    @property
+    def has_class(self) -> bool:
+        """Whether the scores of a sample come to one class, or to whether it is an anomaly."""
+        scores, *others = self.outputs
+        is_flat = scores.type.size == scores.type.channels
+        return is_flat and not others and self.graph.outputs[0].task != "regression"
+
+    def _class_helpers(self) -> str:
+        if not self.has_class:
+            return ""
+        template = "anomaly.h" if self.graph.outputs[0].task == "anomaly" else "class.h"
+        fields = {"type": self.outputs[0].c_type, "threshold": c_text.float_text(THRESHOLD)}
+        return self.filled(template, **fields) + self.filled("predict.h")
 
     def _c_stream(self) -> str:
         if not self.stream:
@@ -183,11 +211,15 @@ class Sources:
             f"    uint32_t samples;\n    int16_t frame[{front_end.frame}];\n" if front_end else ""
         )
         push = self._stream_text(f"stream_{self.stream.kind}.h", type=type)
-        return self._stream_text("stream.h", type=type, sound_members=members, push=push)
+        run = f"{self.name}_run("
+        if self.weights:
+            members = f"    {self.name}_weights weights;\n{members}"
+            run = f"{self.name}_run_with(stream->weights, "
+        return self._stream_text("stream.h", type=type, members=members, run=run, push=push)
 
     def _stream_text(self, template: str, **fields: object) -> str:
         assert self.stream
-        return self._filled(template, **self.stream.fields, **fields)
+        return self.filled(template, **self.stream.fields, **fields)
 
     def _shorthands(self) -> list[tuple[str, str, str]]:
         """The name, value and type of each export that describes an only input or output."""
@@ -233,7 +265,7 @@ class Sources:
 
         def part(kind: str, x: Argument, **fields: object) -> str:
             template = f"example_{kind}.{language}"
-            return self._filled(
+            return self.filled(
                 template, type=x.c_type, variable=x.variable, MACRO=x.macro, **fields
             )
 
@@ -272,14 +304,15 @@ class Sources:
             "outputs": "".join(checks),
         }
 
-    def _filled(self, template: str, **fields: object) -> str:
+    def filled(self, template: str, **fields: object) -> str:
         text = (resources.files("signbit.export") / "templates" / f"{template}.in").read_text()
         return Template(text).substitute(
             fields,
             name=self.name,
             NAME=self.name.upper(),
             target=self.target.name,
-            variables=self._variables,
+            variables=self.variables,
+            parameters=self._c_parameters,
             workspace_bytes=workspace_bytes(self.program),
         )
 
