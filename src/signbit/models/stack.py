@@ -103,7 +103,7 @@ class Stack:
     def average(self) -> None:
         """Each channel's mean over all positions. A convolution first gets a unit's ending."""
         if isinstance(before := self._last(), BinaryBlock):
-            before.extend([nn.PReLU(self.shape[0]), FixedPoint()])  # type: ignore[arg-type]
+            before.extend([nn.PReLU(self.shape[0]), FixedPoint()])
         self._modules["average"] = ExactAverage()
         self.shape = self.shape[:1]
 
