@@ -83,6 +83,11 @@ def write(
     return Bundle(write_files(out, name, files, overwrite), needs)
 
 
+def footprint_of(graph: Graph, target: Target) -> Footprint:
+    """What `write` would report, with nothing written."""
+    return _device_files(graph, target, "net")[1]
+
+
 def _device_files(
     graph: Graph, target: Target, name: str
 ) -> tuple[dict[str, str | bytes], Footprint]:

@@ -11,7 +11,7 @@ from signbit.export.machine_code import MachineCode
 from signbit.graph import Graph
 from signbit.sizes import round_up
 
-_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+_POWERS = {"": 0, "k": 1, "m": 2, "g": 3}
 _MOST_BLAMED = 5
 
 
@@ -120,14 +120,14 @@ def layer_name(launch: Launch) -> str:
     return launch.step.nodes[0].name if launch.step.nodes else launch.step.source
 
 
-def parse_size(size: int | str | None, what: str) -> int | None:
-    """Bytes, from a number or from text such as "24K" or "1.5 MiB". K is 1,024."""
+def parse_size(size: int | str | None, what: str, thousand: int = 1024) -> int | None:
+    """A count, from a number or from text such as "24K" or "1.5 MiB". K is `thousand`."""
     if size is None:
         return None
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmg])i?)?b?", str(size).strip().lower())
     if not found:
         raise SignbitError(f"the {what} limit {size!r} is no size. Write it as 32768, 32K or 1M.")
-    return int(float(found[1]) * _UNITS[found[2] or ""])
+    return int(float(found[1]) * thousand ** _POWERS[found[2] or ""])
 
 
 def _blame(lead: str, layers: list[tuple[str, int]]) -> str:

@@ -15,11 +15,22 @@ if TYPE_CHECKING:
     from signbit.training.loop import Result, train
     from signbit.training.objective import distillation_loss
     from signbit.training.online import Learner
+    from signbit.training.search.budget import Budget
 
-__all__ = ["Epoch", "Interrupted", "Learner", "Recipe", "Result", "distillation_loss", "train"]
+__all__ = [
+    "Budget",
+    "Epoch",
+    "Interrupted",
+    "Learner",
+    "Recipe",
+    "Result",
+    "distillation_loss",
+    "train",
+]
 
-# These import torch, which reading a recipe must not pay for.
+# These import torch or the compiler, which reading a recipe must not pay for.
 _MODULES = {
+    "Budget": "search.budget",
     "Learner": "online",
     "Result": "loop",
     "distillation_loss": "objective",

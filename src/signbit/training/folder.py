@@ -48,6 +48,8 @@ class RunFolder:
         self.log = path / "log.jsonl"
         self.plot = path / "curves.png"
         self.answers = path / "answers.png"
+        self.search_plot = path / "search.png"
+        self.search_recipe = path / "search-recipe.toml"
         self._usual_checkpoint = path / checkpoint.FILE_NAME
         self._next_checkpoint = path / f"next-{checkpoint.FILE_NAME}"
         self.checkpoint = self._usual_checkpoint
@@ -106,6 +108,7 @@ class RunFolder:
                 self.log.unlink(missing_ok=True)
                 self.plot.unlink(missing_ok=True)
                 self.answers.unlink(missing_ok=True)
+                self.search_plot.unlink(missing_ok=True)
                 self.checkpoint = self.checkpoint.replace(self._usual_checkpoint)
 
     def update_log(self, history: Sequence[Epoch]) -> None:

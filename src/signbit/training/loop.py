@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +24,9 @@ from signbit.training.folder import Pacer, RunFolder
 from signbit.training.history import Epoch
 from signbit.training.recipes import Recipe
 from signbit.training.run import Run, repeatable
+from signbit.training.search.budget import Budget, budget_differences
+from signbit.training.search.halving import Search
+from signbit.training.search.trials import Trial
 from signbit.training.signals import Interrupted, deferred_signals
 from signbit.training.tasks import Measures, save_plot, task_of
 from signbit.training.tasks.classification import Evaluation
@@ -42,6 +46,7 @@ class Result:
     best: Epoch
     validation: Measures | None  # of the saved model, on the samples that were held out
     test: Measures | None  # and on the data's test split
+    trials: list[Trial]  # of a search within a budget, in order. The last gave the model.
 
     @property
     def test_accuracy(self) -> float | None:
@@ -56,6 +61,7 @@ def train(
     *,
     label: Label = None,
     options: ReadOptions = DEFAULTS,
+    budget: Budget | None = None,
     net: torch.nn.Module | None = None,
     teacher: torch.nn.Module | None = None,
     device: str | None = None,
@@ -65,6 +71,7 @@ def train(
     on_data: Callable[[Dataset], None] = lambda dataset: None,
     on_step: Callable[[int, int], None] = lambda done, total: None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    on_trial: Callable[[Trial], None] = lambda trial: None,
 ) -> Result:
     """Train by a recipe, and write `model.safetensors`, a log and a checkpoint into `out`.
 
@@ -75,18 +82,23 @@ def train(
     `teacher` of its teacher. Ctrl-C or SIGTERM raises `Interrupted` once a checkpoint is written,
     and `resume` goes on from there, with the checkpoint's settings if a built-in recipe has changed
     since. `on_recipe` is given the settings in use.
+
+    With a `budget`, networks that fit it are tried, and the best takes the place of the recipe's.
+    `on_trial` is given the result of each, and `on_epoch` only the epochs of the full run.
     """
     recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
+    require(
+        budget is None or net is None,
+        "a budget chooses the network, and so does not go with one that is given. To check a "
+        "model against limits, export it with --flash and --ram.",
+    )
     folder = RunFolder(Path(out))
     with ExitStack() as stack:
         cluster = stack.enter_context(joined(device))
         stack.callback(folder.release)
         state = cluster.on_leader(lambda: folder.claim(resume, overwrite))
         if state is not None:
-            stored = Recipe.stored(state["recipe"])
-            recipe = recipe.for_task(recipe.task or stored.task)
-            checkpoint.require_unchanged(recipe.differences(state["recipe"]))
-            recipe = stored
+            recipe = _resumed_recipe(recipe, budget, state)
         stack.enter_context(needs_memory(_memory_advice(cluster.device)))
         dataset = data if isinstance(data, Dataset) else _read(recipe, data, label, options)
         recipe = recipe.for_task(recipe.task or dataset.task)
@@ -99,9 +111,14 @@ def train(
         stack.enter_context(repeatable(cluster.device))
         if teacher is None:
             teacher = teacher_for(recipe, dataset, folder.path)
-        run = Run(recipe, dataset, cluster, net, teacher, state)
-        del state
-        _Driver(run, folder, cluster).drive(on_step, on_epoch)
+        search = budget and Search(recipe, dataset, budget, cluster, state and state["search"])
+        for each in search.recipes() if search else [recipe]:
+            run, state = Run(each, dataset, cluster, net, teacher, state), None
+            driver = _Driver(run, folder, cluster, search)
+            driver.drive(on_step, on_epoch if each.epochs == recipe.epochs else lambda epoch: None)
+            if search:
+                on_trial(search.record(run))
+        cluster.on_leader(driver.publish)
         # Each process has batch norm statistics of its own, and the leader's were saved.
         run.best_net.load_state_dict(cluster.on_leader(run.best_net.cpu().state_dict))
         model = run.best_model() if cluster.rank else load(folder.model)
@@ -110,7 +127,17 @@ def train(
         if (shown := test or validation) and recipe.task != "classification" and not cluster.rank:
             save_plot(shown, folder.answers)
     assert run.best is not None
-    return Result(model, run.best_net, run.history, run.best, validation, test)
+    trials = search.trials if search else []
+    return Result(model, run.best_net, run.history, run.best, validation, test, trials)
+
+
+def _resumed_recipe(recipe: Recipe, budget: Budget | None, state: dict[str, Any]) -> Recipe:
+    """The recipe that a checkpoint began with, if the user has changed nothing since."""
+    beginning = state.get("search", state)
+    stored = Recipe.stored(beginning["recipe"])
+    changes = recipe.for_task(recipe.task or stored.task).differences(beginning["recipe"])
+    checkpoint.require_unchanged(changes + budget_differences(beginning.get("budget"), budget))
+    return stored
 
 
 def _measured(model: Model, name: str, split: Split | None) -> Measures | None:
@@ -148,28 +175,40 @@ def _memory_advice(device: torch.device) -> str:
 
 
 class _Driver:
-    """Takes a run to its end, and keeps its folder up to date on the way."""
+    """Takes a run to its end, and keeps its folder up to date on the way.
 
-    def __init__(self, run: Run, folder: RunFolder, cluster: Cluster) -> None:
-        self._run, self._folder, self._cluster = run, folder, cluster
+    In a search it writes only checkpoints, since the model may yet lose or turn out too large.
+    """
+
+    def __init__(
+        self, run: Run, folder: RunFolder, cluster: Cluster, search: Search | None
+    ) -> None:
+        self._run, self._folder, self._cluster, self._search = run, folder, cluster, search
         self._checkpoints, self._plots = Pacer(), Pacer()
         self._exported: Epoch | None = None
 
     def drive(self, on_step: Callable[[int, int], None], on_epoch: Callable[[Epoch], None]) -> None:
-        run = self._run
+        run, search = self._run, self._search
         with deferred_signals() as signals:
             while not run.is_finished:
                 for _ in run.steps():
-                    on_step(run.steps_done, run.total_steps)
+                    on_step(*search.progress(run) if search else (run.steps_done, run.total_steps))
                     self._save_if_due(signals, SECONDS_AT_RISK)
                 epoch = run.finish_epoch()
                 if not run.is_finished:
                     # No log is left without a checkpoint, so --resume can tell it from a user's.
                     self._save_if_due(signals, 0, is_needed=epoch.epoch == 1)
-                    self._cluster.on_leader(self._record)
+                    if not search:
+                        self._cluster.on_leader(self._record)
                 on_epoch(epoch)
             self._save()
-            self._cluster.on_leader(self._draw)
+
+    def publish(self) -> None:
+        """Write all else that the finished run leaves in its folder."""
+        self._export()
+        self._draw()
+        if self._search:
+            self._search.save_results(self._run.recipe, self._folder)
 
     def _record(self) -> None:
         self._folder.update_log(self._run.history)
@@ -187,17 +226,19 @@ class _Driver:
         if signal or due:
             self._save()
         if signal:
+            trial = f" of trial {len(self._search.trials) + 1}" if self._search else ""
             raise Interrupted(
-                f"stopped in epoch {len(self._run.history) + 1}, with nothing lost. "
+                f"stopped in epoch {len(self._run.history) + 1}{trial}, with nothing lost. "
                 "Run the same command with --resume to go on.",
                 int(signal),
             )
 
     def _save(self) -> None:
         with self._checkpoints.timing():
-            state = self._run.state()
+            state = self._run.state() | ({"search": self._search.state()} if self._search else {})
             self._cluster.on_leader(lambda: checkpoint.save(state, self._folder.checkpoint))
-            self._cluster.on_leader(self._export)
+            if not self._search:
+                self._cluster.on_leader(self._export)
 
     def _export(self) -> None:
         if self._run.best is not self._exported:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from signbit.api import Model, freeze
-from signbit.data import Dataset
+from signbit.data import Dataset, Split
 from signbit.errors import require
 from signbit.graph.network import only
 from signbit.graph.stream import Sliding
@@ -58,7 +58,7 @@ class Run:
         state: dict[str, Any] | None = None,
     ) -> None:
         self.task = task_for(dataset, recipe)
-        _check_data(dataset, self.task)
+        check_data(dataset, self.task)
         self.recipe, self._dataset, self._cluster = recipe, dataset, cluster
         self._settings = state["recipe"] if state else recipe.settings()  # as the run began
         self._rows, held_out = hold_out(dataset, recipe)
@@ -163,21 +163,8 @@ class Run:
         return epoch
 
     def best_model(self) -> Model:
-        """The best epoch's network, frozen, with the data's names and how it was read."""
-        data = self._dataset
-        self.task.settle(self.best_net, self.held_out)
-        example = np.array(data.train.x[:1])
-        model = freeze(self.best_net, example, columns=data.columns)
-        port, read = only(model.graph.inputs), data.options
-        port = replace(port, decimal=read.decimal, layout=read.layout, bits=read.bits)
-        port = replace(port, table=data.table, label=data.label)
-        if isinstance(data, SoundDataset):
-            port = replace(port, front_end=data.front_end, sliding=data.sliding())
-        elif self.recipe.kind == "series" and len(port.tensor.shape) == 2:
-            port = replace(port, sliding=_series_sliding(port.tensor.shape[1], data.task))
-        output = self.task.port(only(model.graph.outputs), self.held_out)
-        model.graph = replace(model.graph, inputs=(port,), outputs=(output,))  # with the same code
-        return model
+        """The best epoch's network, frozen."""
+        return frozen(self.best_net, self.recipe, self._dataset, self.task, self.held_out)
 
     def state(self) -> dict[str, Any]:
         """All that going on needs, as tensors and plain values. Every process must ask for it."""
@@ -254,12 +241,31 @@ class Run:
         return self._cluster.gather(*tally.tolist()).mean(0).tolist()
 
 
+def frozen(
+    net: torch.nn.Module, recipe: Recipe, data: Dataset, task: Task, held_out: Split | None
+) -> Model:
+    """A network as a run saves it, with the data's names and how it was read."""
+    task.settle(net, held_out)
+    example = np.array(data.train.x[:1])
+    model = freeze(net, example, columns=data.columns)
+    port, read = only(model.graph.inputs), data.options
+    port = replace(port, decimal=read.decimal, layout=read.layout, bits=read.bits)
+    port = replace(port, table=data.table, label=data.label)
+    if isinstance(data, SoundDataset):
+        port = replace(port, front_end=data.front_end, sliding=data.sliding())
+    elif recipe.kind == "series" and len(port.tensor.shape) == 2:
+        port = replace(port, sliding=_series_sliding(port.tensor.shape[1], data.task))
+    output = task.port(only(model.graph.outputs), held_out)
+    model.graph = replace(model.graph, inputs=(port,), outputs=(output,))  # with the same code
+    return model
+
+
 def _series_sliding(length: int, task: str) -> Sliding:
     """Windows that overlap by three quarters. A class is the mean of three."""
     return Sliding(max(1, length // 4), smoothing=3 if task == "classification" else 0)
 
 
-def _check_data(dataset: Dataset, task: Task) -> None:
+def check_data(dataset: Dataset, task: Task) -> None:
     """Refuse a data set put together by hand that the readers would never give."""
     first = dataset.train.x
     for name in ("train", "validation", "test"):

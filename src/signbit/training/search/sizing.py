@@ -1,0 +1,139 @@
+"""The largest network of a family that fits a budget, by the compiler's figures and no training."""
+
+import bisect
+import json
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from signbit.data import Dataset
+from signbit.errors import SignbitError
+from signbit.export import bundle
+from signbit.graph import Graph
+from signbit.nn import calibrate_batch_norm, plain_pytorch
+from signbit.training.holdout import hold_out
+from signbit.training.networks import network_for
+from signbit.training.recipes import Recipe
+from signbit.training.run import check_data, frozen
+from signbit.training.search.budget import RESOURCES, Budget, Needs
+from signbit.training.search.families import Family, families_for
+from signbit.training.tasks import task_for
+
+SAMPLES = 32  # set the ranges of an untrained network, on which its code depends a little
+HEADROOM_SHARE, HEADROOM = 0.01, 64  # both are added to each figure, for what training changes
+# A network may have so many multiply-adds even if the recipe's own has fewer, at no cost in time.
+FREE_MULTIPLY_ADDS = 2**14
+
+
+@dataclass(frozen=True)
+class Candidate:
+    family: str
+    changes: dict[str, Any]  # to the recipe
+    untrained: Needs
+
+
+def needs_of(graph: Graph, budget: Budget, exact: bool = True) -> Needs:
+    """Export's own figures, or else a prediction of them that is several times as quick."""
+    found = bundle.footprint_of(graph, budget.chip.target)
+    figures = {resource: getattr(found, resource, None) for resource in RESOURCES}
+    return {resource: figure for resource, figure in figures.items() if figure is not None}
+
+
+class Sizer:
+    """Builds and freezes networks as a run on this data would."""
+
+    def __init__(self, recipe: Recipe, dataset: Dataset, budget: Budget) -> None:
+        self._recipe, self._dataset, self._budget = recipe, dataset, budget
+        self._task = task_for(dataset, recipe)
+        check_data(dataset, self._task)
+        rows, held_out = hold_out(dataset, recipe)
+        self._task.require_validation(held_out)
+        self._rows = rows[:: math.ceil(len(rows) / SAMPLES)]
+        self._held_out = held_out
+        self._graphs: dict[str, Graph] = {}
+        self._known_needs: dict[tuple[str, bool], Needs] = {}
+        # More would take longer to train than a run with no budget.
+        self._most_work = max(_multiply_adds(self._graph({})), FREE_MULTIPLY_ADDS)
+        self._families = {each.name: each for each in families_for(recipe, self._shape)}
+
+    def candidates(self) -> list[Candidate]:
+        """The largest of each family that fits. If none does, the budget is refused."""
+        budget, families = self._budget, self._families.values()
+        if found := [each for family in families if (each := self._largest(family, {}))]:
+            return found
+        smallest = (self._needs(_changes(each, [0] * len(each.axes))) for each in families)
+        enough = budget.raised_to(min(map(_allowing, smallest), key=budget.share))
+        raise SignbitError(
+            f"no network for this data fits that budget on {budget.target}. The smallest budget "
+            f"that would do is {enough}. Smaller samples would need less."
+        )
+
+    def smaller(self, candidate: Candidate, trained: Needs) -> Candidate | None:
+        """The largest of its family that would fit if training added as much to it, if any."""
+        growth = {name: max(0, trained[name] - was) for name, was in candidate.untrained.items()}
+        return self._largest(self._families[candidate.family], growth)
+
+    def _largest(self, family: Family, growth: Needs) -> Candidate | None:
+        def is_too_large(places: list[int], exact: bool) -> bool:
+            changes = _changes(family, places)
+            if any(places) and _multiply_adds(self._graph(changes)) > self._most_work:
+                return True
+            return not self._budget.fits(_allowing(self._needs(changes, exact), growth))
+
+        places = [0] * len(family.axes)  # on each axis
+        if is_too_large(places, exact=True):
+            return None
+        for axis, values in enumerate(family.axes):
+            steps = [[*places[:axis], at, *places[axis + 1 :]] for at in range(len(values))]
+            too_large = bisect.bisect(steps, False, 1, key=partial(is_too_large, exact=False))
+            places = steps[too_large - 1]
+        while is_too_large(places, exact=True):
+            places[max(axis for axis, place in enumerate(places) if place)] -= 1
+        changes = _changes(family, places)
+        return Candidate(family.name, changes, self._needs(changes))
+
+    def _needs(self, changes: dict[str, Any], exact: bool = True) -> Needs:
+        key = json.dumps(changes), exact
+        if key not in self._known_needs:
+            self._known_needs[key] = needs_of(self._graph(changes), self._budget, exact)
+        return self._known_needs[key]
+
+    def _graph(self, changes: dict[str, Any]) -> Graph:
+        key = json.dumps(changes)
+        if key not in self._graphs:
+            torch.default_generator.manual_seed(self._recipe.seed)
+            x, recipe = self._dataset.train.x, self._recipe.changed(**changes)
+            net = self._task.network(partial(self._build, recipe), x, self._rows)
+            with plain_pytorch():  # kernels would be compiled for one batch
+                calibrate_batch_norm(net, x[self._rows])
+            model = frozen(net.eval(), recipe, self._dataset, self._task, self._held_out)
+            self._graphs[key] = model.graph
+        return self._graphs[key]
+
+    def _build(
+        self, recipe: Recipe, x: np.ndarray, rows: np.ndarray, outputs: int
+    ) -> torch.nn.Module:
+        self._shape = x.shape[1:]  # a task may give its network features in place of the samples
+        return network_for(recipe, x, rows, outputs)
+
+
+def _changes(family: Family, places: list[int]) -> dict[str, Any]:
+    return family.changes(*(axis[place] for axis, place in zip(family.axes, places, strict=True)))
+
+
+def _allowing(needs: Needs, growth: Needs | None = None) -> Needs:
+    """What an untrained network's needs may come to."""
+    return {
+        resource: math.ceil(figure * (1 + HEADROOM_SHARE))
+        + HEADROOM
+        + (growth or {}).get(resource, 0)
+        for resource, figure in needs.items()
+    }
+
+
+def _multiply_adds(graph: Graph) -> int:
+    return sum(map(graph.multiply_adds, graph.nodes))
