@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.modules.conv import _ConvNd
 
 from signbit.errors import require
+from signbit.nn.exporting import is_exporting
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.signs import Sign
 
@@ -19,7 +20,7 @@ class BinaryConvolution(BinaryLayer):
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         sums = self._convolve(x, weight)
-        if not self.has_whole_weights():
+        if not self.has_whole_weights() or is_exporting():
             return sums
         # Winograd's and Fourier's methods are inexact even on whole numbers. In float32 they are
         # off by far less than a half, but cuDNN may run them in TF32.

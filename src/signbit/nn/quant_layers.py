@@ -9,6 +9,7 @@ from signbit.graph.grid import BIT, BYTE, Grid, Width
 from signbit.graph.limits import MAX_EXACT
 from signbit.nn.backend import Rounding, can_bypass
 from signbit.nn.conv import BinaryConv1d, BinaryConv2d, Size
+from signbit.nn.exporting import is_exporting
 from signbit.nn.fusion import is_vector
 from signbit.nn.layers import BinaryLayer, Described
 from signbit.nn.linear import BinaryLinear
@@ -110,7 +111,7 @@ class QuantLayer(BinaryLayer):
         # Pixels, which a first layer takes as they come, are as wide as any input.
         inputs = BIT if self.input_sign else getattr(self.input_quantizer, "grid", BYTE)
         bound = self.by_filter(weight)[:1].numel() * inputs.bound * self.weight_grid.bound
-        if self.training or bound <= MAX_EXACT:
+        if self.training or bound <= MAX_EXACT or is_exporting():
             return super()._multiply(x, weight)
         # Float32 could round on the way. The frozen layer rounds its whole sum once.
         return super()._multiply(x.double(), weight.double()).to(x.dtype)

@@ -9,6 +9,7 @@ from torch import Tensor
 from signbit.errors import SignbitError
 from signbit.graph.grid import INT8, Grid, Width
 from signbit.nn.channels import per_channel
+from signbit.nn.exporting import is_exporting
 from signbit.nn.shift import ap2
 
 # A CUDA graph is recorded after this many steps, and can read no counter.
@@ -133,7 +134,8 @@ class FixedPoint(torch.nn.Module):
             largest = torch.maximum(x.detach().amax(), -x.detach().amin())
             largest = largest.nan_to_num(0, 0)  # which would never decay
             self.limit.copy_(torch.maximum(self.limit * self.DECAY, largest))
-        return _Multiples.apply(x, self.step)
+        # The TorchScript exporter fails on this autograd function.
+        return _multiples(x, self.step) if is_exporting() else _Multiples.apply(x, self.step)
 
 
 def weight_levels(weight: Tensor, grid: Grid) -> Tensor:
@@ -186,10 +188,14 @@ class _Levels(torch.autograd.Function):
         return masked if grid.step == 1 else masked.mul_(grid.step), None
 
 
+def _multiples(x: Tensor, step: Tensor) -> Tensor:
+    return (x * (1 / step)).round_().clamp_(INT8.low, INT8.high).mul_(step)
+
+
 class _Multiples(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, step: Tensor) -> Tensor:
-        return (x * (1 / step)).round_().clamp_(INT8.low, INT8.high).mul_(step)
+        return _multiples(x, step)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:

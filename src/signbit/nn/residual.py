@@ -10,6 +10,7 @@ from signbit.errors import require
 from signbit.graph.grid import Width
 from signbit.nn.block import BinaryBlock, residual
 from signbit.nn.exact_norm import ExactBatchNorm2d
+from signbit.nn.exporting import is_exporting
 from signbit.nn.quant_layers import QuantConv2d
 from signbit.nn.quantizers import FixedPoint
 from signbit.nn.signs import ApproxSign
@@ -80,7 +81,11 @@ class ExactAverage(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """The averages."""
         if self.size is None:
-            return x.sum(list(range(2, x.dim())), keepdim=True) * (1 / math.prod(x.shape[2:]))
+            positions = int(math.prod(x.shape[2:]))  # a plain number, in a trace too
+            return x.sum(list(range(2, x.dim())), keepdim=True) * (1 / positions)
+        if is_exporting():  # which would drop the divisor
+            height, width = (-int(length) % self.size for length in x.shape[2:])
+            return F.avg_pool2d(F.pad(x, (0, width, 0, height)), self.size)
         return F.avg_pool2d(x, self.size, ceil_mode=True, divisor_override=1) * (1 / self.size**2)
 
     def extra_repr(self) -> str:

@@ -9,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from signbit.errors import require
 from signbit.nn.channels import other_axes, per_channel
+from signbit.nn.exporting import is_exporting
 
 
 def ap2(x: Tensor) -> Tensor:
@@ -17,6 +18,8 @@ def ap2(x: Tensor) -> Tensor:
     The boundary between 2^k and 2^(k+1) is sqrt(2) * 2^k, exactly. It has no gradient.
     """
     wide = x.detach().to(torch.promote_types(x.dtype, torch.float32))
+    if is_exporting():  # ONNX cannot read a float's bits
+        return (wide.sign() * 2 ** wide.abs().log2().round()).to(x.dtype)
     integer, fraction_bits = (torch.int64, 52) if wide.dtype == torch.float64 else (torch.int32, 23)
     one = 1 << fraction_bits
     # A denormal has no leading 1 to round to, so it is lifted among the normal numbers and back.
