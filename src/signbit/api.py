@@ -1,6 +1,7 @@
 """Frozen models: making, loading and calling them."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from signbit.errors import SignbitError, needs_extra, require
 from signbit.graph import Graph, Tensor, file, inputs, ops
 from signbit.graph.network import AnyPort, only
+from signbit.graph.on_floats import layers_on_floats
 from signbit.graph.packed_outputs import with_packed_bits
 from signbit.graph.ports import THRESHOLD, Port, nested
 from signbit.graph.stream import Sliding
@@ -263,7 +265,7 @@ def freeze(
 
     A network with several inputs takes a tuple of examples, and may return tuples and dicts.
     """
-    graph = _frozen_graph(net, example, check=True)
+    graph = _reported(_frozen_graph(net, example, check=True))
     ports = _labelled(graph.inputs, columns), _labelled(graph.outputs, classes)
     return Model(replace(graph, inputs=ports[0], outputs=ports[1]), threads)
 
@@ -273,7 +275,7 @@ def load(path: str | os.PathLike[str], threads: int | None = None, device: str =
 
     >>> labels = signbit.load("net.safetensors").predict(x)
     """
-    return Model(read_graph(path), threads, device)
+    return Model(_reported(read_graph(path)), threads, device)
 
 
 def read_graph(path: str | os.PathLike[str]) -> Graph:
@@ -288,6 +290,13 @@ def read_graph(path: str | os.PathLike[str]) -> Graph:
                 from signbit.importers import tflite
             return tflite.read(path)
     return file.load(path)
+
+
+def _reported(graph: Graph) -> Graph:
+    """Warn of each layer that looks low-bit but runs on floats."""
+    for layer, reason in layers_on_floats(graph).items():
+        warnings.warn(f"layer {layer!r} runs on floats: {reason}.", stacklevel=3)
+    return graph
 
 
 def _frozen_graph(net: "torch.nn.Module", example: Any, check: bool) -> Graph:
@@ -315,7 +324,8 @@ def _port_types(graph: Graph, ports: Iterable[Port]) -> dict[str, PortType]:
 
 def _layers(graph: Graph) -> list[object]:
     """The shapes of a graph's weights and outputs."""
-    convs = [node.op for node in graph.nodes if isinstance(node.op, ops.Conv)]
+    own = [node for node in graph.nodes if ops.CORRECTION not in node.name]
+    convs = [node.op for node in own if isinstance(node.op, ops.Conv)]
     return [*map(graph.type_of, graph.outputs), *(conv.weights.shape for conv in convs)]
 
 

@@ -8,6 +8,7 @@ import errno
 import io
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -59,6 +60,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command line and exit. A refusal is a short message and exit status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name may be any text
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {display.printable(message)}\n"
     try:
         with needs_memory("Close other programs, or use a smaller model or file."), _output():
             app(arguments, prog_name="signbit")

@@ -57,6 +57,9 @@ def _show(found: "Summary") -> None:
     display.table(["layer", "operands", "weight bits", "mult-adds", "distinct"], work, left=2)
     for operands, count in total.multiply_adds_by_operands.items():
         display.say(f"  {operands}: {count:,} multiply-adds ({count / total.multiply_adds:.1%})")
+    for each in weighted:
+        if each.on_floats:
+            display.say(f"  {each.name} runs on floats: {each.on_floats}.")
     display.say()
 
     energies = [(each.name, *_energy(each)) for each in weighted]

@@ -16,6 +16,7 @@ from signbit import api
 from signbit.compiler.kernels.layout import Storage
 from signbit.graph import BIT, Graph, Grid, Node, Tensor, inputs, ops
 from signbit.graph.fold import exact_nodes
+from signbit.graph.on_floats import layers_on_floats
 from signbit.graph.ports import Port
 from signbit.graph.stream import FrontEnd
 from signbit.report import energy
@@ -39,6 +40,7 @@ class LayerSummary:
     slices: int = 0  # binary windows of more than one weight, one for each filter and channel
     distinct_filters: float | None = None  # the share of slices that differ within their channel
     energy_pj: Energy | None = None
+    on_floats: str | None = None  # why, if it looks low-bit and yet runs on floats
 
 
 @dataclass(frozen=True)
@@ -82,13 +84,13 @@ class Summary:
 
 def summarize_file(path: str | os.PathLike[str]) -> Summary:
     """The summary of a model file or an `.onnx` file, with the kernels that this CPU gets."""
-    model = api.load(path, threads=1)
+    model = api.Model(api.read_graph(path), threads=1)
     return summarize(model.graph, model.kernels(), Path(path).stat().st_size)
 
 
 def summarize(graph: Graph, kernels: Mapping[str, str], file_bytes: int | None = None) -> Summary:
     """The summary of a graph, given the kernel that runs each node."""
-    exact = exact_nodes(graph)
+    exact, on_floats = exact_nodes(graph), layers_on_floats(graph)
     weights = [_weights(node.op) for node in graph.nodes if isinstance(node.op, ops.Conv)]
     all_weights = Amount(sum(each.count for each in weights), sum(each.bits for each in weights))
     readers = graph.only_reader()
@@ -106,7 +108,7 @@ def summarize(graph: Graph, kernels: Mapping[str, str], file_bytes: int | None =
         )
         if isinstance(node.op, ops.Conv):
             layer = _with_work(layer, node.op, graph.tensors[node.inputs[0]], all_weights)
-        layers.append(layer)
+        layers.append(replace(layer, on_floats=on_floats.get(node.name)))
     total = _total(layers, all(exact[port.node] for port in graph.outputs))
     given, results = ([_port(graph, x) for x in side] for side in (graph.inputs, graph.outputs))
     classes = graph.outputs[0].labels

@@ -204,6 +204,10 @@ class Block(nn.Module):
 FORMS = {
     "reactnet": (lambda m, x: piecewise(x + m.shift.expand_as(x)), WEIGHTS["scaled"][0]),
     "ir-net": (lambda m, x: through(F.hardtanh(x).sign(), x), WEIGHTS["powers of two"][0]),
+    "adabin": (
+        lambda m, x: m.gain * (piecewise((x - m.centre) / m.gain) + m.centre),
+        about_the_mean,
+    ),
     "bnext": (lambda m, x: through((x / 0.01).clamp(-1, 1).sign(), x.clamp(-1.5, 1.5)), torch.sign),
 }
 

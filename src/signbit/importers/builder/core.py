@@ -95,8 +95,11 @@ class Builder:
         """The graph that computes `outputs`, and the name that each tensor has in it."""
         numbered, draft = self._draft.finish(*outputs), Draft(*self.inputs)
         renamed = {port.name: port.name for port in self.inputs}
+        layers = {self.names[x.name] for x in numbered.nodes if isinstance(x.op, ops.Conv)}
         for node in numbered.nodes:
             name = self.names.get(node.name, node.name)
+            if name in layers and not isinstance(node.op, ops.Conv):  # the sums keep that name
+                name = f"{name}.{type(node.op).__name__.lower()}"
             renamed[node.name] = draft.add(name, node.op, *(renamed[x] for x in node.inputs))
         ports = (replace(port, node=renamed[port.node]) for port in numbered.outputs)
         return draft.finish(*ports), renamed
