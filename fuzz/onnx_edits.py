@@ -52,7 +52,16 @@ def foreign_models():
     codes = s.QuantizeLinear(np.eye(4) * 300, vector, np.uint8([0, 9, 99, 255]))
     x = s.MatMul(s.DequantizeLinear(x, 0.3), s.DequantizeLinear(codes, vector, np.uint8([7] * 4)))
     s.Cast(s.MatMulInteger(s.QuantizeLinear(x, 2.0), codes, np.uint8(3), np.uint8(128)), to=1)
-    return [model.model() for model in (larq, brevitas, lowered, pairs)]
+    decoder = s = Sketch(4, 3, 3, opset=18)
+    x = s.ConvTranspose("x", np.ones((4, 2, 3, 3)), strides=[2, 2], pads=[1] * 4, group=2)
+    x = s.Resize(s.Resize(x, "", [1, 1, 2.0, 1.5]), "", "", [4, 4], axes=[2, 3], mode="linear")
+    x = s.Mul(x, s.Expand(s.ReduceL2(x, [1]), [1, 4, 1, 1]))
+    x = s.Slice(s.DepthToSpace(x, blocksize=2, mode="CRD"), [1], [-1], [2], [1])
+    x = s.SpaceToDepth(
+        s.Pad(s.Tile(x, [1, 2, 1, 1]), [0, 0, 1, 1] * 2, mode="reflect"), blocksize=2
+    )
+    s.LpNormalization(s.Pow(s.Gather(s.Split(x, [8], axis=1), [2, 0], axis=1), 2.0))
+    return [model.model() for model in (larq, brevitas, lowered, pairs, decoder)]
 
 
 def small_exports():
