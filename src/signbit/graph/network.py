@@ -139,7 +139,10 @@ def only(ports: Sequence[AnyPort]) -> AnyPort:
     """The one input or output, for work that cannot take several."""
     if len(ports) > 1:
         kind = type(ports[0]).__name__.lower()
-        raise SignbitError(f"the model has {len(ports)} {kind}s, and this needs a model with one.")
+        raise SignbitError(
+            f"the model has {len(ports)} {kind}s, and this needs a model with one. "
+            "Call the model itself, or use signbit run."
+        )
     return ports[0]
 
 

@@ -12,9 +12,7 @@ from signbit.graph.network import Draft, Graph, Node
 
 def with_packed_bits(graph: Graph) -> Graph:
     """The graph in which each output of two values is bytes, with a bit set where it is above 0."""
-    draft, nodes = Draft(*graph.inputs), {node.name: node for node in graph.nodes}
-    for node in graph.nodes:
-        draft.append(node)
+    draft, nodes = Draft.of(graph), {node.name: node for node in graph.nodes}
     outputs = []
     for port in graph.outputs:
         if not port.is_bytes and _has_two_values(graph, nodes, port.node):

@@ -143,6 +143,12 @@ LAYERS = [
     (lambda: nn.Sequential(nn.Dropout2d(), nn.Identity(), nn.AlphaDropout()), IMAGE),
     (lambda: nn.LogSoftmax(1), VECTOR),
     (lambda: nn.Sigmoid(), IMAGE),
+    (lambda: bnn.BinaryConv1d(4, 4, 3, padding=2, padding_mode="circular"), SERIES),
+    (lambda: nn.Conv2d(4, 4, 3, padding=(1, 2), padding_mode="reflect"), IMAGE),
+    (lambda: nn.ConvTranspose2d(4, 6, 3, 2, groups=2), IMAGE),
+    (lambda: nn.ChannelShuffle(2), IMAGE),
+    (lambda: nn.RMSNorm(9), SERIES),
+    (lambda: nn.Upsample(scale_factor=2.5, mode="nearest-exact"), SERIES),
 ]
 
 
@@ -313,7 +319,6 @@ def with_nan(layer):
         (lambda: module_of(lambda m, x: m.table), "does not follow from its input"),
         (lambda: nn.BatchNorm2d(4, track_running_stats=False), "'0'.*batch's own statistics"),
         (lambda: bnn.ShiftBatchNorm2d(4, track_running_stats=False), "batch's own statistics"),
-        (lambda: bnn.BinaryConv2d(4, 4, 3, padding=1, padding_mode="circular"), "'circular'"),
         (lambda: with_nan(bnn.BinaryConv2d(4, 4, 3)), "'0'.*NaN"),
         (lambda: with_nan(nn.BatchNorm2d(4)), "'0'.*finite"),
         (lambda: nn.Linear(5, 5), r"'0' \(Linear\) fails on a batch of shape"),

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from modern_networks import shuffled
 from toolchains import TOOLCHAINS
 from torch import nn
-from torch_networks import pixels, unsettle
+from torch.utils._pytree import tree_leaves
+from torch_networks import Apply, pixels, unsettle
 
 import signbit
 from signbit import nn as bnn
@@ -61,20 +62,28 @@ class Detector(nn.Module):
         return {"boxes": self.boxes(merged), "classes": self.classes(coarse)}
 
 
+def unsettled(net, x, seed=0):
+    def one_output(wrapper, x):
+        return tree_leaves(wrapper.net(x))[0]
+
+    return unsettle(Apply(one_output, net=net), x, seed).net.eval()
+
+
 def frozen(net, x):
     """The model and the network's outputs, once its batch norms put many sums on a knife edge."""
     with torch.no_grad():
         net(torch.from_numpy(x).float())  # sets the quantisers' steps
-        expected = unsettle(net, x).eval()(torch.from_numpy(x).float())
+        expected = unsettled(net, x)(torch.from_numpy(x).float())
     return signbit.freeze(net, x), expected
 
 
 def assert_whole(model, folder, missing):
     graph = model.graph
     assert all(exact_nodes(graph).values())
-    # Nothing is left on floats, and nothing moves element by element.
+    # Only bits and codes move, and never one by one.
     assert not any(isinstance(node.op, ops.Permute) for node in graph.nodes)
-    assert all(graph.tensors[node.name].is_whole for node in graph.nodes if node.op.only_moves)
+    moves = [x for x in graph.nodes if isinstance(x.op, ops.Concat | ops.Gather | ops.DepthToSpace)]
+    assert all(graph.tensors[node.name].grid.bits <= 2 for node in moves)
     assert all(node.op.grid == BIT for node in graph.nodes if isinstance(node.op, ops.Conv))
     tools = TOOLCHAINS["c"].require(missing)
     assert "passed" in tools.self_test(folder, tools.export(graph, folder))
@@ -98,6 +107,6 @@ def test_a_two_headed_detector(tmp_path, missing):
     assert_whole(model, tmp_path, missing)
 
     structure = model.graph.structure()
-    model.update(unsettle(net, x, seed=1).eval())
+    model.update(unsettled(net, x, seed=1))
     assert model.graph.structure() == structure
     np.testing.assert_array_equal(model(x)["boxes"], net(torch.tensor(x).float())["boxes"].detach())

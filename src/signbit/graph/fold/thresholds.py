@@ -64,20 +64,22 @@ class LiftThresholds(Rewrite):
         return (node and self.lifted_past(node, test)) or self.compare(self.renamed[name], test)
 
     def lifted_past(self, node: Node, test: Comparison) -> str | None:
-        grid, is_sign = self.graph.tensors[node.name].grid, test.top == 1
+        x, is_sign = self.graph.tensors[node.name], test.top == 1
+        is_narrow = x.grid == BIT or x.is_within(BYTE)  # and so as cheap to move as codes
         match node.op:
             case ops.Reshape() | ops.Permute():
                 return self.past_layout(node, node.op, test)
-            case ops.Gather() | ops.DepthToSpace() if not test.varies_by_position:
-                is_narrow = grid == BIT or self.graph.tensors[node.name].is_within(BYTE)
-                return None if is_narrow else self.past_resampling(node, node.op, test)
+            case ops.Gather() | ops.DepthToSpace() if not (is_narrow or test.varies_by_position):
+                return self.past_resampling(node, node.op, test)
             case ops.MaxPool() if node.name in self.rounded:
                 if test.varies_by_position:
                     return self.after_pool(node, test)
                 return (not is_sign and self.after_pool(node, test)) or self.past_pool(node, test)
             case ops.PRelu() if (node.inputs[0] if is_sign else node.name) in self.rounded:
                 return self.past_prelu(node, node.op, test)
-            case ops.Concat() if node.name in self.rounded or (is_sign and grid not in (None, BIT)):
+            case ops.Concat() if node.name in self.rounded or (
+                x.grid not in (None, BIT) and (is_sign or not is_narrow)
+            ):
                 return self.past_concat(node, test)
         return None
 

@@ -1,5 +1,6 @@
 """Rules for the layers of `signbit.nn`, each of which stands for one method of the layer."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -9,6 +10,8 @@ from signbit.errors import require
 from signbit.graph import BIT, INT8, ops
 from signbit.importers import builder
 from signbit.importers.builder import Activation
+from signbit.importers.builder.transposed import convolve_transposed
+from signbit.importers.torch.rules.layout import pad
 from signbit.importers.torch.rules.pointwise import BATCH_STATISTICS, normalized
 from signbit.importers.torch.rules.table import Rule, TorchCall, along_channels, constant
 from signbit.importers.torch.rules.windows import weighted_sums
@@ -31,14 +34,18 @@ def _sums(
     layer: nn.BinaryLayer, call: TorchCall, x: Activation, weight: torch.Tensor
 ) -> Activation:
     require(layer.weight.isfinite().all(), "the weights hold NaN or infinity")
-    mode = getattr(layer, "padding_mode", "zeros")
-    require(mode == "zeros", f"{mode!r} padding has no frozen form. Pad with a constant")
     sums = partial(weighted_sums, grid=None if layer.weight_grid == BIT else layer.weight_grid)
     if layer.weight.dim() == 2:
         return sums(x, weight)
     require(x.rank == layer.weight.dim(), "its input has no batch axis")
-    window = layer.window, layer.groups, layer.padding_value
-    return sums(x, weight, *window)
+    window, mode = layer.window, str(layer.padding_mode)
+    if isinstance(layer, nn.BinaryConvTranspose2d):
+        size = call.result_shape[1:]
+        return sums(x, weight, window, size, layer.groups, product=convolve_transposed)
+    if mode != "zeros":
+        x = pad(call, x, window.edges[: 2 * (x.rank - 2)], mode)
+        window = replace(window, before=(0, 0), after=(0, 0))
+    return sums(x, weight, window, layer.groups, layer.padding_value)
 
 
 def _sign(layer: nn.Sign, call: TorchCall, x: Activation) -> Activation:

@@ -98,8 +98,8 @@ def transposed_convolution(
 ) -> Activation:
     size = constant(weight).shape[2:]
     window = window_of(input, len(size), size, stride, padding, dilation)
-    layer = partial(convolve_transposed, size=call.result_shape[1:], groups=groups)
-    return _torch_layer(input, weight, bias, window, product=layer)
+    plane = call.result_shape[1:]
+    return _torch_layer(input, weight, bias, window, plane, groups, product=convolve_transposed)
 
 
 def max_pool(
