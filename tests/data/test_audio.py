@@ -108,7 +108,7 @@ def test_a_word_is_centred_wherever_it_lies_and_whatever_the_offset():
 
 
 def test_folders_become_classes_of_clips(tmp_path):
-    thrice = np.tile(np.pad(beep(16000), 9000), 3)
+    thrice = np.tile(np.pad(0.5 * np.sin(np.arange(11_000)), 9000), 3)
     save(tmp_path / "yes" / "once.flac", beep(44100), 44100)
     save(tmp_path / "yes" / "thrice.wav", thrice, 16000)
     save(tmp_path / "yes" / "muted.wav", np.zeros(100), 16000)

@@ -104,13 +104,18 @@ def _clips_of(sound: np.ndarray, length: int, label: str) -> Sequence[np.ndarray
 
 
 def _loud_clips(sound: np.ndarray, length: int) -> Iterator[np.ndarray]:
-    """The loudest clip, and then others that hardly overlap any before, until they get faint."""
+    """A clip round each peak of loudness, loudest first, unless it is faint or within another."""
     block, reach = max(1, length // _BLOCKS_A_CLIP), _BLOCKS_A_CLIP // 2
     # A block's variance takes no notice of a microphone's offset.
     power = np.pad(sound, (0, -len(sound) % block), "edge").reshape(-1, block).var(1, np.float32)
     nearby = np.convolve(power, np.hanning(2 * reach + 1))[reach:-reach]
-    padded, faintest = np.pad(sound, length), _FAINTEST * nearby.max()
-    while nearby[middle := int(nearby.argmax())] >= faintest:
-        start = length + middle * block - length // 2
-        yield padded[start : start + length]
-        nearby[max(0, middle - reach) : middle + reach] = -1
+    around = np.pad(nearby, 1)
+    peaks = np.flatnonzero(
+        nearby >= np.maximum(around[:-2], around[2:]).clip(_FAINTEST * nearby.max())
+    )
+    padded, is_taken = np.pad(sound, length), np.zeros(len(nearby), np.bool_)
+    for middle in peaks[np.argsort(-nearby[peaks], kind="stable")]:
+        if not is_taken[middle]:
+            is_taken[max(0, middle - reach) : middle + reach] = True
+            start = length + middle * block - length // 2
+            yield padded[start : start + length]
