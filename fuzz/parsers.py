@@ -40,6 +40,7 @@ ODD_VALUES = [0, 1, -1, 2, 3, 255, 2**16, 2**24, 2**31, 2**63 - 1, 10**400, 0.5,
 ODD_VALUES += [None, True, "", "input", "\ud800", [], [1], [0, 0], [1, 1, 1, 1], {}]
 IMAGES, LABELS = data_files.random_images(6, 3, 32, 32), np.arange(6)
 BATCHES = data_files.cifar_batches(IMAGES * 0, LABELS)
+TFLITE_MODELS = [x.read_bytes() for x in sorted(TESTS.glob("importers/tflite/models/*.tflite"))]
 TABLE_MODELS = [data_files.picker((2,), 2, None, columns=names) for names in ("ab", "")]
 SHEETS = {"A": [["a", "b", "day", "label"], [1.5, "red", date(2024, 2, 1), 2], [None, "x", 1, 0.5]]}
 WORKBOOKS = {"xlsx": xlsx_parts(SHEETS), "ods": ods_parts(SHEETS)}
@@ -170,8 +171,15 @@ def slots(value):
             yield from slots(value[key])
 
 
-def tflite_seeds(folder):
-    return [path.read_bytes() for path in TESTS.glob("importers/tflite/models/*.tflite")]
+def tflite_edits(content, folder):
+    """Change words in place, since a flatbuffer survives no insertion."""
+    choose = atheris.FuzzedDataProvider(content)
+    words = np.frombuffer(choose.PickValueInList(TFLITE_MODELS), np.int32).copy()
+    small = np.flatnonzero(np.abs(words) < 256)  # shapes, indices and options, and not weights
+    for _ in range(choose.ConsumeIntInRange(1, 3)):
+        value = choose.PickValueInList([*range(-2, 40), 255, 2**16, 2**31 - 1, -(2**31)])
+        words[small[choose.ConsumeIntInRange(0, len(small) - 1)]] = value
+    model_bytes(words.tobytes(), folder, read=tflite.read)
 
 
 def recipe(content, folder):
@@ -193,7 +201,8 @@ TARGETS = {
     "model-compiled": (model_compiled, model_edits),
     "onnx-bytes": (onnx_edits.onnx_bytes, lambda folder: onnx_edits.MODELS),
     "onnx-graph": (onnx_edits.onnx_graph, onnx_edits.graph_seeds),
-    "tflite": (functools.partial(model_bytes, read=tflite.read), tflite_seeds),
+    "tflite-bytes": (functools.partial(model_bytes, read=tflite.read), lambda folder: TFLITE_MODELS),
+    "tflite-edits": (tflite_edits, model_edits),
     "recipe": (recipe, lambda folder: [path.read_bytes() for path in BUILT_IN.glob("*.toml")]),
 }
 

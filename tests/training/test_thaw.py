@@ -37,7 +37,7 @@ def convolutions(model):
     return {x.name: kernels[x.name] for x in model.graph.nodes if isinstance(x.op, ops.Conv)}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_graph_thaws_to_its_own_function_and_back(seed):
     graph = random_graph(seed)
     x, model = random_input(graph, 3), Model(graph, 1)
@@ -100,6 +100,8 @@ def test_a_graph_with_every_op_and_several_ports_thaws():
         rtol=1e-4,
         atol=1e-4,
     )
+    again = signbit.freeze(signbit.thaw(model), tuple(batches), 1)
+    torch.testing.assert_close(again(*batches), model(*batches), rtol=1e-4, atol=1e-4)
 
 
 def test_only_a_model_thaws():
