@@ -201,7 +201,10 @@ TARGETS = {
     "model-compiled": (model_compiled, model_edits),
     "onnx-bytes": (onnx_edits.onnx_bytes, lambda folder: onnx_edits.MODELS),
     "onnx-graph": (onnx_edits.onnx_graph, onnx_edits.graph_seeds),
-    "tflite-bytes": (functools.partial(model_bytes, read=tflite.read), lambda folder: TFLITE_MODELS),
+    "tflite-bytes": (
+        functools.partial(model_bytes, read=tflite.read),
+        lambda folder: TFLITE_MODELS,
+    ),
     "tflite-edits": (tflite_edits, model_edits),
     "recipe": (recipe, lambda folder: [path.read_bytes() for path in BUILT_IN.glob("*.toml")]),
 }

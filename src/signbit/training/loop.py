@@ -11,13 +11,15 @@ import numpy as np
 import torch
 
 from signbit import data as readers
-from signbit.api import Model, load
+from signbit.api import Model, load, read_graph
 from signbit.data import Dataset
 from signbit.data.audio import usual_rate
 from signbit.data.dataset import Label, Split
+from signbit.data.images import images_under
 from signbit.data.options import DEFAULTS, ReadOptions
 from signbit.data.storage import chunks
 from signbit.errors import needs_memory, require
+from signbit.graph import Graph
 from signbit.training import checkpoint, history, sound
 from signbit.training.cluster import Cluster, joined
 from signbit.training.folder import Pacer, RunFolder
@@ -28,12 +30,17 @@ from signbit.training.search.budget import Budget, budget_differences
 from signbit.training.search.halving import Search
 from signbit.training.search.trials import Trial
 from signbit.training.signals import Interrupted, deferred_signals
+from signbit.training.start import fitted_to
+from signbit.training.start.inputs import image_of
 from signbit.training.tasks import Measures, save_plot, task_of
 from signbit.training.tasks.classification import Evaluation
 from signbit.training.teacher import teacher_for
+from signbit.training.torch_data import TorchData, from_torch
 
 # An epoch that lasts longer than this gets checkpoints along the way.
 SECONDS_AT_RISK = 300
+
+Data = Dataset | TorchData | str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +63,7 @@ class Result:
 
 def train(
     recipe: Recipe | str | os.PathLike[str],
-    data: Dataset | str | os.PathLike[str] | None,
+    data: Data,
     out: str | os.PathLike[str],
     *,
     label: Label = None,
@@ -69,6 +76,7 @@ def train(
     overwrite: bool = False,
     on_recipe: Callable[[Recipe], None] = lambda recipe: None,
     on_data: Callable[[Dataset], None] = lambda dataset: None,
+    on_note: Callable[[str], None] = lambda note: None,
     on_step: Callable[[int, int], None] = lambda done, total: None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
     on_trial: Callable[[Trial], None] = lambda trial: None,
@@ -77,22 +85,31 @@ def train(
 
     >>> result = signbit.training.train("images", "photos", "run")
 
-    With no `data`, the recipe's data set is downloaded. `label` names a table's column of labels,
+    `data` may be a path, arrays, or a torch data set or loader. With none, the recipe's data set is
+    downloaded. `label` names a table's column of labels,
     and `options` settles how files are read. `net` takes the place of the recipe's network, and
     `teacher` of its teacher. Ctrl-C or SIGTERM raises `Interrupted` once a checkpoint is written,
     and `resume` goes on from there, with the checkpoint's settings if a built-in recipe has changed
-    since. `on_recipe` is given the settings in use.
+    since. `on_recipe` is given the settings in use, and `on_note` what fine-tuning changes.
 
     With a `budget`, networks that fit it are tried, and the best takes the place of the recipe's.
     `on_trial` is given the result of each, and `on_epoch` only the epochs of the full run.
     """
     recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
     require(
-        budget is None or net is None,
+        net is None or not recipe.start, "give a network or a model to start from, and not both."
+    )
+    require(
+        budget is None or (net is None and not recipe.start),
         "a budget chooses the network, and so does not go with one that is given. To check a "
         "model against limits, export it with --flash and --ram.",
     )
     folder = RunFolder(Path(out))
+    for path in filter(None, (recipe.start, recipe.teacher)):
+        require(
+            Path(path).resolve() != folder.model.resolve(),
+            f"the run would replace {path}, which it needs to the end. Choose another --out.",
+        )
     with ExitStack() as stack:
         cluster = stack.enter_context(joined(device))
         stack.callback(folder.release)
@@ -100,7 +117,8 @@ def train(
         if state is not None:
             recipe = _resumed_recipe(recipe, budget, state)
         stack.enter_context(needs_memory(_memory_advice(cluster.device)))
-        dataset = data if isinstance(data, Dataset) else _read(recipe, data, label, options)
+        start = read_graph(recipe.start) if recipe.start else None
+        dataset = _read(recipe, data, label, options, start)
         recipe = recipe.for_task(recipe.task or dataset.task)
         dataset = dataset if dataset.task == recipe.task else replace(dataset, task=recipe.task)
         on_recipe(recipe)
@@ -109,6 +127,8 @@ def train(
         if dataset.rate:
             dataset = sound.SoundDataset.of(dataset, sound.front_end_for(recipe, dataset.rate))
         stack.enter_context(repeatable(cluster.device))
+        if start is not None:
+            net = fitted_to(start, dataset, recipe, on_note=on_note)
         if teacher is None:
             teacher = teacher_for(recipe, dataset, folder.path)
         search = budget and Search(recipe, dataset, budget, cluster, state and state["search"])
@@ -145,14 +165,21 @@ def _measured(model: Model, name: str, split: Split | None) -> Measures | None:
 
 
 def _read(
-    recipe: Recipe, path: str | os.PathLike[str] | None, label: Label, options: ReadOptions
+    recipe: Recipe, data: Data, label: Label, options: ReadOptions, start: Graph | None
 ) -> Dataset:
-    if path is not None:
+    if isinstance(data, Dataset):
+        return data
+    if isinstance(data, TorchData):
+        return from_torch(data, recipe.seed)
+    if data is not None:
+        path = Path(data)
         kind = recipe.kind or ("images" if recipe.dataset else "")  # as every official set is
         shape, rate = recipe.shape or None, 0
         if kind == "audio":
-            rate = recipe.sample_rate or usual_rate(Path(path))
+            rate = recipe.sample_rate or usual_rate(path)
             shape = (sound.clip_samples(recipe, rate),)
+        elif start is not None and shape is None and path.is_dir() and images_under(path):
+            shape = image_of(start)
         return readers.read(
             path, label, shape, kind=kind, task=recipe.task, rate=rate, options=options
         )

@@ -22,7 +22,7 @@ def teacher_for(recipe: Recipe, dataset: Dataset, out: Path) -> torch.nn.Module 
     if not recipe.teacher:
         return None
     if Path(recipe.teacher).is_file():
-        return fitted_to(read_graph(recipe.teacher), dataset, recipe, teaches=True).net
+        return fitted_to(read_graph(recipe.teacher), dataset, recipe, teaches=True)
     path = Path(recipe.teacher) / checkpoint.FILE_NAME
     require(
         path.is_file() and path.parent.resolve() != out.resolve(),

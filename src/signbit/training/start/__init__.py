@@ -1,7 +1,6 @@
 """Fitting a trained model to a data set, to start a run from or to teach one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -21,20 +20,22 @@ from signbit.training.tasks import Task, task_for
 from signbit.training.thawing import Thawed, thaw
 
 _MOST_SAMPLES = 2048  # that heads are fitted and compared on. The work grows with the cube.
+_KEPT = "its own head"
 _FIRST_BATCH = 128  # which gives the batch norms their statistics
 _BENEFIT_OF_DOUBT = 0.05  # a head that errs only this much more than a new one knows the classes
 
 
-@dataclass(frozen=True, eq=False)
-class Start:
-    """A network that takes a data set's samples as they are, and gives its task's scores."""
+def fitted_to(
+    graph: Graph,
+    dataset: Dataset,
+    recipe: Recipe,
+    teaches: bool = False,
+    on_note: Callable[[str], None] = lambda note: None,
+) -> Thawed:
+    """A network that takes the samples as they are, and gives the task's scores.
 
-    net: Thawed
-    notes: tuple[str, ...]  # what was changed
-
-
-def fitted_to(graph: Graph, dataset: Dataset, recipe: Recipe, teaches: bool = False) -> Start:
-    """Validation samples decide nothing. A model that `teaches` learns no more."""
+    Validation samples decide nothing. A model that `teaches` learns no more.
+    """
     require(dataset.task != "anomaly", "an anomaly detector can neither be fine-tuned nor taught.")
     require(
         not (graph.columns and dataset.columns) or graph.columns == dataset.columns,
@@ -47,9 +48,10 @@ def fitted_to(graph: Graph, dataset: Dataset, recipe: Recipe, teaches: bool = Fa
     task = task_for(dataset, recipe)
     task.check_targets(data.y, "the train split's labels")
     fit, notes = _best_fit(graph, data, task, is_real=teaches)
+    on_note(", and ".join(filter(None, notes)))
     net = thaw(Model(fit.graph), 0 if teaches else recipe.learning_layers or None)
     calibrate_batch_norm(net, data.x[:_FIRST_BATCH], _FIRST_BATCH)
-    return Start(net, tuple(filter(None, notes)))
+    return net
 
 
 def _best_fit(graph: Graph, data: Split, task: Task, is_real: bool) -> tuple[Fit, list[str]]:
@@ -63,10 +65,10 @@ def _best_fit(graph: Graph, data: Split, task: Task, is_real: bool) -> tuple[Fit
         return fits[note], [note, *notes]
 
     if graph.classes == task.names and only(graph.outputs).task == task.name:
-        return best(old_head)
+        return best(old_head, _KEPT)
     new = best(partial(new_head, is_real=is_real), "a new head")
     if graph.classes or graph.output.size != task.outputs:
         return new
     # Scores without names may stand for these classes, in order, or for as many others.
-    old = best(old_head)
+    old = best(old_head, _KEPT)
     return old if old[0].error <= new[0].error + _BENEFIT_OF_DOUBT else new
