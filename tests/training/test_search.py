@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from toy_data import blobs
+from toy_data import blobs, saved
 
 import signbit
 from signbit import SignbitError, export
@@ -175,3 +175,30 @@ def test_what_a_search_cannot_work_with_is_refused(tmp_path):
         train(TABLE.changed(validation=0), ROWS, tmp_path, budget=BUDGET)
     with pytest.raises(SignbitError, match="a budget chooses the network"):
         train(TABLE, ROWS, tmp_path, budget=BUDGET, net=signbit.models.mlp(4))
+
+
+def test_the_command_prints_what_it_tried(run, few_families, tmp_path):
+    data = saved(ROWS, tmp_path / "data.npz")
+    status, printed, _ = run(
+        f"train table --data {data} --out run --epochs 2 --target stm32f411 --flash 4K --effort 3"
+    )
+    assert status == 0 and printed.count("tried ") == 4 and "epoch 2/2" in printed
+    header, _, winner = printed[printed.index("\nnetwork ") :].splitlines()[1:4]
+    flash = exported(signbit.load(tmp_path / "run" / "model.safetensors"), tmp_path).flash
+    assert "validation accuracy" in header and f" {flash:,} " in winner
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--flash 4K", "needs a chip"),
+        ("--target rp2040", "at least one of --flash"),
+        ("--target rp204 --ram 1K", "nearest name is 'rp2040'"),
+        ("--target rp2040 --ram lots", "'lots' is no size"),
+        ("--target rp2040 --ram 1K --effort 0.5", "effort must be from 1"),
+        ("--target wasm --instructions 1M", "predicted for microcontrollers"),
+    ],
+)
+def test_a_bad_budget_is_refused_before_any_data_is_read(options, message, run):
+    status, _, errors = run(f"train table --data missing.csv --out run {options}")
+    assert status and message in errors

@@ -2,13 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from signbit import training
 from signbit.cli import display
 from signbit.cli.options import Bits, Case, Decimal, Ignore, Keep, Label, Layout, Normal, Sheet
+from signbit.errors import require
 from signbit.training.recipes import Recipe, parse_changes
 
 _TABLE_ROWS = 40  # `signbit eval` shows longer ones
@@ -38,6 +39,26 @@ def train(
     epochs: Annotated[
         int | None, typer.Option(help="How many epochs. The rate schedule stretches to fit.")
     ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="CHIP", help="Search for the best network that fits this chip."),
+    ] = None,
+    flash: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Its flash for the model, such as 32K.")
+    ] = None,
+    ram: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Its RAM for the model, such as 8K.")
+    ] = None,
+    instructions: Annotated[
+        str | None, typer.Option(metavar="COUNT", help="The most for one sample, such as 1M.")
+    ] = None,
+    float_abi: Annotated[
+        str | None, typer.Option(help="hard, softfp or soft. Default: the chip's usual one.")
+    ] = None,
+    effort: Annotated[
+        float | None,
+        typer.Option(help="How many times the recipe's epochs the search may take. Default: 4."),
+    ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
@@ -52,6 +73,7 @@ def train(
 ) -> None:
     """Train a network by a recipe, and write OUT/model.safetensors."""
     from signbit.data import ReadOptions, sources
+    from signbit.training.search import trials
 
     options = ReadOptions(
         decimal, ignore or (), keep or (), case, layout, bits, sheet, normal or ()
@@ -59,6 +81,9 @@ def train(
     changes = parse_changes(settings or ()) | ({} if epochs is None else {"epochs": epochs})
     changes |= {} if start is None else {"start": str(start)}
     chosen = Recipe.load(recipe, **changes)
+    budget = _budget(
+        target, flash=flash, ram=ram, instructions=instructions, float_abi=float_abi, effort=effort
+    )
     if data is not None:
         sources.check(data, label, chosen.task, options)  # torch takes seconds to import
 
@@ -71,13 +96,14 @@ def train(
     # Under torchrun, one process speaks for all.
     display.console.quiet = os.environ.get("RANK", "0") != "0"
     try:
-        with display.progress("training") as advance:
+        with display.progress("searching" if budget else "training") as advance:
             result = training.train(
                 chosen,
                 data,
                 out,
                 label=label,
                 options=options,
+                budget=budget,
                 device=device,
                 resume=resume,
                 overwrite=overwrite,
@@ -85,11 +111,15 @@ def train(
                 on_data=lambda dataset: display.say(dataset.summary()),
                 on_step=advance,
                 on_epoch=lambda epoch: display.say(describe_epoch(epoch, chosen.epochs)),
+                on_trial=lambda trial: display.say(trials.describe(trial, chosen.task)),
             )
     except training.Interrupted as stop:
         display.warn(stop)
         raise typer.Exit(128 + stop.signal_number) from None
 
+    if result.trials:
+        header, *tried = trials.table(result.trials, chosen.task)
+        display.table(header, tried, left=2)
     path, best = out / "model.safetensors", result.best
     display.say(f"saved epoch {best.epoch} as {path}")
     splits = [measures for measures in (result.validation, result.test) if measures]
@@ -98,6 +128,12 @@ def train(
     for measures in splits:
         for figure in reversed(measures.figures()):  # the headline last
             display.say(f"{measures.split} {figure}")
+
+
+def _budget(target: str | None, **options: Any) -> "training.Budget | None":
+    given = {name: value for name, value in options.items() if value is not None}
+    require(target is not None or not given, "a budget needs a chip, such as --target cortex-m4.")
+    return None if target is None else training.Budget(target, **given)
 
 
 def describe_epoch(epoch: training.Epoch, epochs: int) -> str:

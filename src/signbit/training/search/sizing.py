@@ -25,8 +25,8 @@ from signbit.training.tasks import task_for
 
 SAMPLES = 32  # set the ranges of an untrained network, on which its code depends a little
 HEADROOM_SHARE, HEADROOM = 0.01, 64  # both are added to each figure, for what training changes
-# A network may have so many multiply-adds even if the recipe's own has fewer, at no cost in time.
-FREE_MULTIPLY_ADDS = 2**14
+# A batch may take so many more than the recipe's own network does. A step's fixed costs hide them.
+FREE_MULTIPLY_ADDS = 2**25
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Sizer:
         self._graphs: dict[str, Graph] = {}
         self._known_needs: dict[tuple[str, bool], Needs] = {}
         # More would take longer to train than a run with no budget.
-        self._most_work = max(_multiply_adds(self._graph({})), FREE_MULTIPLY_ADDS)
+        self._most_work = _multiply_adds(self._graph({})) + FREE_MULTIPLY_ADDS // recipe.batch
         self._families = {each.name: each for each in families_for(recipe, self._shape)}
 
     def candidates(self) -> list[Candidate]:

@@ -28,6 +28,10 @@ class Trial:
         return (self.error + 1 / self.samples) * self.loss
 
     @property
+    def name(self) -> str:
+        return self.family + ("" if self.fits else ", too large once trained")
+
+    @property
     def sizes(self) -> str:
         """Its layers' sizes, or the width of the recipe's own network."""
         if "layers" not in self.changes:
@@ -36,20 +40,27 @@ class Trial:
         return " ".join(filter(str.isdecimal, words))
 
 
-def score_name(task: str) -> str:
+def _score_name(task: str) -> str:
     return "validation accuracy" if task == "classification" else "validation error"
 
 
-def score(trial: Trial, task: str) -> float:
+def _score(trial: Trial, task: str) -> float:
     """A classifier's accuracy in percent, and any other task's error."""
     return 100 * (1 - trial.error) if task == "classification" else trial.error
 
 
-def score_text(trial: Trial, task: str) -> str:
-    return ("{:.2f}%" if task == "classification" else "{:.4g}").format(score(trial, task))
+def _score_text(trial: Trial, task: str) -> str:
+    return ("{:.2f}%" if task == "classification" else "{:.4g}").format(_score(trial, task))
 
 
-def standings(trials: Sequence[Trial]) -> list[Trial]:
+def describe(trial: Trial, task: str) -> str:
+    """A trial on one line."""
+    epochs = "1 epoch" if trial.epochs == 1 else f"{trial.epochs} epochs"
+    result = f"{_score_name(task)} {_score_text(trial, task)}"
+    return f"tried {trial.name} ({trial.sizes}) for {epochs}: {result}"
+
+
+def _standings(trials: Sequence[Trial]) -> list[Trial]:
     """Each family's last trial, from the winner down."""
     last = {trial.family: trial for trial in trials}.values()
     return sorted(last, key=lambda trial: (-trial.epochs, not trial.fits, trial.rank))
@@ -58,11 +69,10 @@ def standings(trials: Sequence[Trial]) -> list[Trial]:
 def table(trials: Sequence[Trial], task: str) -> list[tuple[str, ...]]:
     """A header, and a row for each family."""
     titles = (RESOURCES[resource] for resource in trials[0].needs)
-    rows = [("network", "sizes", *titles, "epochs", score_name(task))]
-    for trial in standings(trials):
-        name = trial.family + ("" if trial.fits else " (too large)")
+    rows = [("network", "sizes", *titles, "epochs", _score_name(task))]
+    for trial in _standings(trials):
         needs = (f"{figure:,}" for figure in trial.needs.values())
-        rows.append((name, trial.sizes, *needs, str(trial.epochs), score_text(trial, task)))
+        rows.append((trial.name, trial.sizes, *needs, str(trial.epochs), _score_text(trial, task)))
     return rows
 
 
@@ -74,9 +84,9 @@ def plot(trials: Sequence[Trial], budget: Budget, task: str, path: str | os.Path
     figure, resources = Figure(figsize=(12, 5), layout="constrained"), list(trials[0].needs)
     panels = figure.subplots(1, len(resources), sharey=True)
     for axes, resource in zip(panels, resources, strict=True):
-        for last in standings(trials):
+        for last in _standings(trials):
             own = [trial for trial in trials if trial.family == last.family]
-            xs, ys = [each.needs[resource] for each in own], [score(each, task) for each in own]
+            xs, ys = [each.needs[resource] for each in own], [_score(each, task) for each in own]
             (line,) = axes.plot(xs, ys, marker=".", linewidth=0.7)
             axes.plot(xs[-1], ys[-1], "o", color=line.get_color(), label=last.family)
         if resource in budget.limits:
@@ -85,7 +95,7 @@ def plot(trials: Sequence[Trial], budget: Budget, task: str, path: str | os.Path
         axes.set(xlabel=RESOURCES[resource] + unit, xlim=(0, 1.05 * axes.get_xlim()[1]))
         axes.xaxis.set(major_formatter=EngFormatter(), major_locator=MaxNLocator(5))
         axes.grid(alpha=0.3)
-    panels[0].set_ylabel(score_name(task) + (", in percent" if task == "classification" else ""))
+    panels[0].set_ylabel(_score_name(task) + (", in percent" if task == "classification" else ""))
     figure.suptitle("A large dot is a network's longest run. Dashes are the budget.")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     with replacing(path) as file:
