@@ -10,16 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from signbit.compiler.codegen import estimate
+from signbit.compiler.plan.launches import Plan
+from signbit.compiler.plan.program import generate
 from signbit.data import Dataset
 from signbit.errors import SignbitError
-from signbit.export import bundle
+from signbit.export import bundle, footprint
+from signbit.export.machine_code import MachineCode
 from signbit.graph import Graph
 from signbit.nn import calibrate_batch_norm, plain_pytorch
 from signbit.training.holdout import hold_out
 from signbit.training.networks import network_for
 from signbit.training.recipes import Recipe
 from signbit.training.run import check_data, frozen
-from signbit.training.search.budget import RESOURCES, Budget, Needs
+from signbit.training.search.budget import Budget, Needs
 from signbit.training.search.families import Family, families_for
 from signbit.training.tasks import task_for
 
@@ -38,9 +42,21 @@ class Candidate:
 
 def needs_of(graph: Graph, budget: Budget, exact: bool = True) -> Needs:
     """Export's own figures, or else a prediction of them that is several times as quick."""
-    found = bundle.footprint_of(graph, budget.chip.target)
-    figures = {resource: getattr(found, resource, None) for resource in RESOURCES}
-    return {resource: figure for resource, figure in figures.items() if figure is not None}
+    target = budget.chip.target
+    program = generate(Plan(graph, target, 1), shared=False)
+    if exact or not target.is_microcontroller:
+        found = bundle.footprint_of(graph, target)
+    else:
+        code = sum(estimate.code_bytes(each, target) for each in program.functions)
+        predicted = MachineCode(b"", program.constants.size + round(code), 256)
+        found = footprint.measure(graph, program, predicted, is_estimate=True)
+    needs = {"flash": found.flash, "ram": found.ram}
+    if target.is_microcontroller:
+        counts = (
+            estimate.instructions(k.function, target) * program.ticks(k) for k in program.kernels
+        )
+        needs["instructions"] = round(sum(counts))
+    return needs
 
 
 class Sizer:
