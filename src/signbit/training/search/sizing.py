@@ -15,8 +15,8 @@ from signbit.compiler.plan.launches import Plan
 from signbit.compiler.plan.program import generate
 from signbit.data import Dataset
 from signbit.errors import SignbitError
-from signbit.export import bundle, footprint
-from signbit.export.machine_code import MachineCode
+from signbit.export import bundle
+from signbit.export.interface import arguments
 from signbit.graph import Graph
 from signbit.nn import calibrate_batch_norm, plain_pytorch
 from signbit.training.holdout import hold_out
@@ -46,11 +46,11 @@ def needs_of(graph: Graph, budget: Budget, exact: bool = True) -> Needs:
     program = generate(Plan(graph, target, 1), shared=False)
     if exact or not target.is_microcontroller:
         found = bundle.footprint_of(graph, target)
+        needs = {"flash": found.flash, "ram": found.ram}
     else:
         code = sum(estimate.code_bytes(each, target) for each in program.functions)
-        predicted = MachineCode(b"", program.constants.size + round(code), 256)
-        found = footprint.measure(graph, program, predicted, is_estimate=True)
-    needs = {"flash": found.flash, "ram": found.ram}
+        ram = program.workspace.size + sum(each.bytes for each in arguments(graph))
+        needs = {"flash": program.constants.size + round(code), "ram": ram}
     if target.is_microcontroller:
         counts = (
             estimate.instructions(k.function, target) * program.ticks(k) for k in program.kernels
