@@ -5,7 +5,7 @@ import pytest
 from sound_models import as_rows, window_graph
 
 import signbit
-from signbit import SignbitError
+from signbit import SignbitError, export
 from signbit.graph.stream import FrontEnd, Sliding
 from signbit.streams.stream import Stream
 
@@ -87,5 +87,6 @@ def test_settings_are_checked_and_saved(tmp_path):
     with pytest.raises(SignbitError, match="bands must be 8 to 40"):
         FrontEnd(8000, 256, 160, 200)
     model = signbit.Model(window_graph((20, 6), Sliding(2), FRONT_END)).with_sliding(margin=3)
-    model.save(tmp_path / "model.safetensors")
-    assert signbit.load(tmp_path / "model.safetensors").graph.inputs == model.graph.inputs
+    for target in "safetensors", "onnx":
+        (path,) = export.write(model, target, tmp_path).files
+        assert signbit.load(path).graph.inputs == model.graph.inputs

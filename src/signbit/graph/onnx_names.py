@@ -17,7 +17,10 @@ CLASSES_KEY = "signbit.classes"
 COLUMNS_KEY = "signbit.columns"
 # A metadata entry with a JSON object: these fields of the input port, where they are set.
 INPUT_KEY = "signbit.input"
-INPUT_FIELDS = ("pixels", "decimal", "layout", "bits", "is_rescaled", "table", "label")
+INPUT_FIELDS = (
+    *("pixels", "decimal", "layout", "bits", "is_rescaled", "table", "label"),
+    *("front_end", "sliding"),
+)
 # In place of those, for several ports or an output that is more than scores: an object for each.
 INPUTS_KEY = "signbit.inputs"
 OUTPUTS_KEY = "signbit.outputs"
