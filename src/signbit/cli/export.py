@@ -22,6 +22,18 @@ def export(
     ],
     out: Annotated[Path, typer.Option(help="The folder to write to.")],
     name: Annotated[str, typer.Option(help="What files, functions and macros start with.")] = "net",
+    library: Annotated[
+        bool,
+        typer.Option(
+            "--library", help="Write a folder for Arduino, PlatformIO, CMake, ESP-IDF and Zephyr."
+        ),
+    ] = False,
+    updatable: Annotated[
+        bool,
+        typer.Option(
+            "--updatable", help="Let the firmware take new weights as a file, and write that file."
+        ),
+    ] = False,
     float_abi: Annotated[
         str | None,
         typer.Option(
@@ -65,7 +77,16 @@ def export(
             f"this would replace {model} itself. Choose another --name or --out.",
         )
     bundle = write(
-        loaded, target, out, name, float_abi=float_abi, flash=flash, ram=ram, overwrite=overwrite
+        loaded,
+        target,
+        out,
+        name,
+        library=library,
+        updatable=updatable,
+        float_abi=float_abi,
+        flash=flash,
+        ram=ram,
+        overwrite=overwrite,
     )
     if needs := bundle.footprint:
         rows = [(x.name, x.kernel, f"{x.constants:,}", f"{x.workspace:,}") for x in needs.layers]
@@ -73,6 +94,8 @@ def export(
         display.say(f"\nflash  {needs.describe_flash()}\nRAM    {needs.describe_ram()}\n")
     for path in bundle.files:
         display.say(f"wrote {path}")
+    if bundle.signature:
+        display.say(f"\nIts weights fit firmware whose signature is {bundle.signature}.")
 
 
 def _numbers(option: str, text: str | None, default: float) -> list[float]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,9 +11,13 @@ from signbit.compiler.codegen.chips import find_chip
 from signbit.compiler.plan.launches import Plan
 from signbit.compiler.plan.program import generate
 from signbit.errors import needs_extra, require
-from signbit.export import footprint, machine_code, sources
-from signbit.export.destination import write_files
+from signbit.export import footprint, machine_code
+from signbit.export.destination import Contents, write_files
 from signbit.export.footprint import Footprint
+from signbit.export.library import library_files
+from signbit.export.machine_code import MachineCode
+from signbit.export.sources import Sources
+from signbit.export.weights_file import WeightsFile
 from signbit.graph import Graph, file
 
 FORMATS = {"onnx": ".onnx", "qonnx": ".onnx", "safetensors": ".safetensors"}  # with their suffixes
@@ -35,6 +39,7 @@ class Bundle:
 
     files: tuple[Path, ...]
     footprint: Footprint | None = None
+    signature: str | None = None  # of an updatable bundle; its weights fit any with the same
 
 
 def write(
@@ -43,6 +48,8 @@ def write(
     out: str | os.PathLike[str],
     name: str = "net",
     *,
+    library: bool = False,
+    updatable: bool = False,
     float_abi: str | None = None,
     flash: int | str | None = None,
     ram: int | str | None = None,
@@ -52,11 +59,18 @@ def write(
 
     >>> write(model, "cortex-m4", "firmware/net", float_abi="softfp", flash="256K", ram=16384)
 
+    A `library` is a folder for firmware's build systems, with examples. An `updatable` bundle can
+    take new weights while it runs, from the file `<name>.weights` of a later export.
+
     A model that needs more than `flash` or `ram` bytes is refused, and nothing is written.
     So is replacing a file of your own, or an edited one, unless you ask to `overwrite` it.
     """
     graph, out = model if isinstance(model, Graph) else model.graph, Path(out)
-    if target in FORMATS:
+    chip = None if target in FORMATS else find_chip(target, float_abi, others=tuple(FORMATS))
+    is_for_c = chip and chip.target != targets.WASM
+    for option, is_given in (("--library", library), ("--updatable", updatable)):
+        require(is_for_c or not is_given, f"{option} is for targets that C calls, not {target}.")
+    if not chip:
         require(
             float_abi is None and flash is None and ram is None,
             f"a float ABI and limits on flash and RAM are for devices, and {target} is a format.",
@@ -66,41 +80,51 @@ def write(
             f"the name {name!r} is no plain file name. Use letters, digits, '_', '-' and '.'.",
         )
         content = _format_file(graph, target)
-        return Bundle(write_files(out, name, {FORMATS[target]: content}, overwrite))
-    chip = find_chip(target, float_abi, others=tuple(FORMATS))
+        return Bundle(write_files(out, name, {name + FORMATS[target]: content}, overwrite))
     require(
         re.fullmatch(r"[A-Za-z]\w{0,62}", name, re.ASCII),
         f"the name {name!r} cannot start an identifier. Use up to 63 ASCII letters, digits and "
         "underscores, with a letter first.",
     )
     limits = footprint.parse_size(flash, "flash"), footprint.parse_size(ram, "RAM")
-    contents, needs = _device_files(graph, chip.target, name)
+    texts, code, needs = _compiled(graph, chip.target, name, updatable)
     needs.check(*limits)
-    files = {
-        ending: content.encode() if isinstance(content, str) else content
-        for ending, content in contents.items()
-    }
-    return Bundle(write_files(out, name, files, overwrite), needs)
+    contents = library_files(texts, chip, code) if library else _plain_files(texts, code)
+    if texts.weights:
+        contents[f"{name}.weights"] = texts.weights.content
+    signature = texts.weights.signature if texts.weights else None
+    return Bundle(write_files(out, name, contents, overwrite), needs, signature)
 
 
 def footprint_of(graph: Graph, target: Target) -> Footprint:
     """What `write` would report, with nothing written."""
-    return _device_files(graph, target, "net")[1]
+    return _compiled(graph, target, "net", updatable=False)[2]
 
 
-def _device_files(
-    graph: Graph, target: Target, name: str
-) -> tuple[dict[str, str | bytes], Footprint]:
-    """Each file's contents by what follows `name` in its own name, and the model's needs."""
-    program = generate(Plan(graph, target, 1), shared=False)
+def _compiled(
+    graph: Graph, target: Target, name: str, updatable: bool
+) -> tuple[Sources, MachineCode, Footprint]:
     is_source = target == targets.PORTABLE
-    code = machine_code.build(program, _LIKE_PORTABLE if is_source else target, name)
-    needs = footprint.measure(graph, program, code, is_estimate=is_source)
-    texts = sources.Sources(graph, program, target, name)
-    if target == targets.WASM:
-        return {".wasm": code.file, **texts.for_javascript(len(code.file))}, needs
-    library = {".c": texts.kernels()} if is_source else {".o": code.file}
-    return {**library, **texts.for_c()}, needs
+    program = generate(Plan(graph, target, 1), shared=False)
+    machine = _LIKE_PORTABLE if is_source else target
+    code = machine_code.build(program, machine, name, updatable=updatable)
+    texts = Sources(graph, program, target, name)
+    if updatable:
+        # The firmware keeps its code, all that its header told it, and its way of scaling pixels.
+        kept = code.source, texts.header(), [port.pixels for port in graph.inputs]
+        texts = replace(texts, weights=WeightsFile.of(program.constants, target, kept))
+    return texts, code, footprint.measure(graph, program, code, is_estimate=is_source)
+
+
+def _plain_files(texts: Sources, code: MachineCode) -> Contents:
+    by_ending: Contents
+    if texts.target == targets.WASM:
+        by_ending = {".wasm": code.file, **texts.for_javascript(len(code.file))}
+    elif texts.target.triple:
+        by_ending = {".o": code.file, **texts.for_c()}
+    else:
+        by_ending = {".c": texts.kernels(), **texts.for_c()}
+    return {texts.name + ending: content for ending, content in by_ending.items()}
 
 
 def _format_file(graph: Graph, target: str) -> bytes:

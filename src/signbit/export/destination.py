@@ -5,43 +5,38 @@ that an export cannot make again.
 """
 
 import hashlib
-from collections.abc import Mapping
 from pathlib import Path
 
 from signbit.errors import SignbitError, require
 from signbit.files import reading, replacing
 
+Contents = dict[str, str | bytes | None]  # by path within a folder. None marks a file to remove.
 
-def write_files(
-    folder: Path, name: str, contents: Mapping[str, bytes], overwrite: bool
-) -> tuple[Path, ...]:
-    """Write each content under `name` and its ending. If a file is in the way, none is written."""
-    files = {folder / (name + ending): content for ending, content in contents.items()}
+
+def write_files(folder: Path, name: str, files: Contents, overwrite: bool) -> tuple[Path, ...]:
+    """Write the files into `folder`. If one is in the way, nothing changes."""
+    contents = {place: x.encode() if isinstance(x, str) else x for place, x in files.items()}
     record = folder / f".{name}.signbit"
     entries = set((_read(record) or b"").splitlines())
-    for path, content in files.items():
-        if (found := _read(path)) is not None:
+    for place, content in contents.items():
+        if (found := _read(folder / place)) is not None:
             require(
-                overwrite or found == content or _entry(path, found) in entries,
-                f"{path} exists, and is not an unchanged file of an earlier export. "
+                overwrite or found == content or _entry(place, found) in entries,
+                f"{folder / place} exists, and is not an unchanged file of an earlier export. "
                 "Choose another --name or --out, or replace it with --overwrite.",
             )
-            entries.discard(_entry(path, found))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise SignbitError(f"cannot make the folder {folder}: {error.strerror}.") from error
-    for path, content in files.items():
-        _write(path, content)
-        if path.suffix != ".safetensors":  # a model file may be the only copy
-            entries.add(_entry(path, content))
+            entries.discard(_entry(place, found))
+    for place, content in contents.items():
+        _write(folder / place, content)
+        if content is not None and not place.endswith(".safetensors"):  # it may be the only copy
+            entries.add(_entry(place, content))
             _write(record, b"".join(entry + b"\n" for entry in sorted(entries)))
-    return tuple(files)
+    return tuple(folder / place for place, content in contents.items() if content is not None)
 
 
-def _entry(path: Path, content: bytes) -> bytes:
+def _entry(place: str, content: bytes) -> bytes:
     """A line as `sha256sum` prints it."""
-    return f"{hashlib.sha256(content).hexdigest()}  {path.name}".encode()
+    return f"{hashlib.sha256(content).hexdigest()}  {place}".encode()
 
 
 def _read(path: Path) -> bytes | None:
@@ -49,6 +44,13 @@ def _read(path: Path) -> bytes | None:
         return path.read_bytes() if path.exists() else None
 
 
-def _write(path: Path, content: bytes) -> None:
+def _write(path: Path, content: bytes | None) -> None:
+    if content is None:
+        path.unlink(missing_ok=True)
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SignbitError(f"cannot make the folder {path.parent}: {error.strerror}.") from error
     with replacing(path) as file:
         file.write(content)

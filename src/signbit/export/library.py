@@ -12,6 +12,7 @@ from importlib.resources.abc import Traversable
 
 from signbit.compiler.codegen import targets
 from signbit.compiler.codegen.chips import Chip
+from signbit.export.destination import Contents
 from signbit.export.machine_code import MachineCode
 from signbit.export.sources import Sources
 
@@ -49,7 +50,7 @@ _RESPELLINGS = {
 _DIRECTIVES = {"aarch64-dotprod": "\t.arch\tarmv8.2-a+dotprod\n", "armv7": "\t.arch\tarmv7-a\n"}
 
 
-def library_files(texts: Sources, chip: Chip, code: MachineCode) -> dict[str, str | None]:
+def library_files(texts: Sources, chip: Chip, code: MachineCode) -> Contents:
     """Each file by its path. None marks one that an export for another target may have left."""
     name, is_source = texts.name, chip.target == targets.PORTABLE
     compiled = {
@@ -74,6 +75,8 @@ def library_files(texts: Sources, chip: Chip, code: MachineCode) -> dict[str, st
         **compiled,
         f"src/{name}_self_test.h": texts.filled("self_test.h", self_test=texts.self_test()),
         **{path: texts.filled(f"library/{path}", **fields) for path in sorted(_paths(folder))},
+        # ESP-IDF warns of a source outside its component's folder.
+        "examples/esp-idf/main/main.c": texts.filled("library/examples/main.c", **fields),
     }
 
 

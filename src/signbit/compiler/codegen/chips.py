@@ -14,11 +14,11 @@ _CHIPS = {
     ("cortex-m0", "soft"): "cortex-m0plus cortex-m23 rp2040 nrf51* samd21* "
     "stm32c0* stm32f0* stm32g0* stm32l0* stm32u0*",
     ("cortex-m3", "soft"): "sam3x* stm32f1* stm32f2* stm32l1*",
-    # Some STM32F7 lack the double-precision FPU that code for cortex-m7 may use.
+    # Code for cortex-m7 needs a double-precision FPU, which builds for an STM32F7 or H7 may lack.
     ("cortex-m4", "hard"): "cortex-m4f nrf52832 nrf52833 nrf52840 ra4m1 samd51* "
-    "stm32f3* stm32f4* stm32f7* stm32g4* stm32l4* stm32wb55*",
-    ("cortex-m4", "soft"): "nrf52805 nrf52810 nrf52811 nrf52820 stm32wl5* stm32wle*",
-    ("cortex-m7", "hard"): "imxrt1062 stm32h7*",
+    "stm32f3* stm32f4* stm32f7* stm32g4* stm32h7* stm32l4* stm32wb55*",
+    ("cortex-m4", "soft"): "nrf52805 nrf52810 nrf52811 stm32wl5* stm32wle*",
+    ("cortex-m7", "hard"): "imxrt1062",
     ("cortex-m33", "hard"): "nrf5340 nrf54l15 nrf9160 stm32h5* stm32l5* stm32u5*",
     ("cortex-m33", "softfp"): "rp2350 rp2350a rp2350b",
     ("cortex-m55", "hard"): "cortex-m85 stm32n6*",
