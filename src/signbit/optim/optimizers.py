@@ -93,7 +93,7 @@ class _LatentOptimizer(torch.optim.Optimizer):
         elif isinstance(scale, str):
             glorot = glorot_scale(parameter)
             scale = glorot if scale == "glorot" else ap2(torch.tensor(glorot, device="cpu")).item()
-        moments = tuple(state[name] for name in _MOMENTS[step.rule])
+        moments = tuple(map(state.__getitem__, _MOMENTS[step.rule]))
         return Update(parameter, gradient, moments, state["step"], scale)
 
 
@@ -205,8 +205,8 @@ def _apply(step: StepRule, updates: list[Update]) -> None:
 
 def _suits_kernels(update: Update) -> bool:
     tensors = (update.parameter, update.gradient, *update.moments)
-    return all(tensor.dtype == torch.float32 for tensor in tensors) and (
-        all(tensor.is_contiguous() for tensor in tensors)
+    return {tensor.dtype for tensor in tensors} == {torch.float32} and (
+        all(map(Tensor.is_contiguous, tensors))
         or all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in tensors)
     )
 
