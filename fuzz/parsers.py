@@ -19,6 +19,7 @@ from pathlib import Path
 
 import atheris
 import numpy as np
+import soundfile
 
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.append(str(TESTS))
@@ -113,6 +114,19 @@ def workbook_target(suffix):
     return functools.partial(workbook, suffix), lambda folder: seeds
 
 
+def sound(content, folder):
+    (folder / "yes").mkdir()
+    (folder / "yes" / "clip.wav").write_bytes(content)
+    data.read(folder)
+
+
+def sound_seeds(folder):
+    paths = [folder / f"seed.{suffix}" for suffix in ("wav", "flac", "ogg", "mp3", "aiff")]
+    for path in paths:
+        soundfile.write(path, np.sin(np.arange(900)) / 2, 11025)
+    return [path.read_bytes() for path in paths]
+
+
 def model_bytes(content, folder, run=reference.run, read=file.load):
     (folder / "model").write_bytes(content)
     graph = read(folder / "model")
@@ -196,6 +210,7 @@ TARGETS = {
     "table": (table, table_seeds),
     "xlsx": workbook_target("xlsx"),
     "ods": workbook_target("ods"),
+    "sound": (sound, sound_seeds),
     "model-bytes": (model_bytes, lambda folder: [file.to_bytes(random_graph(3))]),
     "model-graph": (model_graph, model_edits),
     "model-compiled": (model_compiled, model_edits),

@@ -42,7 +42,7 @@ def model(clips, tmp_path_factory):
     return out / "model.safetensors"
 
 
-def test_eval_and_summary(run, model, clips):
+def test_eval(run, model, clips):
     found = json.loads(run("eval --json", model, "--data", clips)[1])
     assert found["classes"] == ["down", "unknown", "up", "no keyword"]
     assert (found["samples"], found["accuracy"]) == (72, 1)
@@ -63,6 +63,12 @@ def test_predict_gives_a_clip_its_class_and_a_recording_its_words(run, model):
     assert [word["class"] for word in words] == ["up", "up", "down"]
     np.testing.assert_allclose([word["seconds"] for word in words], [0.1, 1.0, 4.89], atol=0.2)
     assert run("predict --csv", model, "long.flac")[1].startswith("file,seconds,class,score\n")
+
+
+def test_fine_tuning_keeps_the_front_end(model, clips, tmp_path):
+    recipe = Recipe.load("audio", epochs=1, epoch_steps=1, sample_rate=16000, start=str(model))
+    tuned = training.train(recipe, clips, tmp_path, device="cpu").model
+    assert tuned.graph.inputs == signbit.load(model).graph.inputs
 
 
 def test_a_run_resumes_to_the_same_model(clips, tmp_path):

@@ -8,6 +8,7 @@ from signbit.compiler.plan.program import Program
 from signbit.errors import SignbitError
 from signbit.export.interface import arguments
 from signbit.export.machine_code import MachineCode
+from signbit.export.stream import StreamCode
 from signbit.graph import Graph
 from signbit.sizes import round_up
 
@@ -35,6 +36,7 @@ class Footprint:
     input_and_scores: int
     stack: int | None  # counted on microcontrollers only
     is_estimate: bool  # for C source, whose code and stack depend on the compiler
+    stream: int = 0  # the RAM that a stream needs besides
 
     @property
     def constants(self) -> int:
@@ -48,8 +50,8 @@ class Footprint:
 
     @property
     def ram(self) -> int:
-        """The workspace, one sample's input and scores, and the stack."""
-        return self.workspace + self.input_and_scores + (self.stack or 0)
+        """The workspace, one sample's input and scores, a stream and the stack."""
+        return self.workspace + self.input_and_scores + self.stream + (self.stack or 0)
 
     def describe_flash(self) -> str:
         """The total and its parts, in words."""
@@ -58,10 +60,11 @@ class Footprint:
 
     def describe_ram(self) -> str:
         """The total and its parts, in words."""
+        stream = f", {self.stream:,} stream" if self.stream else ""
         stack = "" if self.stack is None else f", {self.stack:,} stack"
         return (
             f"{'about ' * self.is_estimate}{self.ram:,} bytes ({self.workspace:,} workspace, "
-            f"{self.input_and_scores:,} input and scores{stack})"
+            f"{self.input_and_scores:,} input and scores{stream}{stack})"
         )
 
     def check(self, flash: int | None, ram: int | None) -> None:
@@ -92,7 +95,13 @@ class Footprint:
             raise SignbitError("\n".join([*faults, "Narrow those layers, or shrink the input."]))
 
 
-def measure(graph: Graph, program: Program, code: MachineCode, is_estimate: bool) -> Footprint:
+def measure(
+    graph: Graph,
+    program: Program,
+    code: MachineCode,
+    is_estimate: bool,
+    stream: StreamCode | None = None,
+) -> Footprint:
     """The needs of a program, given its machine code."""
     layers = [
         KernelFootprint(
@@ -107,6 +116,7 @@ def measure(graph: Graph, program: Program, code: MachineCode, is_estimate: bool
         sum(argument.bytes for argument in arguments(graph)),
         code.stack,
         is_estimate,
+        stream.state_bytes + stream.workspace - workspace_bytes(program) if stream else 0,
     )
 
 

@@ -13,7 +13,6 @@ import torch
 from signbit import data as readers
 from signbit.api import Model, load, read_graph
 from signbit.data import Dataset
-from signbit.data.audio import usual_rate
 from signbit.data.dataset import Label, Split
 from signbit.data.images import images_under
 from signbit.data.options import DEFAULTS, ReadOptions
@@ -176,8 +175,7 @@ def _read(
         kind = recipe.kind or ("images" if recipe.dataset else "")  # as every official set is
         shape, rate = recipe.shape or None, 0
         if kind == "audio":
-            rate = recipe.sample_rate or usual_rate(path)
-            shape = (sound.clip_samples(recipe, rate),)
+            rate, shape = sound.clips_for(recipe, path)
         elif start is not None and shape is None and path.is_dir() and images_under(path):
             shape = image_of(start)
         return readers.read(

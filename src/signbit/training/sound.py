@@ -6,16 +6,20 @@ and other words round it, and a word that is well off the middle is learnt as "n
 
 import math
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from signbit.api import Model, load
 from signbit.data import Dataset, Split
-from signbit.data.audio import NO_KEYWORD, UNKNOWN
+from signbit.data.audio import NO_KEYWORD, UNKNOWN, usual_rate
 from signbit.data.storage import chunks, gathered
+from signbit.errors import require
 from signbit.graph.stream import FRAME_SIZES, FrontEnd, Sliding
 from signbit.streams.features import features, of_frames
+from signbit.training.folder import RunFolder
 from signbit.training.noise import made_up_noise
 from signbit.training.recipes import Recipe
 
@@ -35,12 +39,31 @@ _CLIPS_AT_ONCE = 32
 
 
 def front_end_for(recipe: Recipe, rate: int) -> FrontEnd:
+    """The recipe's, unless it learns from a trained model, whose features it then needs."""
+    if (model := _trained_model(recipe)) and (front_end := model.graph.inputs[0].front_end):
+        require(
+            front_end.rate == rate,
+            f"the trained model takes sound at {front_end.rate:,} Hz, not {rate:,}. Use the recipe "
+            "'audio', which resamples it.",
+        )
+        return front_end
     frame = min(FRAME_SIZES, key=lambda size: abs(size - FRAME_SECONDS * rate))
     return FrontEnd(rate, frame, round(HOP_SECONDS * rate), recipe.bands)
 
 
-def clip_samples(recipe: Recipe, rate: int) -> int:
-    return front_end_for(recipe, rate).samples(round(recipe.seconds / HOP_SECONDS))
+def clips_for(recipe: Recipe, folder: Path) -> tuple[int, tuple[int, ...]]:
+    """The rate and the shape at which to read a folder of sound."""
+    if (model := _trained_model(recipe)) and model.sample_rate:
+        return model.sample_rate, model.input_shape
+    rate = recipe.sample_rate or usual_rate(folder)
+    return rate, (front_end_for(recipe, rate).samples(round(recipe.seconds / HOP_SECONDS)),)
+
+
+def _trained_model(recipe: Recipe) -> Model | None:
+    """The recipe's start or teacher. One that is missing is refused when it is needed."""
+    path = Path(recipe.start or recipe.teacher)
+    path = RunFolder(path).model if path.name and path.is_dir() else path
+    return load(path, threads=1) if path.is_file() else None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,6 +77,7 @@ class SoundDataset(Dataset):
     @staticmethod
     def of(dataset: Dataset, front_end: FrontEnd) -> "SoundDataset":
         """The features of a data set of int16 clips, with made-up ones of no keyword added."""
+        require(NO_KEYWORD in dataset.classes, f"sound needs the class {NO_KEYWORD!r}.")
         (count, length), y = dataset.train.x.shape, dataset.train.y
         random, background = np.random.default_rng(0), dataset.classes.index(NO_KEYWORD)
         noise = made_up_noise(NOISE_CLIPS, length, front_end.rate, random)
