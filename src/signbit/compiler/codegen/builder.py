@@ -15,7 +15,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from signbit.compiler.codegen.ir import Function, Instruction, Term, Type, boolean, pointer, u32
+from signbit.compiler.codegen.ir import (
+    Function,
+    Instruction,
+    Term,
+    Type,
+    boolean,
+    pointer,
+    u32,
+    u64,
+)
 from signbit.compiler.codegen.targets import Target
 
 Operand: TypeAlias = "Value | int | float"
@@ -133,6 +142,25 @@ class Buffer:
         return Buffer(
             k.emit("offset", pointer, self.address, offset, detail=self.element), self.element
         )
+
+    def along(self, counter: Operand, stride: int) -> "Buffer":
+        """`at(counter * stride)`, in a loop from 0 with known bounds, for a buffer from outside it.
+
+        It is one register that moves on with each turn. Left to itself, LLVM takes several.
+        """
+        if not isinstance(counter, Value):
+            return self.at(counter * stride)
+        detail = self.element, stride
+        address = counter.k.emit("along", pointer, self.address, counter, detail=detail)
+        return Buffer(address, self.element)
+
+    def words(self, count: int) -> Iterator[Value]:
+        """The first words, each loaded when it is asked for, or two at a time where that is less."""
+        k, paired = self.address.k, count // 2 * 2 * ("load_pair" in self.address.k.target.special)
+        for index in range(0, paired, 2):
+            both = k.special("load_pair", u64, self.at(index).address)
+            yield from (both.to(u32), (both >> 32).to(u32))
+        yield from (self[index] for index in range(paired, count))
 
     def view(self, element: Type) -> "Buffer":
         return Buffer(self.address, element)

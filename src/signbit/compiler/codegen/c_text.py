@@ -14,12 +14,12 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from signbit.compiler.codegen.ir import Function, Instruction, Term, Type
+from signbit.compiler.codegen.ir import Function, Instruction, Term, Type, within
 
 _SYMBOLS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%"},
@@ -87,8 +87,8 @@ def float_text(number: float) -> str:
 def _written(function: Function) -> set[Term]:
     """The pointers through which it stores, or has another function store."""
     written: set[Term] = set()
-    for each in reversed(list(_instructions(function.body))):
-        if each.op == "store" or (each.op == "offset" and each.result in written):
+    for each in reversed(list(within(function.body))):
+        if each.op == "store" or (each.op in ("offset", "along") and each.result in written):
             written.add(each.operands[0])
         elif each.op == "call":
             inner, pairs = (
@@ -99,15 +99,9 @@ def _written(function: Function) -> set[Term]:
     return written
 
 
-def _instructions(block: Sequence[Instruction]) -> Iterator[Instruction]:
-    for instruction in block:
-        yield instruction
-        yield from _instructions(instruction.body)
-
-
 def _uses(body: Sequence[Instruction]) -> Counter[Term]:
     """How often each value is read. Setting a variable is no use of it."""
-    return Counter(term for x in _instructions(body) for term in x.operands[x.op == "set" :])
+    return Counter(term for x in within(body) for term in x.operands[x.op == "set" :])
 
 
 def _without_dead_code(body: list[Instruction]) -> list[Instruction]:
@@ -261,8 +255,10 @@ class _Writer:
     def expression(self, instruction: Instruction, result: Type) -> _Expression:
         op, terms = instruction.op, instruction.operands
         operands = [self.take(term) for term in terms]
-        if op == "offset":
-            address, index = operands[0].pointing_to(instruction.detail), operands[1].text
+        if op in ("offset", "along"):
+            element, stride = (instruction.detail, 1) if op == "offset" else instruction.detail
+            address = operands[0].pointing_to(element)
+            index = operands[1].text if stride == 1 else f"({operands[1]} * {stride}u)"
             # A sum of indices could wrap where the address is wider than they are.
             return replace(address, text=str(address), index=index)
         if op == "load":

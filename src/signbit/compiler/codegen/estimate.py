@@ -43,7 +43,7 @@ _KINDS = {
     **dict.fromkeys(("div", "rem"), "divide"),
     **dict.fromkeys(("mask_to_bits", "bits_to_mask"), "mask"),
     **{op: op for op in ("load", "store", "select", "popcount", "call")},
-    **{"mul": "multiply", "for": "loop", "if": "branch"},
+    **{"mul": "multiply", "load_pair": "load", "along": "add", "for": "loop", "if": "branch"},
 }
 _FREE = ("variable", "get", "set", "stack", "view", "offset", "broadcast", "convert")
 
@@ -67,7 +67,9 @@ def tally(function: Function, target: Target, runs: bool) -> dict[str, float]:
     def add(block: Sequence[Instruction], times: float) -> None:
         for each in block:
             is_index = all(term in indices or not term.name for term in each.operands)
-            if each.result and (each.op == "for" or (is_index and each.op not in ("load", "get"))):
+            if each.result and (
+                each.op == "for" or (is_index and each.op not in ("load", "load_pair", "get"))
+            ):
                 indices.add(each.result)
             for kind in _kinds(each, target, each.result in indices):
                 found[kind] += times
@@ -101,7 +103,7 @@ def _kinds(instruction: Instruction, target: Target, is_index: bool) -> Iterator
         yield from ["float" if target.has_fpu else "soft float"] * (1 + (op == "multiply_add"))
     elif op in ("div", "rem") and _is_power_of_two(instruction.operands[1]):
         yield "index"
-    elif op not in _FREE:
+    elif op not in _FREE and not (op == "shr" and instruction.operands[0].type.bits == 64):
         is_addressing = is_index and op in ("add", "sub", "mul", "shl", "shr", "and")
         yield "index" if is_addressing else _KINDS.get(op, "product")
 

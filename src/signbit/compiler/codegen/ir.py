@@ -1,5 +1,6 @@
 """What the builder writes and the emitters read: typed instructions in nested blocks."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -78,6 +79,13 @@ class Function:
     def structure(self) -> tuple[object, ...]:
         """Equal for functions that differ in name alone."""
         return *self.parameters, _structure(self.body)
+
+
+def within(block: Sequence[Instruction]) -> Iterator[Instruction]:
+    """A block's instructions, and those of the blocks in it."""
+    for instruction in block:
+        yield instruction
+        yield from within(instruction.body)
 
 
 def _structure(block: list[Instruction]) -> tuple[object, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from signbit.compiler.codegen.ir import Function, Instruction, Term, Type, i16, i32
+from signbit.compiler.codegen.ir import Function, Instruction, Term, Type, i16, i32, pointer, within
 from signbit.compiler.codegen.targets import Target
 
 # Each op's spelling for unsigned, signed and float operands.
@@ -150,7 +150,7 @@ class _Writer:
                 self.slots.append(
                     f"{_name(instruction.result)} = alloca {array}, align {alignment}"
                 )
-            else:
+            elif instruction.op != "along":  # which its loop has defined
                 text = self.expression(instruction, instruction.result.type)
                 self.lines.append(f"{_name(instruction.result)} = {text}")
 
@@ -164,6 +164,10 @@ class _Writer:
 
     def loop(self, instruction: Instruction, counter: Term) -> None:
         start, stop, step = instruction.operands
+        inside = within(instruction.body)
+        if alongs := [x for x in inside if x.op == "along" and counter in x.operands]:
+            self.loop_along(instruction, counter, alongs)
+            return
         entry, head, body, latch, end = self.labels(5)
         name, type = _name(counter), _type(counter.type)
         self.lines += [
@@ -178,6 +182,33 @@ class _Writer:
             f"{name}.next = add nuw {type} {name}, {_name(step)}",
             f"br label %{head}\n{end}:",
         ]
+
+    def loop_along(self, loop: Instruction, counter: Term, alongs: list[Instruction]) -> None:
+        """A loop with addresses that move. The first of them ends it, so it needs no counter."""
+        _, stop, step = (term.constant for term in loop.operands)
+        entry, body, latch, end = self.labels(4)
+        name, type = _name(counter), _type(counter.type)
+
+        def moved(along: Instruction, address: Term, steps: int) -> Term:
+            element, distance = along.detail[0], along.detail[1] * steps
+            text = f"getelementptr {_type(element)}, {_typed(address)}, {type} {distance}"
+            return self.temporary(text, pointer)
+
+        last = moved(alongs[0], alongs[0].operands[0], stop + -stop % step)
+        self.lines.append(f"br label %{entry}\n{entry}:\nbr label %{body}\n{body}:")
+        self.lines.append(f"{name} = phi {type} [0, %{entry}], [{name}.next, %{latch}]")
+        addresses = [x.result for x in alongs if x.result]
+        for along, address in zip(alongs, addresses, strict=True):
+            sources = f"[{_name(along.operands[0])}, %{entry}], [{_name(address)}.next, %{latch}]"
+            self.lines.append(f"{_name(address)} = phi ptr {sources}")
+        self.block(loop.body)
+        self.lines.append(f"br label %{latch}\n{latch}:\n{name}.next = add {type} {name}, {step}")
+        for along, address in zip(alongs, addresses, strict=True):
+            # Empty assembly hides the address from the pass that would rewrite it.
+            hiding = f'call ptr asm "", "=r,0"({_typed(moved(along, address, step))}) memory(none)'
+            self.lines.append(f"{_name(address)}.next = {hiding}")
+        self.lines.append(f"{name}.more = icmp ne ptr {_name(addresses[0])}.next, {_name(last)}")
+        self.lines.append(f"br i1 {name}.more, label %{body}, label %{end}\n{end}:")
 
     def statement(self, instruction: Instruction) -> None:
         write, operands = self.lines.append, instruction.operands
@@ -225,6 +256,8 @@ class _Writer:
                 return f"load {type}, ptr {_name(first)}"
             case "load":
                 return f"load {type}, {_typed(first)}, align {self.alignment(result)}"
+            case "load_pair":  # only a volatile one is sure to stay whole
+                return f"load volatile {type}, {_typed(first)}, align 4"
             case "offset":
                 return f"getelementptr {_type(detail)}, {_typed(*operands)}"
             case "lane":

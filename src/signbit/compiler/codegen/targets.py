@@ -33,7 +33,8 @@ class Target:
     - "bytes_distance": the absolute differences of two words' bytes
     - "vector_dot": the products of two vectors of 16 unsigned bytes
 
-    With the first comes "even_bytes", which extends bytes 0 and 2 of a word into its signed halves.
+    With the first come "even_bytes", which extends bytes 0 and 2 of a word into its signed halves,
+    and "load_pair", which loads two words.
     """
 
     name: str
@@ -122,7 +123,9 @@ _RISCV = replace(
     PORTABLE, name="riscv32", triple="riscv32-unknown-none-elf", cpu="generic-rv32", registers=28
 )
 _M0 = replace(PORTABLE, registers=8, has_long_multiply=False)
-_DSP = replace(PORTABLE, special=frozenset({"halves_dot", "even_bytes", "bytes_distance"}))
+_DSP = replace(
+    PORTABLE, special=frozenset({"halves_dot", "even_bytes", "load_pair", "bytes_distance"})
+)
 _HELIUM = replace(_DSP, special=_DSP.special | {"vector_dot"}, integer_lanes=4)
 _ARMV7 = replace(
     NEON, name="armv7", special=frozenset({"add_pairs"}), registers=16, pointer_bits=32

@@ -4,12 +4,15 @@ import itertools
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from signbit.compiler.codegen import Target
 from signbit.compiler.kernels import methods
 from signbit.compiler.kernels.layout import Layout, Storage
 from signbit.compiler.plan.fusion import Step, cut
 from signbit.compiler.plan.lowering import lowered
 from signbit.graph import BIT, BYTE, INT16, Graph, Tensor, Window, ops
+from signbit.sizes import round_up
 
 
 class Place(NamedTuple):
@@ -165,6 +168,7 @@ class Plan:
             is_whole=conv.sums(x) is not None,
             samples=self.samples,
             pool=pool.window.size if isinstance(pool, ops.MaxPool) else (1, 1),
+            total_bits=_total_bits(conv) if is_small and conv.grid else 32,
             gives_signs=self._gives_signs(step),
         )
         method = methods.choose(self.target, shape)
@@ -216,6 +220,13 @@ def _adds_up(conv: ops.Conv, x: Tensor) -> bool:
     return (
         is_each and covers_plane and not conv.window.is_padded and bool((conv.values() == 1).all())
     )
+
+
+def _total_bits(conv: ops.Conv) -> int:
+    """Enough for any filter's sum over any bytes, with its sign."""
+    rows = conv.values().reshape(conv.filters, -1)
+    most = max(np.abs(rows.sum(1, np.int64, where=part)).max() for part in (rows > 0, rows < 0))
+    return round_up(int(BYTE.high * most).bit_length() + 1, 8)
 
 
 def _padding_code(conv: ops.Conv, x: Tensor) -> int:

@@ -5,7 +5,6 @@ every address, so layers of like shape share it.
 """
 
 import functools
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +20,7 @@ from signbit.compiler.plan.schedule import Reach, Schedule, behind, goes_by_rows
 from signbit.compiler.plan.writer import LaunchWriter
 from signbit.sizes import ceil_div
 
-_WORDS_AT_ONCE = 4
+_WORDS_AT_ONCE = 8
 
 
 def write_tick(
@@ -138,21 +137,17 @@ def _row_bytes(layout: Layout) -> int:
 
 def _move_up(words: int, distance: int, context: Context, start: Buffer) -> None:
     lanes = context.k.target.integer_lanes
-    for first, count in in_turns(context.k, words, _WORDS_AT_ONCE * lanes):
-        part = start.at(first)
-        runs = [(at, lanes if at + lanes <= count else 1) for at in _starts(count, lanes)]
-        loaded = [part.load(distance + at, size) for at, size in runs]
-        for (at, _), value in zip(runs, loaded, strict=True):
-            part[at] = value
-
-
-def _starts(count: int, lanes: int) -> Iterator[int]:
-    """Of whole vectors, and then of single words."""
-    yield from range(0, count - count % lanes, lanes)
-    yield from range(count - count % lanes, count)
+    for first, count in in_turns(context.k, words, _WORDS_AT_ONCE * min(lanes, 2)):
+        part = start.along(first, 1)
+        vectors = count // lanes * lanes if lanes > 1 else 0
+        for at in range(0, vectors, lanes):
+            part[at] = part.load(distance + at, lanes)
+        for at, word in enumerate([*part.at(distance + vectors).words(count - vectors)], vectors):
+            part[at] = word
 
 
 def _fill(words: int, context: Context, start: Buffer, pattern: Value) -> None:
     for first, count in in_turns(context.k, words, _WORDS_AT_ONCE):
+        part = start.along(first, 1)
         for index in range(count):
-            start.at(first)[index] = pattern
+            part[index] = pattern

@@ -22,7 +22,7 @@ CACHED_WEIGHTS = 2**16  # so many stay in the second-level cache, even as floats
 
 @dataclass(frozen=True)
 class ConvShape:
-    """All that the choice of a layer's method depends on. It holds no weight's value."""
+    """All that the choice of a layer's method depends on."""
 
     source: Tensor
     window: Window
@@ -32,6 +32,7 @@ class ConvShape:
     is_whole: bool = False  # its sums
     samples: int = 1
     pool: tuple[int, int] = (1, 1)  # a max-pool's window, if one is fused into it
+    total_bits: int = 32  # that bytes times its weights need: known on a microcontroller only
     gives_signs: bool = False  # nothing else is made of its sums
 
     @property

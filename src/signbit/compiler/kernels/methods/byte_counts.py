@@ -107,7 +107,7 @@ class ByteCounts(StagedMethod):
                         word = source[index].to(u32) * _BYTES
                         own[index * lanes] = word.broadcast(lanes)
         for first in k.range(0, self.threes * lanes, 3 * lanes):
-            three = steps.at(first)
+            three = steps.along(first, 1)
             stored = _as_three(*(three.load(index * lanes, lanes) for index in range(3)))
             for index, word in enumerate(stored):
                 three[index * lanes] = word
@@ -115,15 +115,16 @@ class ByteCounts(StagedMethod):
     def _count(self, context: Context, inputs: Buffer, weights: Buffer, slot: Buffer) -> None:
         k, lanes = context.k, self.target.integer_lanes
         for block in k.range(self.blocks):
-            counts = self._counts(k, inputs, weights.at(block * self.depth * lanes))
+            counts = self._counts(k, inputs, weights.along(block, self.depth * lanes))
             if self.total == u8:
-                (slot[block * lanes],) = counts
+                (slot.along(block, lanes)[0],) = counts
                 continue
             even, odd = (k.variable(0, u32.vector(lanes)) for _ in range(2))
             for count in counts:
                 even += count & 0x00FF00FF
                 odd += count >> 8 & 0x00FF00FF
-            slot[2 * block * lanes], slot[(2 * block + 1) * lanes] = even, odd
+            halves = slot.along(block, 2 * lanes)
+            halves[0], halves[lanes] = even, odd
 
     def _counts(self, k: Builder, inputs: Buffer, weights: Buffer) -> Iterator[Value]:
         """Loop over a window, with the mismatches of as many steps as a byte can count."""
@@ -131,11 +132,9 @@ class ByteCounts(StagedMethod):
         even = (n for n in (18, _USUAL_STEPS, 12) if self.depth % n == 0)
         unroll = self.depth if self.total == u8 else next(even, _USUAL_STEPS)
         for first, count in in_turns(k, self.depth, unroll):
-            own = inputs.at(first * lanes), weights.at(first * lanes)
+            own = (_loads(x.along(first, lanes), count, lanes) for x in (inputs, weights))
             tally, threes = Tally(), count // 3 * 3 if self.threes else 0
-            words = (
-                own[0].load(x * lanes, lanes) ^ own[1].load(x * lanes, lanes) for x in range(count)
-            )
+            words = (a ^ b for a, b in zip(*own, strict=True))
             for _ in range(0, threes, 3):
                 total, unlike = next(words), next(words) | next(words)
                 tally.add(total ^ unlike, level=1)
@@ -157,8 +156,8 @@ class ByteCounts(StagedMethod):
             super().compare(context, slot, limits, signs)
             return
         for octet in context.k.range(ceil_div(self.shape.filters, 8)):
-            totals, rests = (x.view(u32).at(2 * octet) for x in (slot, limits))
-            low, high = (totals[word] + rests[word] & 128 * _BYTES for word in (0, 1))
+            totals, rests = (x.view(u32).along(octet, 2).words(2) for x in (slot, limits))
+            low, high = (a + b & 128 * _BYTES for a, b in zip(totals, rests, strict=True))
             # The multiply moves the eight bits side by side, and no two of its terms meet.
             signs[octet] = ((low >> 4 | high) * 0x00204081 >> 24).to(u8)
 
@@ -208,6 +207,12 @@ def _count_in_bytes(levels: list[list[Value]]) -> Value:
             octets = (nibbles & 15 * _BYTES) + (nibbles >> 4 & 15 * _BYTES)
         total = (octets << level) + total
     return total
+
+
+def _loads(start: Buffer, count: int, lanes: int) -> Iterator[Value]:
+    if lanes == 1:
+        return start.words(count)
+    return (start.load(index * lanes, lanes) for index in range(count))
 
 
 def _as_three(a: Any, b: Any, c: Any) -> tuple[Any, Any, Any]:

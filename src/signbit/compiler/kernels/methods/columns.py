@@ -10,6 +10,7 @@ make an operand. A filter's total is then `step * sum(code * x) + low * sum(x)`.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
@@ -35,6 +36,7 @@ class ColumnDot(StagedMethod):
     special: ClassVar[str | None] = None
     lane: ClassVar[Type] = u8
     lanes: ClassVar[int] = 1
+    steps_together: ClassVar[int] = 1  # whose operands one column loads at once
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
@@ -162,9 +164,11 @@ class ColumnDot(StagedMethod):
 
     # Multiplying
 
-    def load(self, start: Buffer) -> Value:
-        """An operand."""
-        return start.view(u32)[0] if self.lanes > 1 else start[0].to(u32)
+    def loads(self, start: Buffer, count: int) -> Iterator[Value]:
+        """Neighbouring operands, or words of the streams, each loaded when it is asked for."""
+        if self.lanes > 1:
+            return start.view(u32).words(count)
+        return (start[index].to(u32) for index in range(count))
 
     def repeated(self, number: int) -> int:
         """An operand with this number in every lane."""
@@ -197,43 +201,49 @@ class ColumnDot(StagedMethod):
     def _multiply(
         self, count: int, context: Context, work: Buffer, weights: Buffer, slots: Buffer
     ) -> None:
-        k, width = context.k, self.filters_at_once
-        block_words = ceil_div(self.depth * width * self.grid.bits, self.lane.bits)
+        k, width, unroll = context.k, self.filters_at_once, self._unroll(count)
+        turns, rest = divmod(self.depth, unroll)
         inputs = self._column_sums(k, work, count) if self.needs_inputs else None
         for block in k.range(ceil_div(self.shape.filters, width)):
+            stream = weights.along(block, self._words(self.depth) * self.operand_bytes)
             sums = [[k.variable(0, u32) for _ in range(width)] for _ in range(count)]
-            for first, steps in self._turns(k, count):
-                skipped = (
-                    first
-                    // self._period
-                    * (self._period * width * self.grid.bits // self.lane.bits)
-                )
-                stream = weights.at((block * block_words + skipped) * self.operand_bytes)
-                self._add_products(sums, work.at(self.place(0, first)), stream, steps)
+            pitches = (
+                (work, self.place(0, unroll)),
+                (stream, self._words(unroll) * self.operand_bytes),
+            )
+            for turn in k.range(turns):
+                self._add_products(sums, unroll, *(x.along(turn, pitch) for x, pitch in pitches))
+            if rest:
+                self._add_products(sums, rest, *(x.at(turns * pitch) for x, pitch in pitches))
+            totals = slots.along(block, width)
             for column, row in enumerate(sums):
-                totals = slots.at(column * self.slot_bytes // 4 + block * width)
-                for index, total in enumerate(
-                    self.finished([*row], inputs[column] if inputs else None)
-                ):
+                finished = self.finished([*row], inputs[column] if inputs else None)
+                for index, total in enumerate(finished, column * self.slot_bytes // 4):
                     totals[index] = total.view(i32)
 
     def _add_products(
-        self, sums: list[list[Any]], work: Buffer, stream: Buffer, steps: int
+        self, sums: list[list[Any]], steps: int, work: Buffer, stream: Buffer
     ) -> None:
-        width = len(sums[0])
-        word = functools.cache(lambda index: self.load(stream.at(index * self.operand_bytes)))
+        width, loads = len(sums[0]), self.loads(stream, self._words(steps))
+        words: list[Value] = []
+
+        def word(index: int) -> Value:
+            words.extend(itertools.islice(loads, max(0, index + 1 - len(words))))
+            return words[index]
+
         operand = functools.cache(lambda number: self.operand(word, number))
-        for together in self.grouped(steps):
+        for first in range(0, steps, self.steps_together):
+            together = min(self.steps_together, steps - first)
             for column, row in enumerate(sums):
-                inputs = [self.load(work.at(self.place(column, step))) for step in together]
-                for step, x in zip(together, inputs, strict=True):
+                for step, x in enumerate(
+                    self.loads(work.at(self.place(column, first)), together), first
+                ):
                     for index, total in enumerate(row):
                         total.set(self.product(total.get(), x, operand(step * width + index)))
 
-    def grouped(self, steps: int) -> list[range]:
-        """The steps whose inputs are loaded together: Arm loads two words by one instruction."""
-        size = 2 if self.operand_bytes == 4 else 1
-        return [range(start, min(start + size, steps)) for start in range(0, steps, size)]
+    def _words(self, steps: int) -> int:
+        """Those of each stream that a block of filters takes for so many steps."""
+        return ceil_div(steps * self.filters_at_once * self.grid.bits, self.lane.bits)
 
     @property
     def _period(self) -> int:
@@ -242,12 +252,13 @@ class ColumnDot(StagedMethod):
             2, self.lane.bits // math.gcd(self.lane.bits, self.filters_at_once * self.grid.bits)
         )
 
-    def _turns(self, k: Builder, count: int) -> Iterator[tuple[Any, int]]:
+    def _unroll(self, count: int) -> int:
+        """The steps in a turn of the inner loop: of the longer ones, what leaves the least rest."""
         most = max(1, _UNROLLED_PRODUCTS // (count * self.filters_at_once * self._period))
-        sizes = range(most * self._period, 0, -self._period)
-        # Of the longer turns, the one that leaves the least code.
-        unroll = min(sizes[: ceil_div(len(sizes), 2)], key=lambda size: self.depth % size)
-        return in_turns(k, self.depth, self.depth if self.depth <= 1.5 * sizes[0] else unroll)
+        if self.depth <= 1.5 * most * self._period:
+            return self.depth
+        sizes = (periods * self._period for periods in range(most, most // 2, -1))
+        return min(sizes, key=lambda size: self.depth % size)
 
     def _column_sums(self, k: Builder, work: Buffer, count: int) -> Buffer:
         """`low * sum(x)` for each column. They wait in memory, so as to take no registers."""
@@ -256,9 +267,9 @@ class ColumnDot(StagedMethod):
             total = k.variable(0, u32)
             for first, steps in in_turns(k, self.depth, 8):
                 start = work.at(self.place(column, first))
-                for step in range(steps):
-                    x = self.load(start.at(self.place(0, step)))
-                    total.set(self.product(total.get(), x, k.typed(self.repeated(1), x.type)))
+                for step in range(0, steps, 2):
+                    for x in self.loads(start.at(self.place(0, step)), min(2, steps - step)):
+                        total.set(self.product(total.get(), x, k.typed(self.repeated(1), x.type)))
             found[column] = total * self.grid.low
         return found
 
@@ -268,10 +279,10 @@ class HalvesDot(ColumnDot):
 
     name = "dual dot"
     special = "halves_dot"
-    lane, lanes = u16, 2
+    lane, lanes, steps_together = u16, 2, 2
 
     def tile(self) -> tuple[int, int]:
-        return 3, 2
+        return 2, 2  # a third position would fit the registers, but LLVM then spills some
 
     @property
     def is_by_words(self) -> bool:
@@ -311,11 +322,8 @@ class PackedHalvesDot(HalvesDot):
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
-        if not (super().accepts(target, shape) and shape.weights):
-            return False
-        largest = BYTE.high * shape.weights.bound * shape.fan_in
-        fits = largest < 2**23 and shape.weights.low > INT8.low
-        return shape.weights.bits == 8 and fits
+        is_wide = shape.weights and shape.weights.bits == 8 and shape.weights.low > INT8.low
+        return super().accepts(target, shape) and bool(is_wide) and shape.total_bits <= 24
 
     needs_inputs = False
 
@@ -350,11 +358,6 @@ class ByteDistance(ColumnDot):
     def tile(self) -> tuple[int, int]:
         return 4, 2
 
-    def grouped(self, steps: int) -> list[range]:
-        return [
-            range(step, step + 1) for step in range(steps)
-        ]  # a pair would not fit the registers
-
     def operand(self, word: Callable[[int], Value], number: int) -> Value:
         return super().operand(word, number) * 255
 
@@ -378,8 +381,9 @@ class VectorDot(ColumnDot):
     def copy(self, source: Buffer, column: Buffer, element: int) -> None:
         column[element] = source.load(0, self.lanes)  # the next run overwrites what is too much
 
-    def load(self, start: Buffer) -> Value:
-        return start.view(u32).load(0, self.lanes // 4).view(u8)  # words reach further than bytes
+    def loads(self, start: Buffer, count: int) -> Iterator[Value]:
+        # As words, since a load of those reaches further from its base.
+        return (start.view(u32).load(4 * index, 4).view(u8) for index in range(count))
 
     def repeated(self, number: int) -> int:
         return number

@@ -110,7 +110,7 @@ class StagedMethod(Method):
         lanes = min(count, 4 * self.target.integer_lanes // self.total.bytes)
         lanes = lanes if self.target.integer_lanes > 1 else 1
         for first in k.range(0, self.shape.filters, count):
-            totals, ends = (x.view(self.total).at(first) for x in (slot, limits))
+            totals, ends = (x.view(self.total).along(first, 1) for x in (slot, limits))
             pairs = ([x.load(at, lanes) for x in (totals, ends)] for at in range(0, count, lanes))
             (word,) = Bits.where([total >= end for total, end in pairs]).words
             unit = u32.with_bits(count)

@@ -71,9 +71,12 @@ class SlidingDepthwise(StagedMethod):
         rows, columns = window.size
         for channel in k.range(0, self.shape.filters, self.lanes):
             sums = [k.variable(0, i32.vector(self.lanes)) for _ in range(count)]
+            first = corner.along(channel, 1)
+            own = weights if self.is_packed else weights.along(channel, window.taps)
+            skipped = channel * window.taps if self.is_packed else 0
             for row in range(rows) if rows <= _MOST_UNROLLED_ROWS else k.range(rows):
-                inputs = corner.at(channel).at(row * window.dilation[0] * source.row_pitch)
-                factors = self._levels(weights, channel * window.taps + row * columns * self.lanes)
+                inputs = first.at(row * window.dilation[0] * source.row_pitch)
+                factors = self._levels(own, skipped + row * columns * self.lanes)
                 uses: dict[int, list[tuple[Any, Value]]] = {}
                 for position, total in enumerate(sums):
                     for column, factor in enumerate(factors):
@@ -83,8 +86,9 @@ class SlidingDepthwise(StagedMethod):
                     x = inputs.load(offset, self.lanes).to(i32)
                     for total, factor in uses[offset]:
                         total += x * factor
+            totals = slots.along(channel, 1)
             for position, total in enumerate(sums):
-                slots.at(channel)[position * self.slot_bytes // 4] = total
+                totals[position * self.slot_bytes // 4] = total
 
     def _levels(self, weights: Buffer, start: Any) -> list[Value]:
         """One row of a window's weights."""
@@ -142,13 +146,18 @@ class SlicedDepthwise(StagedMethod):
     def _count(self, context: Context, corner: Buffer, weights: Buffer, slot: Buffer) -> None:
         k, taps = context.k, self.shape.window.taps
         for word in k.range(self.words):
-            inputs, own, tally = corner.at(word), weights.at(word * taps), Tally()
+            inputs, own, tally = (
+                corner.along(word, 1),
+                weights.along(word, taps).words(taps),
+                Tally(),
+            )
             for steps in self.geometry.walk_taps(k, unroll=taps):
                 for step in steps:
-                    tally.add(inputs[step.offset] ^ own[step.number])
+                    tally.add(inputs[step.offset] ^ next(own))
             planes: list[Any] = [plane for (plane,) in tally.planes()]
+            counts = slot.along(word, self.planes)
             for index, plane in enumerate([*planes, 0][: self.planes]):
-                slot.at(word * self.planes)[index] = plane
+                counts[index] = plane
 
     def totals(
         self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
@@ -168,7 +177,9 @@ class SlicedDepthwise(StagedMethod):
 
     def compare(self, context: Context, slot: Buffer, limits: Buffer, signs: Buffer) -> None:
         for word in context.k.range(self.words):
-            counts, ends = (x.view(u32).at(word * self.planes) for x in (slot, limits))
+            counts, ends = (
+                [*x.view(u32).along(word, self.planes).words(self.planes)] for x in (slot, limits)
+            )
             reaches = counts[0] | ~ends[0]
             for index in range(1, self.planes):
                 count, end = counts[index], ends[index]
