@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 import signbit
 from signbit.graph import Graph
+from signbit.nn.quantizers import Quantizer
 
 WIDTHS = {"int8": 8, "binary": 1}  # of the layers between the first and the last, which have 8
 
@@ -89,6 +90,8 @@ def frozen(shape: str, widths: str) -> Graph:
                 module.momentum = 1.0
                 module.weight.uniform_(0.5, 1.5)
                 module.bias.normal_(0, 0.2)
+            if isinstance(module, Quantizer):  # or two on one input would be alike
+                module.log_gain.uniform_(-0.1, 0.1)
         for _ in range(3):
             net(x.float())
     return signbit.freeze(net.eval(), x).graph

@@ -331,6 +331,10 @@ class Builder:
         else:
             self.do("call", callee, *values)
 
+    def hidden(self, address: Value) -> Value:
+        """The same address, which LLVM then passes on, and does not spell out at each use."""
+        return self.emit("hidden", pointer, address)
+
     def address_of(self, function: Function) -> Value:
         return self.constant(function.name, pointer)  # type: ignore[arg-type]
 

@@ -88,7 +88,9 @@ def _written(function: Function) -> set[Term]:
     """The pointers through which it stores, or has another function store."""
     written: set[Term] = set()
     for each in reversed(list(within(function.body))):
-        if each.op == "store" or (each.op in ("offset", "along") and each.result in written):
+        if each.op == "store" or (
+            each.op in ("offset", "along", "hidden") and each.result in written
+        ):
             written.add(each.operands[0])
         elif each.op == "call":
             inner, pairs = (
@@ -261,6 +263,8 @@ class _Writer:
             index = operands[1].text if stride == 1 else f"({operands[1]} * {stride}u)"
             # A sum of indices could wrap where the address is wider than they are.
             return replace(address, text=str(address), index=index)
+        if op == "hidden":
+            return operands[0]
         if op == "load":
             text = operands[0].target(result)
             return _Expression(text if result.bits == 32 else f"(uint32_t){text}")

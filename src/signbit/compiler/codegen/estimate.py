@@ -45,7 +45,7 @@ _KINDS = {
     **{op: op for op in ("load", "store", "select", "popcount", "call")},
     **{"mul": "multiply", "load_pair": "load", "along": "add", "for": "loop", "if": "branch"},
 }
-_FREE = ("variable", "get", "set", "stack", "view", "offset", "broadcast", "convert")
+_FREE = ("variable", "get", "set", "stack", "hidden", "view", "offset", "broadcast", "convert")
 
 
 def instructions(function: Function, target: Target) -> float:

@@ -104,6 +104,11 @@ def _typed(*terms: Term) -> str:
     return ", ".join(f"{_type(term.type)} {_name(term)}" for term in terms)
 
 
+def _hidden(address: Term) -> str:
+    """Empty assembly, through which no pass can follow an address."""
+    return f'call ptr asm "", "=r,0"({_typed(address)}) memory(none)'
+
+
 def _cast(source: Type, result: Type) -> str:
     if source.kind == result.kind == "float":
         return "fpext" if result.bits > source.bits else "fptrunc"
@@ -204,9 +209,7 @@ class _Writer:
         self.block(loop.body)
         self.lines.append(f"br label %{latch}\n{latch}:\n{name}.next = add {type} {name}, {step}")
         for along, address in zip(alongs, addresses, strict=True):
-            # Empty assembly hides the address from the pass that would rewrite it.
-            hiding = f'call ptr asm "", "=r,0"({_typed(moved(along, address, step))}) memory(none)'
-            self.lines.append(f"{_name(address)}.next = {hiding}")
+            self.lines.append(f"{_name(address)}.next = {_hidden(moved(along, address, step))}")
         self.lines.append(f"{name}.more = icmp ne ptr {_name(addresses[0])}.next, {_name(last)}")
         self.lines.append(f"br i1 {name}.more, label %{body}, label %{end}\n{end}:")
 
@@ -256,6 +259,8 @@ class _Writer:
                 return f"load {type}, ptr {_name(first)}"
             case "load":
                 return f"load {type}, {_typed(first)}, align {self.alignment(result)}"
+            case "hidden":
+                return _hidden(first)
             case "load_pair":  # only a volatile one is sure to stay whole
                 return f"load volatile {type}, {_typed(first)}, align 4"
             case "offset":

@@ -125,7 +125,7 @@ class Layout:
         return at.sample * self.sample_pitch + at.y * self.row_pitch + at.x * self.pitch + corner
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StoredTensor:
     """Memory with a layout."""
 
@@ -252,7 +252,9 @@ def _store_bits(destination: Buffer, channel: Any, bits: Bits, count: int) -> No
     for index, word in enumerate(bits.words[: ceil_div(count, WORD)]):
         if count - index * WORD < WORD:
             word &= (1 << count % WORD) - 1
-        if bits.width < WORD and isinstance(channel, Value):
+        if isinstance(channel, int) and channel % WORD:
+            word = words[0] | word << channel % WORD
+        elif bits.width < WORD and isinstance(channel, Value):
             # Strips narrower than a word arrive in order, and the first one starts the word afresh.
             shift = (channel % WORD).to(u32)
             word = k.select(shift.equals(0), 0, words[0]) | (word << shift)

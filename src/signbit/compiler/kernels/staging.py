@@ -7,7 +7,7 @@ A layer that only gives signs has no need of true sums. Its thresholds and its c
 padding are merged into *limits* for the raw totals, which the method compares in its own way.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,9 +22,11 @@ from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod, in_turn
 from signbit.compiler.kernels.strips import WORD, Bits, Numbers, RunningMaximum, Strip, pack_bits
 from signbit.compiler.kernels.tail import Tail, TailWriter
 from signbit.graph import ops
-from signbit.sizes import ceil_div
+from signbit.sizes import ceil_div, round_up
 
-_Slot = tuple[Buffer, Position]  # staged totals, and where they are among the pooled positions
+_MOST_UNROLLED_POOL = 4
+_Loop = Callable[[int], Iterable[Any]]  # `range` or `k.range`
+_Tap = tuple[Buffer, Position, Buffer | int]  # a position ahead of a pool: its slot and its offsets
 
 
 def convolve_row(
@@ -86,11 +88,11 @@ class _Layer:
         number = y * (method.group * method.shape.pool[1]) + x
         return self.scratch.at(method.work_bytes + number * method.slot_bytes)
 
-    def pooled(self, index: Any, at: Position) -> Iterator[_Slot]:
+    def pooled(self, index: Any, at: Position, each: _Loop) -> Iterator[tuple[Buffer, Position]]:
         """Loop over the positions that make the result `at`, which has this index in its group."""
-        k, (height, breadth) = self.context.k, self.method.shape.pool
-        for y in k.range(height):
-            for x in k.range(breadth):
+        height, breadth = self.method.shape.pool
+        for y in each(height):
+            for x in each(breadth):
                 yield self.slot(y, index * breadth + x), Position(0, y, at.x * breadth + x)
 
     def by_edge(self, rows: np.ndarray) -> EdgeTable:
@@ -99,43 +101,48 @@ class _Layer:
 
 
 class _Sums:
-    """Hands a result's true sums to the tail."""
+    """Hands a result's true sums to the tail, a vector at a time."""
 
     def __init__(self, layer: _Layer, tail: Tail, pooling: Pooling | None) -> None:
-        self.layer, self.pooling, offsets = layer, pooling, layer.offsets
-        self.finish = TailWriter(layer.context, tail, STRIP)
-        self.ahead = TailWriter(layer.context, pooling.tail, STRIP) if pooling else None
-        self.offsets: int | EdgeTable = int(offsets.flat[0])
-        if (offsets != self.offsets).any():
-            dtype = np.int16 if np.abs(offsets).max() < 2**15 else np.int32
-            padded = np.pad(offsets, [(0, 0), (0, -offsets.shape[1] % STRIP)])
+        self.layer, self.pooling, self.k = layer, pooling, layer.context.k
+        self.finish = TailWriter(layer.context, tail, self.k.lanes)
+        self.ahead = TailWriter(layer.context, pooling.tail, self.k.lanes) if pooling else None
+        self.offsets: int | EdgeTable = int(layer.offsets.flat[0])
+        if (layer.offsets != self.offsets).any():
+            dtype = np.int16 if np.abs(layer.offsets).max() < 2**15 else np.int32
+            padded = np.pad(layer.offsets, [(0, 0), (0, -layer.offsets.shape[1] % self.k.lanes)])
             self.offsets = layer.by_edge(padded.astype(dtype))
 
     def __call__(self, index: Any, at: Position) -> None:
-        k, pooling = self.layer.context.k, self.pooling
-        if not (pooling and self.ahead):
-            slot, offsets = self.layer.slot(0, index), self._offsets(at)
-            for block in k.range(self.layer.method.geometry.blocks):
-                self.finish(self._strip(slot, offsets, block), at, block * STRIP)
-            return
-        for block in k.range(self.layer.method.geometry.blocks):
-            maximum = RunningMaximum(k, STRIP, pooling.tail.tensors[pooling.input].grid)
-            for slot, tap in self.layer.pooled(index, at):
-                strip = self._strip(slot, self._offsets(tap), block)
-                maximum.include(self.ahead(strip, tap, block * STRIP)[pooling.input])
-            self.finish(maximum.strip, at, block * STRIP)
+        shape, lanes = self.layer.method.shape, self.k.lanes
+        taps = [*self._taps(index, at, range)] if shape.pooled <= _MOST_UNROLLED_POOL else []
+        width = STRIP if lanes > 1 or shape.pooled == 1 else STRIP // 2
+        for first, count in in_turns(self.k, round_up(shape.filters, lanes), width):
+            channels = (first + start for start in range(0, count, lanes))
+            strips = (
+                self._result(taps or self._taps(index, at, self.k.range), x) for x in channels
+            )
+            self.finish.one_by_one(strips, at, first, width)
 
-    def _offsets(self, at: Position) -> Buffer | int:
-        return self.offsets if isinstance(self.offsets, int) else self.offsets.at(at)
+    def _taps(self, index: Any, at: Position, each: _Loop) -> Iterator[_Tap]:
+        for slot, tap in self.layer.pooled(index, at, each):
+            yield slot, tap, self.offsets if isinstance(self.offsets, int) else self.offsets.at(tap)
 
-    def _strip(self, slot: Buffer, offsets: Buffer | int, block: Any) -> Strip:
-        (totals,) = self.layer.method.totals(self.layer.context, [slot], slot, block)
-        terms: list[Any] = [offsets] * len(totals)
-        if isinstance(offsets, Buffer):
-            terms = Numbers.load(offsets, block * STRIP, STRIP).vectors
-        return Numbers(
-            [x.to(i32) * self.layer.scale + y for x, y in zip(totals, terms, strict=True)]
-        )
+    def _result(self, taps: Iterable[_Tap], channel: Any) -> Strip:
+        if not (self.pooling and self.ahead):
+            ((slot, _, offsets),) = taps
+            return self._sums(slot, offsets, channel)
+        name = self.pooling.input
+        maximum = RunningMaximum(self.k, self.k.lanes, self.pooling.tail.tensors[name].grid)
+        for slot, at, offsets in taps:
+            maximum.include(self.ahead(self._sums(slot, offsets, channel), at, channel)[name])
+        return maximum.strip
+
+    def _sums(self, slot: Buffer, offsets: Buffer | int, channel: Any) -> Strip:
+        totals = self.layer.method.read(slot, channel) * self.layer.scale
+        if isinstance(offsets, int):
+            return Numbers([totals + offsets])
+        return Numbers([totals + offsets.load(channel, self.k.lanes).to(i32)])
 
 
 class _Signs:
@@ -176,7 +183,7 @@ class _Signs:
         assert self.before
         for word in k.range(words * is_pooled):
             found[word] = 0
-        for slot, tap in layer.pooled(index, at):
+        for slot, tap in layer.pooled(index, at, k.range):
             method.compare(layer.context, slot, self.limits.at(tap), signs)
             for word in k.range(words * is_pooled):
                 found[word] |= signs.view(u32)[word] ^ self.before[word]

@@ -83,6 +83,17 @@ class Bits:
 Strip = Numbers | Bits
 
 
+def joined(strips: list[Strip], width: int, as_bits: bool) -> Strip:
+    """Neighbouring strips as one, of less than a word. What they leave of `width` means nothing."""
+    if not as_bits:
+        vectors = [vector for strip in strips for vector in strip.numbers()]
+        return Numbers(vectors + vectors[:1] * (width // vectors[0].type.lanes - len(vectors)))
+    word: Any = 0
+    for index, bits in enumerate(strip.bits() for strip in strips):
+        word |= (bits.words[0] & 2**bits.width - 1) << index * bits.width
+    return Bits([word], width)
+
+
 class RunningMaximum:
     """The largest of the strips that a loop meets, channel by channel."""
 

@@ -5,19 +5,19 @@ applies thresholds, scales, residual adds and activations, and stores the result
 kernels need, each in its reader's layout.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from signbit.compiler.codegen import Buffer, Type, Value
-from signbit.compiler.codegen.ir import f32, i32
+from signbit.compiler.codegen.ir import f32, i32, u32
 from signbit.compiler.kernels import elementary
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.layout import Position, StoredTensor
+from signbit.compiler.kernels.layout import Position, Storage, StoredTensor
 from signbit.compiler.kernels.requantize import FloatOps, Requantize, Requantizer
-from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip, pack_bits
+from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip, joined, pack_bits
 from signbit.graph import Grid, Node, Tensor, ops
 from signbit.sizes import round_up
 
@@ -61,6 +61,28 @@ class TailWriter:
 
     def __call__(self, strip: Strip, at: Position, channel: Any) -> dict[str, Strip]:
         """Finish one strip, and return all that was computed from it."""
+        strips = self._computed(strip, at, channel)
+        for name, activation in self.tail.stores:
+            activation.store(at, channel, strips[name])
+        return strips
+
+    def one_by_one(self, strips: Iterable[Strip], at: Position, first: Any, width: int) -> None:
+        """Finish neighbouring strips in turn, which needs fewer registers than one of `width`.
+
+        Only bits wait, to be stored together.
+        """
+        waiting: dict[StoredTensor, list[Strip]] = {}
+        for index, strip in enumerate(strips):
+            computed = self._computed(strip, at, channel := first + index * self.width)
+            for name, activation in self.tail.stores:
+                if activation.layout.storage is Storage.BITS:
+                    waiting.setdefault(activation, []).append(computed[name])
+                else:
+                    activation.store(at, channel, computed[name])
+        for activation, parts in waiting.items():
+            activation.store(at, first, joined(parts, width, activation.layout.code_bits == 0))
+
+    def _computed(self, strip: Strip, at: Position, channel: Any) -> dict[str, Strip]:
         strips = {self.tail.source: strip}
         for node in self.tail.nodes:
             inputs = [
@@ -68,8 +90,6 @@ class TailWriter:
                 for name in node.inputs
             ]
             strips[node.name] = self.apply(node, inputs, channel)
-        for name, activation in self.tail.stores:
-            activation.store(at, channel, strips[name])
         return strips
 
     def _constants(self, context: Context, node: Node) -> Any:
@@ -109,6 +129,8 @@ class TailWriter:
         """Bits for one row of thresholds, and for more, how many of them are passed."""
         k, (channels, count) = self.k, op.thresholds.shape
         flipped = Bits.load(flips, channel, self.width)
+        if k.target.is_microcontroller and not op.flips.any():
+            flipped = Bits([k.constant(0, u32) for _ in flipped.words], self.width)
 
         def reached(row: Any) -> list[Value]:
             thresholds = Numbers.load(

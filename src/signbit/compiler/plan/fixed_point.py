@@ -150,6 +150,7 @@ class _Requantizing(Rewrite):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph, oracles={})
         self.curves: dict[str, _Curve] = {}
+        self.readers = graph.consumers()
         self.order = {name: number for number, name in enumerate(graph.tensors)}
 
     def visit(self, node: Node) -> str | None:
@@ -157,6 +158,9 @@ class _Requantizing(Rewrite):
         if not inputs or not all(inputs):
             return None
         curves = [curve for curve in inputs if curve]
+        for other in self.readers[node.inputs[0]]:
+            if isinstance(other, Node) and other.name in self.renamed and _are_twins(other, node):
+                return self.renamed[other.name]
         is_real = not self.graph.tensors[node.inputs[0]].is_whole
         if isinstance(node.op, ops.Quantize) or (isinstance(node.op, ops.Threshold) and is_real):
             op = self._requantize(node, curves[0])
@@ -218,6 +222,13 @@ class _Requantizing(Rewrite):
             found |= names
             waiting += [self.nodes[name] for name in names]
         return [self.nodes[name] for name in sorted(found, key=self.order.__getitem__)]
+
+
+def _are_twins(a: Node, b: Node) -> bool:
+    """Whether they are the same threshold, as a block's and its shortcut's signs often are."""
+    if not (isinstance(a.op, ops.Threshold) and isinstance(b.op, ops.Threshold)):
+        return False
+    return all(map(np.array_equal, a.op.parameters().values(), b.op.parameters().values()))
 
 
 def _as_codes(op: ops.Op, curve: _Curve, grid: Grid) -> _Curve | None:

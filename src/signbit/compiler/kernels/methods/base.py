@@ -151,11 +151,11 @@ class Method(ABC):
         """A scale, and an offset for each filter, that turn totals into sums of products."""
         return 1, 0
 
-    @abstractmethod
     def totals(
         self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
     ) -> list[list[Value]]:
         """For the window at each corner, a strip of totals over the filters of one block."""
+        raise NotImplementedError  # by a staged method
 
     @property
     def scratch_words(self) -> int:

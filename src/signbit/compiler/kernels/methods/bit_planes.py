@@ -134,12 +134,11 @@ class SlicedPlanes(StagedMethod, PopcountPlanes):
             plane = corner.at(bit * self.geometry.source.plane_pitch)
             inner.stage(context, plane, weights, work, staged.at(bit * inner.slot_bytes), count)
         planes = [staged.at(bit * inner.slot_bytes) for bit in range(self.code_bits)]
-        for block in k.range(self.geometry.blocks):
-            totals = slots.view(i32).at(block * STRIP)
-            for index, counts in enumerate(
-                zip(*inner.totals(context, planes, weights, block), strict=True)
-            ):
-                totals[index * k.lanes] = sum(count << bit for bit, count in enumerate(counts))
+        for first in k.range(0, self.shape.filters, STRIP):
+            totals = slots.view(i32).along(first, 1)
+            own = [x.view(inner.total).along(first, 1) for x in planes]
+            for start in range(0, STRIP, k.lanes):
+                totals[start] = sum(inner.read(x, start) << bit for bit, x in enumerate(own))
 
 
 class CountedPlanes(SlicedPlanes):

@@ -4,7 +4,7 @@ A *step* takes eight inputs, repeated in every byte, and eight weights of each f
 differ are added carry-save, and what remains is counted within the bytes. So no count is ever
 summed across a word, and eight channels or four filters waste nothing.
 
-With enough filters, steps go in threes, and both sides are stored as `a ^ b ^ c`, `a ^ b` and
+Unless a window is long, steps go in threes, and both sides are stored as `a ^ b ^ c`, `a ^ b` and
 `a ^ c`. Since XOR is linear, three of them give the mismatches in that same form: the first is
 their sum bit, and the carry is that, flipped wherever the three are not all alike.
 """
@@ -27,7 +27,7 @@ _BYTES = 0x01010101
 _MOST_STEPS = 31  # whose count fits a byte
 _USUAL_STEPS = 15  # whose count fills four planes
 _MOST_WORK_BYTES = 4096
-_BLOCKS_WORTH_THREES = 6
+_MOST_UNROLLED_STEPS = 54
 
 
 class ByteCounts(StagedMethod):
@@ -56,7 +56,7 @@ class ByteCounts(StagedMethod):
     @property
     def threes(self) -> int:
         """The steps that go in threes."""
-        return self.depth // 3 * 3 if self.blocks >= _BLOCKS_WORTH_THREES else 0
+        return self.depth // 3 * 3 if self.depth <= _MOST_UNROLLED_STEPS else 0
 
     @property
     def total(self) -> Type:
@@ -98,19 +98,20 @@ class ByteCounts(StagedMethod):
 
     def _gather(self, context: Context, corner: Buffer, steps: Buffer) -> None:
         k, lanes, octets = context.k, self.target.integer_lanes, _octets(self.shape)
-        for taps in self.geometry.walk_taps(k, unroll=max(1, 18 // octets)):
-            for tap in taps:
+        if self.depth > _MOST_UNROLLED_STEPS:
+            for (tap,) in self.geometry.walk_taps(k, unroll=1):
                 for first, count in in_turns(k, octets, 8):
                     source = corner.at(4 * tap.offset + first)
                     own = steps.at((tap.number * octets + first) * lanes)
                     for index in range(count):
-                        word = source[index].to(u32) * _BYTES
-                        own[index * lanes] = word.broadcast(lanes)
-        for first in k.range(0, self.threes * lanes, 3 * lanes):
-            three = steps.along(first, 1)
-            stored = _as_three(*(three.load(index * lanes, lanes) for index in range(3)))
-            for index, word in enumerate(stored):
-                three[index * lanes] = word
+                        own[index * lanes] = (source[index].to(u32) * _BYTES).broadcast(lanes)
+            return
+        (taps,) = self.geometry.walk_taps(k, unroll=self.shape.window.taps)
+        offsets = [4 * tap.offset + octet for tap in taps for octet in range(octets)]
+        for first in range(0, self.depth, 3):
+            inputs = [corner[offset].to(u32) for offset in offsets[first : first + 3]]
+            for index, x in enumerate(_as_three(*inputs) if first < self.threes else inputs, first):
+                steps[index * lanes] = (x * _BYTES).broadcast(lanes)
 
     def _count(self, context: Context, inputs: Buffer, weights: Buffer, slot: Buffer) -> None:
         k, lanes = context.k, self.target.integer_lanes
@@ -143,21 +144,17 @@ class ByteCounts(StagedMethod):
                 tally.add(word)
             yield _count_in_bytes(tally.planes(most=2))
 
-    @property
-    def _compares_in_bytes(self) -> bool:
-        """Whether a byte's top bit is free, to tell if the rest reaches a limit."""
-        return self.target.integer_lanes == 1 and self.shape.fan_in < 128 and self.total == u8
-
-    def pack_limits(self, limits: np.ndarray) -> np.ndarray:
-        return super().pack_limits(128 - limits.clip(0, 128) if self._compares_in_bytes else limits)
-
     def compare(self, context: Context, slot: Buffer, limits: Buffer, signs: Buffer) -> None:
-        if not self._compares_in_bytes:
+        if self.total != u8 or self.target.integer_lanes > 1:
             super().compare(context, slot, limits, signs)
             return
         for octet in context.k.range(ceil_div(self.shape.filters, 8)):
-            totals, rests = (x.view(u32).along(octet, 2).words(2) for x in (slot, limits))
-            low, high = (a + b & 128 * _BYTES for a, b in zip(totals, rests, strict=True))
+            totals, ends = (x.view(u32).along(octet, 2).words(2) for x in (slot, limits))
+            # The mean of a total and 255 less its limit, rounded up, is 128 or more if it is reached.
+            means = (
+                (a | ~b) - (~(a ^ b) >> 1 & 127 * _BYTES) for a, b in zip(totals, ends, strict=True)
+            )
+            low, high = (mean & 128 * _BYTES for mean in means)
             # The multiply moves the eight bits side by side, and no two of its terms meet.
             signs[octet] = ((low >> 4 | high) * 0x00204081 >> 24).to(u8)
 

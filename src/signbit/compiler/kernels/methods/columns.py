@@ -25,6 +25,7 @@ from signbit.compiler.kernels.methods.staged import StagedMethod, in_turns
 from signbit.graph import BIT, BYTE, INT8, Grid, ops
 from signbit.sizes import ceil_div, round_up
 
+_PAIR = 8  # the bytes in two words
 _UNROLLED_COPIES = 40
 _UNROLLED_PRODUCTS = 64
 
@@ -36,7 +37,6 @@ class ColumnDot(StagedMethod):
     special: ClassVar[str | None] = None
     lane: ClassVar[Type] = u8
     lanes: ClassVar[int] = 1
-    steps_together: ClassVar[int] = 1  # whose operands one column loads at once
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
@@ -52,7 +52,7 @@ class ColumnDot(StagedMethod):
 
     @property
     def filters_at_once(self) -> int:
-        return 4 if self.columns == 1 else self.tile()[1]
+        return max(self.tile()[1], 4 // self.columns)
 
     @property
     def columns(self) -> int:
@@ -80,9 +80,22 @@ class ColumnDot(StagedMethod):
     def work_bytes(self) -> int:
         return self.columns * self.column_bytes + self.operand_bytes // 4 * 4  # a copy may overrun
 
+    @property
+    def is_interleaved(self) -> bool:
+        """Whether the columns take turns, by pairs of words, so that one address reaches all."""
+        return self.operand_bytes == 4 and self.shape.source.channels % (2 * self.lanes) == 0
+
     def place(self, column: Any, operand: Any) -> Any:
         """Where an operand lies in the work area, in bytes."""
-        return column * self.column_bytes + operand * self.operand_bytes
+        start = column * (_PAIR if self.is_interleaved else self.column_bytes)
+        return start + self._depth_of(operand * self.operand_bytes)
+
+    def _depth_of(self, size: Any) -> Any:
+        """How far on a column is, after so many bytes of it. Loops go by whole pairs."""
+        if not self.is_interleaved:
+            return size
+        within = size % _PAIR if isinstance(size, int) else 0
+        return (size - within) * self.columns + within
 
     def pack(self, op: ops.Conv) -> np.ndarray:
         codes = self._in_order(op.weights)
@@ -130,16 +143,15 @@ class ColumnDot(StagedMethod):
         """The elements that one move copies."""
         return 4 if self.shape.source.channels % 4 == 0 else 1
 
-    def copy(self, source: Buffer, column: Buffer, element: int) -> None:
-        """Copy some elements, to where the one with this number goes."""
+    def copy(self, source: Buffer, destination: Buffer) -> None:
         if self.copied == 4:
-            column.at(element).view(u32)[0] = source.view(u32)[0]
+            destination.view(u32)[0] = source.view(u32)[0]
         else:
-            column.view(self.lane)[element] = source[0].to(self.lane)
+            destination.view(self.lane)[0] = source[0].to(self.lane)
 
     def skip(self, column: Buffer, elements: Any) -> Buffer:
         """The part of a column after so many elements."""
-        return column.at(elements * self.lane.bytes)
+        return column.at(self._depth_of(elements * self.lane.bytes))
 
     def _gather(self, context: Context, corner: Buffer, column: Buffer) -> None:
         k, ((rows, down), (runs, across), (length, _)) = context.k, self.geometry.loops
@@ -156,7 +168,7 @@ class ColumnDot(StagedMethod):
                         self.skip(start, first * self.copied),
                     )
                     for element in range(0, count * self.copied, self.copied):
-                        self.copy(here.at(element), there, element)
+                        self.copy(here.at(element), self.skip(there, element))
         if spare := -self.shape.fan_in % self.lanes:
             zeros = k.constant(0, self.lane.vector(self.copied if self.copied > 4 else 1))
             for element in range(0, spare, zeros.type.lanes):
@@ -232,8 +244,9 @@ class ColumnDot(StagedMethod):
             return words[index]
 
         operand = functools.cache(lambda number: self.operand(word, number))
-        for first in range(0, steps, self.steps_together):
-            together = min(self.steps_together, steps - first)
+        most = 2 if self.operand_bytes == 4 else 1  # Arm loads two words by one instruction
+        for first in range(0, steps, most):
+            together = min(most, steps - first)
             for column, row in enumerate(sums):
                 for step, x in enumerate(
                     self.loads(work.at(self.place(column, first)), together), first
@@ -279,37 +292,21 @@ class HalvesDot(ColumnDot):
 
     name = "dual dot"
     special = "halves_dot"
-    lane, lanes, steps_together = u16, 2, 2
+    lane, lanes = u16, 2
 
     def tile(self) -> tuple[int, int]:
         return 2, 2  # a third position would fit the registers, but LLVM then spills some
 
-    @property
-    def is_by_words(self) -> bool:
-        """Whether a word of input becomes two operands, of its even and of its odd bytes.
-
-        The columns then take turns, by such pairs, so that one address reaches them all.
-        """
-        return self.copied == 4
-
     def element_order(self) -> np.ndarray:
         order = super().element_order()
-        return order.reshape(-1, 2, 2).swapaxes(1, 2).ravel() if self.is_by_words else order
+        return order.reshape(-1, 2, 2).swapaxes(1, 2).ravel() if self.copied == 4 else order
 
-    def place(self, column: Any, operand: Any) -> Any:
-        if not self.is_by_words:
-            return super().place(column, operand)
-        odd = operand % 2 if isinstance(operand, int) else 0  # loops go by whole pairs
-        return column * 8 + (operand - odd) * (4 * self.columns) + odd * 4
-
-    def skip(self, column: Buffer, elements: Any) -> Buffer:
-        return super().skip(column, elements * (self.columns if self.is_by_words else 1))
-
-    def copy(self, source: Buffer, column: Buffer, element: int) -> None:
-        if not self.is_by_words:
-            super().copy(source, column, element)
+    def copy(self, source: Buffer, destination: Buffer) -> None:
+        """A word becomes two operands: of its even bytes, and of its odd ones."""
+        if self.copied == 1:
+            super().copy(source, destination)
             return
-        word, pair = source.view(u32)[0], self.skip(column, element).view(u32)
+        word, pair = source.view(u32)[0], destination.view(u32)
         pair[0], pair[1] = word & self.repeated(255), word >> 8 & self.repeated(255)
 
 
@@ -356,7 +353,7 @@ class ByteDistance(ColumnDot):
         return super().accepts(target, shape) and shape.weights == BIT
 
     def tile(self) -> tuple[int, int]:
-        return 4, 2
+        return 6, 1
 
     def operand(self, word: Callable[[int], Value], number: int) -> Value:
         return super().operand(word, number) * 255
@@ -378,8 +375,8 @@ class VectorDot(ColumnDot):
     def tile(self) -> tuple[int, int]:
         return 3, 2  # it adds onto the even registers only
 
-    def copy(self, source: Buffer, column: Buffer, element: int) -> None:
-        column[element] = source.load(0, self.lanes)  # the next run overwrites what is too much
+    def copy(self, source: Buffer, destination: Buffer) -> None:
+        destination[0] = source.load(0, self.lanes)  # the next run overwrites what is too much
 
     def loads(self, start: Buffer, count: int) -> Iterator[Value]:
         # As words, since a load of those reaches further from its base.

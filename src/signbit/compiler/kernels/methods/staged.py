@@ -15,7 +15,7 @@ from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
 from signbit.compiler.codegen.ir import i32, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.methods.base import ConvShape, Method
-from signbit.compiler.kernels.strips import WORD, Bits, Numbers
+from signbit.compiler.kernels.strips import WORD, Bits
 from signbit.sizes import ceil_div, round_up
 
 STRIP = 4  # the filters that a tail takes at a time
@@ -88,15 +88,14 @@ class StagedMethod(Method):
             if self.shape.gives_signs:
                 self.compare(context, memory, memory, memory)
             else:
-                for block in k.range(self.geometry.blocks):
-                    self.totals(context, [memory], memory, block)
+                for _ in k.range(self.geometry.blocks):
+                    for channel in range(0, STRIP, self.target.integer_lanes):
+                        self.read(memory, channel)
         return count
 
-    def totals(
-        self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
-    ) -> list[list[Value]]:
-        """It is given slots in place of corners."""
-        return [Numbers.load(x.view(self.total), block * STRIP, STRIP).vectors for x in corners]
+    def read(self, slot: Buffer, channel: Any) -> Value:
+        """A vector of totals."""
+        return slot.view(self.total).load(channel, slot.address.k.lanes).to(i32)
 
     def pack_limits(self, limits: np.ndarray) -> np.ndarray:
         """A row of limits for each kind of edge, as `compare` reads them."""

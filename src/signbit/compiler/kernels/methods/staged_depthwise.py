@@ -1,6 +1,7 @@
 """Depthwise convolutions for microcontrollers."""
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -159,16 +160,12 @@ class SlicedDepthwise(StagedMethod):
             for index, plane in enumerate([*planes, 0][: self.planes]):
                 counts[index] = plane
 
-    def totals(
-        self, context: Context, corners: list[Buffer], weights: Buffer, block: Any
-    ) -> list[list[Value]]:
-        k, first = context.k, block * STRIP
-        planes = corners[0].view(u32).at(first // WORD * self.planes)
-        counts: list[Any] = [0] * (STRIP // k.lanes)
-        for index in range(self.planes):
-            bits = Bits.load(planes.at(index), first % WORD, STRIP)
-            counts = [(x.to(i32) << index) + y for x, y in zip(bits.masks(), counts, strict=True)]
-        return [counts]
+    def read(self, slot: Buffer, channel: Any) -> Value:
+        planes, lanes = slot.view(u32).at(channel // WORD * self.planes), slot.address.k.lanes
+        digits = (
+            Bits.load(planes.at(x), channel % WORD, lanes).masks() for x in range(self.planes)
+        )
+        return functools.reduce(operator.or_, (x.to(i32) << bit for bit, (x,) in enumerate(digits)))
 
     def pack_limits(self, limits: np.ndarray) -> np.ndarray:
         within = limits.clip(0, self.shape.window.taps + 1)
