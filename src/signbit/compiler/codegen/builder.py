@@ -155,7 +155,7 @@ class Buffer:
         return Buffer(address, self.element)
 
     def words(self, count: int) -> Iterator[Value]:
-        """The first words, each loaded when it is asked for, or two at a time where that is less."""
+        """The first words, each loaded when it is asked for, or in pairs if the chip can."""
         k, paired = self.address.k, count // 2 * 2 * ("load_pair" in self.address.k.target.special)
         for index in range(0, paired, 2):
             both = k.special("load_pair", u64, self.at(index).address)

@@ -150,7 +150,8 @@ class ByteCounts(StagedMethod):
             return
         for octet in context.k.range(ceil_div(self.shape.filters, 8)):
             totals, ends = (x.view(u32).along(octet, 2).words(2) for x in (slot, limits))
-            # The mean of a total and 255 less its limit, rounded up, is 128 or more if it is reached.
+            # The mean of a total and 255 less its limit, rounded up, is 128 or more if it is
+            # reached.
             means = (
                 (a | ~b) - (~(a ^ b) >> 1 & 127 * _BYTES) for a, b in zip(totals, ends, strict=True)
             )
