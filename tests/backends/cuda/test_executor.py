@@ -6,6 +6,7 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
+import port_graphs
 import pytest
 import torch
 from random_graphs import Grower, random_input
@@ -143,6 +144,17 @@ def test_pieces_replays_and_updates(executor, pretend_gpu, monkeypatch, grid, li
     running.update(negated(graph))
     for batch, scores in [(batch, running(torch.tensor(batch.copy()))) for batch in batches]:
         assert_right(scores, negated(graph), batch)
+
+
+@pytest.mark.parametrize("limits", [{}, {"PIECE_BYTES": 2**13}, {"REPLAY_BYTES": 0}], ids=str)
+def test_several_inputs_and_outputs(executor, gpu, monkeypatch, limits):
+    for name, value in limits.items():
+        monkeypatch.setattr(executor, name, value)
+    graph = port_graphs.network()
+    running = executor.GpuExecutor(graph)
+    for batches in map(port_graphs.batches, (3, 0, 4)):
+        for found, expected in zip(running(*batches), reference.run(graph, *batches), strict=True):
+            np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @pytest.fixture(params=["pretend_gpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -41,7 +41,8 @@ def slice_(call: NodeCall) -> Activation:
 def split(call: NodeCall) -> tuple[Activation, ...]:
     x, count = call.activation(), len(call.node.output)
     axis = x.sample_axis(call.attribute("axis", 0))
-    length, share = x.shape[axis], ceil_div(x.shape[axis], call.attribute("num_outputs", count))
+    require(call.attribute("num_outputs", count) == count, "its num_outputs is wrong")
+    length, share = x.shape[axis], ceil_div(x.shape[axis], count)
     sizes = call.integers("split", 1) or (*[share] * (count - 1), length - share * (count - 1))
     require(
         len(sizes) == count and sum(sizes) == length and min(sizes) >= 1,
