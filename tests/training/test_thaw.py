@@ -92,16 +92,12 @@ def test_a_graph_with_every_op_and_several_ports_thaws():
     batches = [
         random.integers(9, size=(2, *x.shape)).astype(x.dtype) for x in model.inputs.values()
     ]
-    results = signbit.thaw(model)(*map(torch.tensor, batches))
-    torch.testing.assert_close(
-        torch.utils._pytree.tree_map(torch.Tensor.detach, results),
-        torch.utils._pytree.tree_map(torch.tensor, model(*batches)),
-        check_dtype=False,
-        rtol=1e-4,
-        atol=1e-4,
-    )
-    again = signbit.freeze(signbit.thaw(model), tuple(batches), 1)
-    torch.testing.assert_close(again(*batches), model(*batches), rtol=1e-4, atol=1e-4)
+    net, expected = signbit.thaw(model), model(*batches)
+    *floats, signs = (x.detach().numpy() for x in net(*map(torch.tensor, batches)))
+    results = *floats, np.packbits(signs > 0, 1, "little")
+    torch.testing.assert_close(results, expected, rtol=1e-4, atol=1e-4)
+    again = signbit.freeze(net, tuple(batches), 1)
+    torch.testing.assert_close(again(*batches), (*floats, signs), rtol=1e-4, atol=1e-4)
 
 
 def test_only_a_model_thaws():

@@ -109,6 +109,7 @@ def train(
                 overwrite=overwrite,
                 on_recipe=adopt,
                 on_data=lambda dataset: display.say(dataset.summary()),
+                on_note=lambda note: display.say(f"fine-tuning {chosen.start} with {note}"),
                 on_step=advance,
                 on_epoch=lambda epoch: display.say(describe_epoch(epoch, chosen.epochs)),
                 on_trial=lambda trial: display.say(trials.describe(trial, chosen.task)),

@@ -17,7 +17,7 @@ from signbit.training.recipes import Recipe
 from signbit.training.start.head import Fit, new_head, old_head
 from signbit.training.start.inputs import scalings, taking
 from signbit.training.tasks import Task, task_for
-from signbit.training.thawing import Thawed, thaw
+from signbit.training.thawing import Thawed, learning_layers, thaw
 
 _MOST_SAMPLES = 2048  # that heads are fitted and compared on. The work grows with the cube.
 _KEPT = "its own head"
@@ -42,6 +42,7 @@ def fitted_to(
         f"the model takes the columns {listed(graph.columns)}, and the data has "
         f"{listed(dataset.columns)}. Give it the same ones, in that order.",
     )
+    require(learning_layers(graph), "the model has no convolution or dense layer.")
     rows = np.random.default_rng(recipe.seed).permutation(hold_out(dataset, recipe)[0])
     data = Split(dataset.train.x[rows[:_MOST_SAMPLES]], dataset.train.y[rows[:_MOST_SAMPLES]])
     require(len(data) > 2, "a model cannot be fitted to fewer than three samples.")

@@ -30,7 +30,7 @@ class Fit:
 
 def old_head(graph: Graph, data: Split, task: Task) -> Fit:
     draft, x = Draft.of(graph), only(graph.outputs).node
-    while isinstance(draft.nodes[x].op, ops.Softmax | ops.Reshape):
+    while x in draft.nodes and isinstance(draft.nodes[x].op, ops.Softmax | ops.Reshape):
         (x,) = draft.nodes[x].inputs
     if len(draft.tensors[x].shape) > 1:
         x = draft.add("scores", ops.Reshape((draft.tensors[x].size,)), x)

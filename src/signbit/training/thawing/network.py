@@ -53,7 +53,7 @@ class Thawed(torch.nn.Module):
     def __init__(self, graph: Graph, layers: int | None) -> None:
         super().__init__()
         learning = {node.name for node in learning_layers(graph)[::-1][:layers]}
-        graph, norms = _with_norms(graph, learning)
+        graph, norms = _with_norms(_unpacked(graph), learning)
         self._inputs, self._outputs = [port.name for port in graph.inputs], graph.outputs
         self._sources = [node.inputs for node in graph.nodes]
         self.layers = torch.nn.ModuleList(_layer(graph, node, norms) for node in graph.nodes)
@@ -94,6 +94,13 @@ class Thawed(torch.nn.Module):
             return {}
         results = self._engine.named_outputs(*(x.numpy() for x in inputs))
         return {name: torch.from_numpy(result) for name, result in results.items()}
+
+
+def _unpacked(graph: Graph) -> Graph:
+    """The graph with signs in place of packed bits, through which no gradient could pass."""
+    signs = {x.name: x.inputs[0] for x in graph.nodes if isinstance(x.op, ops.PackBits)}
+    outputs = (replace(x, node=signs.get(x.node, x.node), is_bytes=False) for x in graph.outputs)
+    return Draft.of(graph).finish(*outputs)
 
 
 def _with_norms(graph: Graph, learning: set[str]) -> tuple[Graph, set[str]]:
