@@ -27,6 +27,7 @@ sys.path.append(str(TESTS))
 with atheris.instrument_imports(include=["signbit", "flatbuffers", "tarfile", "tomllib"]):
     import data_files
     import onnx_edits
+    from modern_graphs import modern_graph
     from random_graphs import random_graph, random_input
     from workbooks import ods_parts, write_parts, xlsx_parts
 
@@ -173,7 +174,7 @@ def model_edits(folder):
 def unsealed(seed):
     """A random model's description and arrays, pickled because that is the quickest deep copy."""
     with tempfile.NamedTemporaryFile() as stored:
-        file.save(random_graph(seed), stored.name)
+        file.save((random_graph if seed % 3 else modern_graph)(seed), stored.name)
         return pickle.dumps(file.unseal(Path(stored.name)))
 
 
