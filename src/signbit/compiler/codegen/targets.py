@@ -47,10 +47,16 @@ class Target:
     special: frozenset[str] = frozenset()
     pointer_bits: int = 64
     abi: str = ""
-    is_microcontroller: bool = False  # memory is scarce, and code may depend on the weights' values
+    is_microcontroller: bool = False  # memory is scarce
+    is_updatable: bool = False  # its code must suit any values of the weights
     integer_lanes: int = 1  # in a microcontroller's vectors, which only whole numbers use
     has_fpu: bool = True
     has_long_multiply: bool = True
+
+    @property
+    def specializes(self) -> bool:
+        """Whether code may depend on the weights' values."""
+        return self.is_microcontroller and not self.is_updatable
 
 
 _X86 = "x86_64-unknown-linux-gnu"

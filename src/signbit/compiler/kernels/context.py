@@ -68,7 +68,7 @@ class Context:
 
     def parameter(self, vector: np.ndarray, strip: int) -> Parameter:
         """The same for an op's parameter. A microcontroller stores equal numbers once."""
-        if self.k.target.is_microcontroller and (vector == vector[0]).all():
+        if self.k.target.specializes and (vector == vector[0]).all():
             return Parameter(self.constant(vector[:1])[0])
         return Parameter(self.per_channel(vector, strip))
 

@@ -12,7 +12,7 @@ from signbit.graph.fold.rewrite import Rewrite
 
 def lowered(graph: Graph, target: Target) -> Graph:
     """The same function, with the same names for the nodes that remain."""
-    if target.is_microcontroller:
+    if target.specializes:
         graph = in_whole_numbers(graph)
     if target.lanes > 1:  # one lane would only lose room to the longer parameters
         graph = _FlattenFirst(graph).run()
