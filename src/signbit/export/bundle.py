@@ -17,6 +17,7 @@ from signbit.export.footprint import Footprint
 from signbit.export.library import library_files
 from signbit.export.machine_code import MachineCode
 from signbit.export.sources import Sources
+from signbit.export.stream import StreamCode
 from signbit.export.weights_file import WeightsFile
 from signbit.graph import Graph, file
 
@@ -107,13 +108,14 @@ def _compiled(
     is_source = target == targets.PORTABLE
     program = generate(Plan(graph, target, 1), shared=False)
     machine = _LIKE_PORTABLE if is_source else target
-    code = machine_code.build(program, machine, name, updatable=updatable)
-    texts = Sources(graph, program, target, name)
+    stream = StreamCode.of(graph, target, name, footprint.workspace_bytes(program))
+    code = machine_code.build(program, machine, name, stream, updatable=updatable)
+    texts = Sources(graph, program, target, name, stream)
     if updatable:
         # The firmware keeps its code, all that its header told it, and its way of scaling pixels.
         kept = code.source, texts.header(), [port.pixels for port in graph.inputs]
         texts = replace(texts, weights=WeightsFile.of(program.constants, target, kept))
-    return texts, code, footprint.measure(graph, program, code, is_estimate=is_source)
+    return texts, code, footprint.measure(graph, program, code, is_source, stream)
 
 
 def _plain_files(texts: Sources, code: MachineCode) -> Contents:
