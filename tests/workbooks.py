@@ -2,7 +2,7 @@
 
 import datetime
 import zipfile
-from xml.sax.saxutils import escape
+from xml.sax.saxutils import escape, quoteattr
 
 _MAIN = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
 _RELATION = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
@@ -59,7 +59,7 @@ def ods_parts(sheets):
             return "<table:table-cell/>"
         kind = {str: "string", datetime.date: "date"}.get(type(value), "float")
         attribute = "value" if kind == "float" else f"{kind}-value"
-        stored = f'office:value-type="{kind}" office:{attribute}="{escape(str(value))}"'
+        stored = f'office:value-type="{kind}" office:{attribute}={quoteattr(str(value))}'
         return f"<table:table-cell {stored}/>"
 
     def table(name, rows):

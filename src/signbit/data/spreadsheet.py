@@ -59,8 +59,8 @@ def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     require(
         sheet.height * sheet.width <= MAX_CELLS,
-        f"sheet {name!r} spans {sheet.height:,} rows and {sheet.width:,} columns, past the limit of "
-        f"{MAX_CELLS:,} cells. Delete stray cells far from the table, or save it as 'CSV UTF-8'",
+        f"sheet {name!r} spans {sheet.height:,} rows and {sheet.width:,} columns, past the "
+        f"limit of {MAX_CELLS:,} cells. Delete any stray cells, or save it as 'CSV UTF-8'",
     )
     return sheet
 

@@ -1,10 +1,8 @@
 """A bundle's text files, filled in from `templates/`. Users' names are escaped on the way in."""
 
 import itertools
-import json
 import re
-import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import resources
@@ -16,14 +14,15 @@ import numpy as np
 from signbit.compiler.codegen import Builder, Target, c_text
 from signbit.compiler.codegen.ir import pointer
 from signbit.compiler.plan.program import Kernel, Program
-from signbit.export import interface
+from signbit.export import interface, meanings
 from signbit.export.footprint import layer_name, workspace_bytes
 from signbit.export.interface import Argument
+from signbit.export.literals import c_string, json_text, wrapped
 from signbit.export.self_test import self_test
 from signbit.export.stream import TABLES, StreamCode
 from signbit.export.weights_file import WeightsFile
 from signbit.graph import Graph, inputs
-from signbit.graph.ports import THRESHOLD, nested, paths
+from signbit.graph.ports import nested, paths
 from signbit.sizes import ceil_div, round_up
 
 _WORDS_A_LINE = 8
@@ -122,6 +121,7 @@ class Sources:
             )
             samples = "Int16Array" if self.stream.port.front_end else "ArrayLike<number>"
             stream_types = self._stream_text("stream.d.mts", samples=samples)
+        prediction, prediction_type = meanings.prediction_in_javascript(self.outputs[0])
         return {
             ".mjs": self.filled(
                 "net.mjs",
@@ -139,12 +139,13 @@ class Sources:
                     f"{x.variable}.set(samples[{number}]);" for number, x in enumerate(self.inputs)
                 ),
                 result=self._result_text(lambda x: f"{x.variable}.slice()"),
-                first_output=self.outputs[0].variable,
+                prediction=prediction,
             ),
             ".d.mts": self.filled(
                 "net.d.mts",
                 stream=stream_types,
                 shorthands="".join(f"export const {x}: {type};\n" for x, _, type in shorthands),
+                prediction=prediction_type,
                 samples=", ".join(f"{x.variable}: ArrayLike<number>" for x in self.inputs),
                 result=self._result_text(lambda x: x.js_type),
             ),
@@ -164,27 +165,28 @@ class Sources:
         return ", ".join(f"{'const ' * x.is_input}{x.c_type} *{x.variable}" for x in self.arguments)
 
     def header(self) -> str:
-        prefix, sizes, names, meanings = self.name.upper(), [], [], {}
+        prefix, sizes, names, described = self.name.upper(), [], [], {}
         for x in self.arguments:
             macro = f"{prefix}_{x.macro}"
             sizes.append(f"#define {macro}_SIZE {x.type.size}")
             sizes.append(f"#define {macro}_SHAPE {{{', '.join(map(str, x.type.shape))}}}")
             short = {"INPUT": "COLUMN", "OUTPUT": "CLASS"}.get(x.macro, x.macro)
             names.append(_names_macro(f"{prefix}_{short}_NAMES", x.variable, x.port.labels))
+            names.append(meanings.for_header(x, prefix))
             if x.is_input:
                 values = inputs.values_of(x.type)
-                meanings[x.variable] = f"{macro}_SIZE {values}, raw as training saw them"
+                described[x.variable] = f"{macro}_SIZE {values}, raw as training saw them"
             else:
                 values = "bytes" if x.type.is_whole else "floats"
-                meanings[x.variable] = f"room for {macro}_SIZE {values}"
-        meanings["workspace"] = f"{prefix}_WORKSPACE_BYTES bytes, aligned to 8, with any contents"
-        width = max(map(len, meanings))
+                described[x.variable] = f"room for {macro}_SIZE {values}"
+        described["workspace"] = f"{prefix}_WORKSPACE_BYTES bytes, aligned to 8, with any contents"
+        width = max(map(len, described))
         return self.filled(
             "net.h",
             stream=self._c_stream(),
             sizes="\n".join(sizes),
             names="".join(names),
-            described="\n * ".join(f"{x:{width}}  {meaning}" for x, meaning in meanings.items()),
+            described="\n * ".join(f"{x:{width}}  {meaning}" for x, meaning in described.items()),
             helpers=self._class_helpers(),
             weights=self.filled("weights.h", **self.weights.fields) if self.weights else "",
         )
@@ -200,8 +202,7 @@ class Sources:
         if not self.has_class:
             return ""
         template = "anomaly.h" if self.graph.outputs[0].task == "anomaly" else "class.h"
-        fields = {"type": self.outputs[0].c_type, "threshold": c_text.float_text(THRESHOLD)}
-        return self.filled(template, **fields) + self.filled("predict.h")
+        return self.filled(template, type=self.outputs[0].c_type) + self.filled("predict.h")
 
     def _c_stream(self) -> str:
         if not self.stream:
@@ -245,7 +246,7 @@ class Sources:
 
         def text(value: Any) -> str:
             if isinstance(value, dict):  # in brackets, "__proto__" is a key like any other
-                items = (f"[{_json(key)}]: {text(item)}" for key, item in value.items())
+                items = (f"[{json_text(key)}]: {text(item)}" for key, item in value.items())
                 return f"{{ {', '.join(items)} }}"
             return (
                 f"[{', '.join(map(text, value))}]" if isinstance(value, tuple) else text_of(value)
@@ -276,8 +277,8 @@ class Sources:
                 x,
                 offset=known.offset,
                 run=known.run,
-                firsts=_wrapped(map(str, known.firsts.tolist())),
-                steps=_wrapped(map(literal, known.steps.tolist())),
+                firsts=wrapped(map(str, known.firsts.tolist())),
+                steps=wrapped(map(literal, known.steps.tolist())),
             )
             for x, known in zip(self.inputs, test.inputs, strict=True)
         )
@@ -285,12 +286,12 @@ class Sources:
             part(
                 "output",
                 x,
-                path="".join(f"[{_json(key)}]" for key in path),
+                path="".join(f"[{json_text(key)}]" for key in path),
                 checked=known.expected.shape[1],
                 stride=known.stride,
                 tolerance=literal(known.tolerance),
                 expected=",\n".join(
-                    _wrapped([brackets[0] + ", ".join(map(literal, row)) + brackets[1]])
+                    wrapped([brackets[0] + ", ".join(map(literal, row)) + brackets[1]])
                     for row in known.expected.tolist()
                 ),
             )
@@ -325,10 +326,11 @@ def _ports_text(arguments: Sequence[Argument]) -> str:
             "shape": x.type.shape,
             "size": x.type.size,
             "labels": x.port.labels,
+            **meanings.for_javascript(x),
         }
         for x in arguments
     )
-    return "[\n" + "".join(f"  {_json(port)},\n" for port in ports) + "]"
+    return "[\n" + "".join(f"  {json_text(port)},\n" for port in ports) + "]"
 
 
 def _words_text(data: np.ndarray) -> str:
@@ -337,24 +339,8 @@ def _words_text(data: np.ndarray) -> str:
     return "\n".join("    " + " ".join(row) for row in rows)
 
 
-def _wrapped(items: Iterable[str]) -> str:
-    return textwrap.indent(textwrap.fill(", ".join(items), 92, break_on_hyphens=False), " " * 8)
-
-
 def _names_macro(macro: str, variable: str, names: tuple[str, ...]) -> str:
     if not names:
         return ""
-    lines = "".join(f"    {_c_string(name)}, \\\n" for name in names)
+    lines = "".join(f"    {c_string(name)}, \\\n" for name in names)
     return f"\n/* The names along `{variable}`, in UTF-8. */\n#define {macro} {{ \\\n{lines}}}\n"
-
-
-def _c_string(text: str) -> str:
-    """A literal in which only harmless characters stand as themselves."""
-    octets = text.encode(errors="backslashreplace")
-    escaped = re.sub(rb"[^\w .,:()+-]", lambda found: b"\\%03o" % found[0][0], octets)
-    return f'"{escaped.decode()}"'
-
-
-def _json(value: object) -> str:
-    # A bundler may inline the module in a page, where "</script>" would end it.
-    return json.dumps(value).replace("<", "\\u003c")
