@@ -106,10 +106,11 @@ def _compiled(
     graph: Graph, target: Target, name: str, updatable: bool
 ) -> tuple[Sources, MachineCode, Footprint]:
     is_source = target == targets.PORTABLE
+    target = replace(target, is_updatable=updatable)
     program = generate(Plan(graph, target, 1), shared=False)
-    machine = _LIKE_PORTABLE if is_source else target
+    machine = replace(_LIKE_PORTABLE, is_updatable=updatable) if is_source else target
     stream = StreamCode.of(graph, target, name, footprint.workspace_bytes(program))
-    code = machine_code.build(program, machine, name, stream, updatable=updatable)
+    code = machine_code.build(program, machine, name, stream)
     texts = Sources(graph, program, target, name, stream)
     if updatable:
         # The firmware keeps its code, all that its header told it, and its way of scaling pixels.

@@ -26,14 +26,10 @@ class MachineCode:
 
 
 def build(
-    program: Program,
-    target: Target,
-    name: str,
-    stream: StreamCode | None = None,
-    updatable: bool = False,
+    program: Program, target: Target, name: str, stream: StreamCode | None = None
 ) -> MachineCode:
     """Compile an object that defines the functions of the bundle's header, and no other symbol."""
-    entries = [*_entries(program, target, name, updatable), *(stream.functions if stream else ())]
+    entries = [*_entries(program, target, name), *(stream.functions if stream else ())]
     source = module_text([*program.functions, *entries], target)
     source += data_text(TABLES, stream.tables, alignment(target)) if stream else ""
     text = source + data_text(_CONSTANTS, program.constants, alignment(target))
@@ -49,11 +45,11 @@ def build(
     return MachineCode(file, flash, stack, source, assembly)
 
 
-def _entries(program: Program, target: Target, name: str, updatable: bool) -> list[Function]:
+def _entries(program: Program, target: Target, name: str) -> list[Function]:
     k = Builder(target, f"{name}_run", exported=True)
     addresses = [k.parameter(pointer) for _ in range(program.ports + 1)]  # the workspace is last
     addresses.append(k.address_of(Function(_CONSTANTS)))
-    if not updatable:
+    if not target.is_updatable:
         program.call_kernels(k, addresses)
         return [k.function]
     unchecked = Builder(target, f"{name}_run_unchecked", exported=True)

@@ -30,6 +30,7 @@ class StreamCode:
     tables: np.ndarray
     decision_words: int
     workspace: int  # in bytes, for the network and the front end in turn
+    has_weights: bool  # a pointer to those that were loaded
 
     @staticmethod
     def of(graph: Graph, target: Target, name: str, workspace: int) -> "StreamCode | None":
@@ -42,7 +43,7 @@ class StreamCode:
             functions.append(_bands(target, name, front_end, port.tensor.shape[1], tables))
             workspace = max(workspace, 4 * log_mel.workspace_words(front_end))
         words = decision.memory_words(port.sliding, graph.output.size)
-        return StreamCode(port, functions, tables.joined(), words, workspace)
+        return StreamCode(port, functions, tables.joined(), words, workspace, target.is_updatable)
 
     @property
     def kind(self) -> str:
@@ -52,7 +53,7 @@ class StreamCode:
     def state_bytes(self) -> int:
         """What it keeps besides the workspace, the window and the scores."""
         frame = self.port.front_end.frame if self.port.front_end else 0
-        return round_up(4 * (self.decision_words + 2) + 2 * frame, 8)
+        return round_up(4 * (self.decision_words + 2) + 2 * frame, 8) + 8 * self.has_weights
 
     @cached_property
     def fields(self) -> dict[str, object]:
