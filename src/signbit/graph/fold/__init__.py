@@ -10,7 +10,7 @@ from signbit.graph.fold.exactness import exact_nodes
 from signbit.graph.fold.moves import RecognizeMoves
 from signbit.graph.fold.rewrite import Rewrite
 from signbit.graph.fold.thresholds import LiftThresholds
-from signbit.graph.fold.tidy import MergeAffines, RecoverBits, ShortenNames, Simplify
+from signbit.graph.fold.tidy import MergeAffines, ShortenNames, Simplify
 from signbit.graph.fold.ties import SettleTies, Tie
 from signbit.graph.network import Graph
 
@@ -27,7 +27,7 @@ def fold(graph: Graph, oracles: Mapping[ops.Op, Oracle] | None = None) -> Graph:
     passes: list[type[Rewrite]] = [Simplify, RecognizeMoves]
     if any(isinstance(oracle, Tie) for oracle in oracles.values()):
         passes += [*absorbing, SettleTies]  # which must see what sums are whole
-    passes += [RecoverBits, *absorbing, LiftThresholds, Simplify, MergeAffines, ShortenNames]
+    passes += [*absorbing, LiftThresholds, Simplify, MergeAffines, ShortenNames]
     try:
         for rewrite in passes:
             graph = rewrite(graph, oracles).run()

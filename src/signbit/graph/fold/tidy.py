@@ -13,8 +13,6 @@ from signbit.graph.grid import BIT, BYTE
 from signbit.graph.network import Graph, Node
 from signbit.graph.tensor import Tensor
 
-_LONGEST_DETOUR = 8  # keeps a long chain from taking quadratic time
-
 
 class Simplify(Rewrite):
     """Two reshapes, permutations or gathers in a row become one, and an idle op goes.
@@ -52,29 +50,6 @@ def _is_idle(op: ops.Op, x: Tensor) -> bool:
             return not any(indices)
     may_idle = isinstance(op, ops.Reshape | ops.Pad | ops.Concat | ops.DepthToSpace)
     return may_idle and op.infer(x).shape == x.shape
-
-
-class RecoverBits(Rewrite):
-    """A chain of ops that turns bits into +1 and -1 again, such as by way of 0 and 1."""
-
-    def visit(self, node: Node) -> str | None:
-        chain: list[ops.Op] = []
-        above: Node | None = node
-        while above and isinstance(above.op, ops.Affine | ops.Clamp) and not above.op.learned:
-            chain.insert(0, above.op)
-            above = self.source(above)
-            if len(chain) > _LONGEST_DETOUR:
-                return None
-        if not chain or not above or self.graph.tensors[above.name].grid != BIT:
-            return None
-        high = np.ones(self.graph.tensors[node.name].channels, np.float32)
-        low = -high
-        for oracle in map(self.oracle, chain):
-            low, high = oracle(low), oracle(high)
-        if (np.abs(high) != 1).any() or (low != -high).any():
-            return None
-        flip = ops.Threshold(np.zeros_like(high), high < 0)
-        return self.replace(node, flip, self.renamed[above.name])
 
 
 class MergeAffines(Rewrite):

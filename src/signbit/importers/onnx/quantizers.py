@@ -16,11 +16,8 @@ from signbit.importers.onnx.pointwise import divided
 def quant(call: NodeCall) -> Activation:
     """QONNX's Quant, IntQuant and Trunc."""
     how = rounding.quantizer(call)
+    require(how.function is not rounding.sign, "it is a sign that is too large to recognise")
     x = shifted(divided(call.activation(), how.scale), how.zero_point)
-    if how.function is rounding.sign:
-        call.storage.reserve(np.broadcast_shapes(how.scale.shape, how.zero_point.shape))
-        below, above = (-1 - how.zero_point) * how.scale, (1 - how.zero_point) * how.scale
-        return formulas.realized(formulas.compare(x, 0, below, above))
     low, high = how.low, how.high
     if np.isinf(high):
         low, high = how.level(_bounds(x)).tolist()
