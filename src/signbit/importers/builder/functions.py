@@ -4,12 +4,45 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from signbit.errors import require
+from signbit.errors import SignbitError, require
 from signbit.graph import ops
 from signbit.importers.builder.activation import Activation
-from signbit.importers.builder.arithmetic import affine, clamp, prelu
+from signbit.importers.builder.arithmetic import affine, clamp, prelu, shifted
 from signbit.importers.builder.layers import reduce
-from signbit.importers.builder.pairs import combine, multiply
+from signbit.importers.builder.pairs import add, combine, multiply
+
+Operand = Activation | np.ndarray
+
+
+def plus(a: Operand, b: Operand) -> Activation:
+    x, other = activation_first(a, b)
+    return add(x, other) if isinstance(other, Activation) else shifted(x, other)
+
+
+def minus(a: Operand, b: Operand) -> Activation:
+    return plus(a, affine(b, -1) if isinstance(b, Activation) else np.asarray(-b))
+
+
+def times(a: Operand, b: Operand) -> Activation:
+    x, other = activation_first(a, b)
+    return multiply(x, other) if isinstance(other, Activation) else affine(x, other)
+
+
+def divided(a: Operand, b: Operand) -> Activation:
+    if isinstance(b, Activation):
+        return times(a, reciprocal(b))
+    x, (divisors,) = activation_first(a, b)[0].per_channel(b)
+    if (divisors == 1).all():
+        return x
+    op = ops.Affine(np.reciprocal(divisors), np.zeros_like(divisors))
+    return x.pointwise(op, oracle=lambda values: values / divisors)
+
+
+def activation_first(a: Operand, b: Operand) -> tuple[Activation, Operand]:
+    x, other = (a, b) if isinstance(a, Activation) else (b, a)
+    if not isinstance(x, Activation):
+        raise SignbitError("it computes with constants alone")
+    return x, other
 
 
 def absolute(x: Activation) -> Activation:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from signbit.errors import require
 from signbit.graph.onnx_names import CHANNELS_LAST_DOMAIN, QONNX_DOMAINS
 from signbit.importers import builder
 from signbit.importers.builder import Activation, formulas
+from signbit.importers.builder.functions import divided, minus, plus, times
 from signbit.importers.onnx import (
     constants,
     functions,
@@ -46,7 +48,7 @@ CONVERTERS: dict[str, Converter] = {
     **_QONNX,
     **functions.CONVERTERS,
     **moves.CONVERTERS,
-    "Add": pointwise.add,
+    "Add": partial(pointwise.of_two, plus),
     "ArgMax": layout.ranking,
     "AveragePool": layers.pool,
     "BatchNormalization": pointwise.batch_norm,
@@ -56,7 +58,7 @@ CONVERTERS: dict[str, Converter] = {
     "ConvInteger": layers.integer_layer,
     "ConvTranspose": layers.conv_transpose,
     "DequantizeLinear": quantizers.dequantize_linear,
-    "Div": pointwise.divide,
+    "Div": partial(pointwise.of_two, divided),
     "Gemm": layers.gemm,
     "GlobalAveragePool": layers.global_pool,
     "GlobalMaxPool": layers.global_pool,
@@ -65,7 +67,7 @@ CONVERTERS: dict[str, Converter] = {
     "MatMul": layers.matmul,
     "MatMulInteger": layers.integer_layer,
     "MaxPool": layers.pool,
-    "Mul": pointwise.multiply,
+    "Mul": partial(pointwise.of_two, times),
     "Neg": lambda call: builder.affine(call.activation(), -1),
     "PRelu": pointwise.prelu,
     "Pad": layers.pad,
@@ -79,8 +81,8 @@ CONVERTERS: dict[str, Converter] = {
     "Relu": lambda call: builder.clamp(call.activation(), 0),
     "Round": quantizers.round_,
     "Softmax": layout.softmax,
-    "Sub": pointwise.add,
-    "Sum": pointwise.add,
+    "Sub": partial(pointwise.of_two, minus),
+    "Sum": partial(pointwise.of_two, plus),
     "TopK": layout.ranking,
 }
 

@@ -1,5 +1,6 @@
 """Converters for arithmetic, normalisation and activation functions."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,51 +9,16 @@ from onnx import TensorProto
 from signbit.errors import require
 from signbit.graph import BYTE, ops
 from signbit.importers import builder
-from signbit.importers.builder import Activation, affine, functions, shifted
+from signbit.importers.builder import Activation
 from signbit.importers.onnx.call import NodeCall
 from signbit.importers.onnx.storage import type_name
 
 
-def divided(x: Activation, divisor: np.ndarray) -> Activation:
-    """`x / divisor`."""
-    x, (divisors,) = x.per_channel(divisor)
-    if (divisors == 1).all():
-        return x
-    op = ops.Affine(np.reciprocal(divisors), np.zeros_like(divisors))
-    return x.pointwise(op, oracle=lambda values: values / divisors)
-
-
-def add(call: NodeCall) -> Activation:
-    """Add or Sub, of two activations or of one and a constant."""
+def of_two(function: Callable[..., Activation], call: NodeCall) -> Activation:
+    """Arithmetic on two activations, or on one and a constant."""
     require(len(call.inputs) == 2, f"it takes 2 inputs, not {len(call.inputs)}")
-    a, b = (
-        call.floats(index) if isinstance(value, np.ndarray) else call.activation(index)
-        for index, value in enumerate(call.inputs)
-    )
-    if call.node.op_type == "Sub":
-        b = affine(b, -1) if isinstance(b, Activation) else np.asarray(-b)
-    if isinstance(a, np.ndarray):
-        a, b = b, a
-    assert isinstance(a, Activation)
-    return shifted(a, b) if isinstance(b, np.ndarray) else builder.add(a, b)
-
-
-def multiply(call: NodeCall) -> Activation:
-    """Mul, of two activations or with a constant on either side."""
-    side = int(isinstance(call.inputs[0], np.ndarray))
-    return _times(call.activation(side), call, 1 - side)
-
-
-def divide(call: NodeCall) -> Activation:
-    if call.has(1) and isinstance(call.inputs[1], Activation):
-        return _times(functions.reciprocal(call.activation(1)), call, 0)
-    return divided(call.activation(), call.floats(1))
-
-
-def _times(x: Activation, call: NodeCall, index: int) -> Activation:
-    if call.has(index) and isinstance(call.inputs[index], Activation):
-        return builder.multiply(x, call.activation(index))
-    return affine(x, call.floats(index))
+    read = [call.floats if isinstance(x, np.ndarray) else call.activation for x in call.inputs]
+    return function(read[0](0), read[1](1))
 
 
 def batch_norm(call: NodeCall) -> Activation:

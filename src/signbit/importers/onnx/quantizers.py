@@ -8,9 +8,9 @@ from signbit.errors import require
 from signbit.graph import ops
 from signbit.importers import builder
 from signbit.importers.builder import Activation, affine, formulas, shifted
+from signbit.importers.builder.functions import divided
 from signbit.importers.onnx import rounding
 from signbit.importers.onnx.call import NodeCall
-from signbit.importers.onnx.pointwise import divided
 
 
 def quant(call: NodeCall) -> Activation:

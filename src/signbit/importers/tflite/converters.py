@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import tflite
+
 from signbit.errors import require
 from signbit.graph import ops
 from signbit.importers import builder
@@ -52,10 +54,10 @@ CONVERTERS: dict[str, Converter] = {
     "L2_NORMALIZATION": layers.l2_normalization,
     "SOFTMAX": partial(layers.softmax, False),
     "LOG_SOFTMAX": partial(layers.softmax, True),
-    "ADD": pointwise.add,
-    "SUB": pointwise.subtract,
-    "MUL": pointwise.multiply,
-    "DIV": pointwise.divide,
+    "ADD": partial(pointwise.of_two, functions.plus, tflite.AddOptions),
+    "SUB": partial(pointwise.of_two, functions.minus, tflite.SubOptions),
+    "MUL": partial(pointwise.of_two, functions.times, tflite.MulOptions),
+    "DIV": partial(pointwise.of_two, functions.divided, tflite.DivOptions),
     "MAXIMUM": partial(pointwise.extreme, ops.Maximum()),
     "MINIMUM": partial(pointwise.extreme, ops.Minimum()),
     "NEG": _unary(builder.affine, -1),

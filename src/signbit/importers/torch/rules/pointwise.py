@@ -55,10 +55,9 @@ def subtract(call: TorchCall, input: Any, other: Any, *, alpha: float = 1) -> Ac
 
 @rule("mul", "multiply", "rmul")
 def multiply(call: TorchCall, input: Any, other: Any) -> Activation:
-    if isinstance(input, Activation) and isinstance(other, Activation):
-        return builder.multiply(input, other)
-    x, factor = (input, other) if isinstance(input, Activation) else (other, input)
-    return builder.affine(x, constant(factor))
+    return functions.times(
+        *(x if isinstance(x, Activation) else constant(x) for x in (input, other))
+    )
 
 
 @rule("div", "divide", "true_divide", "truediv")
