@@ -239,3 +239,28 @@ def test_a_wrapper_of_tensors_unwraps_itself():
     graph = to_graph(Apply(lambda m, x: Wrapper((m.inner(x),)), inner=inner), X)
     assert layers(graph) == ["bit x bits"]
     np.testing.assert_array_equal(reference.run(graph, X), scores(inner, X))
+
+
+def test_a_weight_of_exactly_0_leaves_a_layer_binary():
+    torch.manual_seed(0)
+    latent, x = (
+        torch.randn(256, 256),
+        np.random.default_rng(0).normal(size=(9, 256)).astype(np.float32),
+    )
+    latent[2, 7] = latent[4, 40] = 0
+    net = Apply(lambda _, x: F.linear(hard(x), latent.sign()))
+    model = signbit.freeze(net, x)
+    assert layers(model.graph) == ["bit x bits", "bit x 1-bits"]
+    np.testing.assert_array_equal(model(x), scores(net, x))
+
+
+@pytest.mark.parametrize("chain", [lambda x: x.to(torch.bfloat16), lambda x: 7 // (x * 1e9).long()])
+def test_a_chain_that_cannot_be_probed_is_refused(chain):
+    with pytest.raises(signbit.SignbitError, match=r"not float32|no frozen form"):
+        to_graph(layer(lambda x: chain(x).float()), X)
+
+
+def test_0_and_1_stay_bits_through_a_pool_and_a_flatten():
+    weights = hard(torch.randn(3, 16))
+    net = Apply(lambda _, x: F.linear(F.max_pool2d((x > 1).float(), 2).flatten(1), weights))
+    assert layers(frozen(net)) == ["bit x bits"]

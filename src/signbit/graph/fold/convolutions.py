@@ -1,15 +1,17 @@
 """Moving padding and scaling into convolutions, so that their sums stay whole."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
 from signbit.graph import ops
+from signbit.graph.fold.comparison import Oracle
 from signbit.graph.fold.rewrite import Rewrite, rearranged
 from signbit.graph.grid import BIT, BYTE, Grid
-from signbit.graph.network import Node
+from signbit.graph.network import Graph, Node
 
 # A byte x enters a sum as `scale * x + offset`. Small numbers keep the sums narrow.
 _MAX_BYTE_SCALE = 4
@@ -63,6 +65,18 @@ class AbsorbPadding(Rewrite):
 
 class AbsorbScaling(Rewrite):
     """Scaled bytes or bits before whole weights: the layer sums them raw, and is scaled after."""
+
+    def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
+        super().__init__(graph, oracles)
+        # Signs that a clamp has made 0 and 1, which is a scaling unless a tie has a third value.
+        self.masks: set[str] = set()
+        for node in graph.nodes:
+            sign = above.op if (above := self.source(node)) else None
+            if isinstance(node.op, ops.Clamp) and graph.tensors[node.name].grid == Grid(0, 1):
+                if isinstance(sign, ops.Threshold) and sign.grid == BIT and sign not in oracles:
+                    self.masks.add(node.name)
+            elif node.op.only_moves and node.op.arity == 1 and node.inputs[0] in self.masks:
+                self.masks.add(node.name)
 
     def visit(self, node: Node) -> str | None:
         if not isinstance(conv := node.op, ops.Conv) or not conv.grid:
@@ -124,11 +138,8 @@ class AbsorbScaling(Rewrite):
 
     def is_scaling(self, node: Node, conv: ops.Conv) -> bool:
         """Whether a node scales values, or moves some that are not yet bits or bytes."""
-        if isinstance(node.op, ops.Clamp):  # of a sign, to 0 and 1
-            sign = above.op if (above := self.source(node)) else None
-            is_sign = isinstance(sign, ops.Threshold) and sign.grid == BIT
-            is_mask = self.graph.tensors[node.name].grid == Grid(0, 1)
-            return is_sign and is_mask and sign not in self.oracles and conv.grid == BIT
+        if node.name in self.masks:
+            return conv.grid == BIT  # wider weights take codes anyway
         x, moves = self.graph.tensors[node.name], node.op.only_moves and node.op.arity == 1
         return isinstance(node.op, ops.Affine) or (
             moves and x.grid != BIT and not x.is_within(BYTE)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
+from typing import TypeVar
 
 import numpy as np
 
@@ -29,6 +30,7 @@ _MOST_UNEVEN_STEPS = 16  # each takes three ops
 # A straight-through term such as `x + (sign - x)` loses its sign to rounding past 2^24.
 _REACH_OF_SUMS = 2.0**20
 _serials = count()
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -103,7 +105,7 @@ def realized(x: Value) -> Activation:
 
 def _recognized(formula: Formula) -> Activation | SignbitError:
     for function in _functions(formula):
-        if steps := function.steps():
+        if isinstance(steps := _unless_refused(function.steps), Steps):
             break
     else:
         return _converted(formula)
@@ -122,8 +124,13 @@ def _recognized(formula: Formula) -> Activation | SignbitError:
 def _converted(formula: Formula) -> Activation | SignbitError:
     if formula.convert is None:
         return SignbitError(f"its input from {formula.call.name!r} is too large, or not finite")
+    convert = formula.convert
+    return _unless_refused(lambda: convert(*map(realized, formula.operands)))
+
+
+def _unless_refused(attempt: Callable[[], T]) -> T | SignbitError:
     try:
-        return formula.convert(*map(realized, formula.operands))
+        return attempt()
     except PastLimit:
         raise
     except SignbitError as error:
@@ -160,7 +167,6 @@ class _Function:
 
     def steps(self) -> Steps | None:
         """Where it steps, if it takes a few values."""
-        # Refining 255 steps takes as many rows, but real values are told long before.
         if self.size_of(len(PROBES) + 3 * len(self.constants)) > _LARGEST_PROBING:
             return None
         with np.errstate(all="ignore"):

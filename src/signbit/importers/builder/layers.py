@@ -1,21 +1,24 @@
 """Across elements: convolutions, dense layers, pools, reductions, padding and joins."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from signbit.errors import require
-from signbit.graph import Grid, Window, ops
+from signbit.graph import BIT, Grid, Window, ops
+from signbit.graph.grid import TERNARY
 from signbit.graph.tensor import as_pair
 from signbit.importers.builder.activation import Activation
 from signbit.importers.builder.arithmetic import affine
 from signbit.importers.builder.levels import weight_levels
-from signbit.importers.builder.moves import channel_axis, cropped
+from signbit.importers.builder.moves import channel_axis, cropped, gather
 
 Reduction = Literal["max", "min", "mean", "sum"]
+_STRAY = 2**15  # one 0 in so many weights leaves a layer binary
 
 
 def convolve(
@@ -45,7 +48,11 @@ def convolve(
         return x.apply(ops.Conv(np.ascontiguousarray(weights), window, groups, pad_value))
     rounded |= bool((np.frexp(found.steps)[0] > 0.5).any()) or not found.equal(filters)
     levels = found.levels.reshape(weights.shape)
-    sums = convolve(x, levels, window, groups, pad_value, found.grid, rounded)
+    layer = partial(convolve, window=window, groups=groups, pad_value=pad_value, rounded=rounded)
+    if found.grid == TERNARY and groups == 1 and _STRAY * (levels == 0).sum() <= levels.size:
+        sums = _signs_less_zeros(x, levels, layer)
+    else:
+        sums = layer(x, levels, grid=found.grid)
     if (found.steps != 1).any():
         scale = ops.Affine(found.steps, np.zeros_like(found.steps), learned=x.builder.learned)
         sums = sums.pointwise(scale, x.builder.role("scale"))
@@ -56,6 +63,17 @@ def convolve(
     totals = x.apply(ops.Conv(ones, window, groups, pad_value), name=name)
     shares = totals.apply(ops.Conv(found.offsets.reshape(-1, 1, 1, 1), groups=groups), name=name)
     return sums.apply(ops.Add(), shares, name=name)
+
+
+def _signs_less_zeros(
+    x: Activation, levels: np.ndarray, layer: Callable[..., Activation]
+) -> Activation:
+    """Sums with +1 for each 0, less what those added. `torch.sign` leaves a 0 among millions."""
+    sums = layer(x, np.where(levels, levels, 1), grid=BIT)
+    channels = np.flatnonzero(~levels.all((0, 2, 3)))
+    with x.builder.resuming(replace(x.builder.call, name=x.builder.name + ops.CORRECTION)):
+        excess = layer(gather(x, {0: channels}), np.abs(levels[:, channels]) - 1, grid=Grid(-1, 0))
+        return sums.apply(ops.Add(), excess)
 
 
 def dense(

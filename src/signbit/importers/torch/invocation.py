@@ -73,7 +73,10 @@ class Invocation:
         return self.func(*args, **kwargs)
 
     def on_arrays(self, *arrays: np.ndarray) -> np.ndarray:
-        return self.replay(*(torch.from_numpy(x.copy()) for x in arrays)).numpy()
+        try:
+            return self.replay(*(torch.from_numpy(x.copy()) for x in arrays)).numpy()
+        except (RuntimeError, TypeError) as error:  # a division by 0, or a type that NumPy lacks
+            raise SignbitError(str(error)) from None
 
     def converted(
         self, rule: Rule, xs: Sequence[Activation], shape: tuple[int, ...], index: int
