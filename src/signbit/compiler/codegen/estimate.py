@@ -10,30 +10,34 @@ from collections.abc import Iterator, Sequence
 from signbit.compiler.codegen.ir import Function, Instruction, Term
 from signbit.compiler.codegen.targets import Target
 
-_FAMILIES = ("thumb2", "thumb1", "riscv")
+FAMILIES = ("cortex-m4", "cortex-m55", "cortex-m0", "riscv32")  # the tables' columns
 _Table = dict[str, tuple[float, ...]]
-_INSTRUCTIONS: _Table = {
-    "load": (1, 1, 1),
-    "store": (1, 1, 1),
-    "add": (1, 1, 1),
-    "logic": (1, 1, 1),
-    "shift": (0.4, 1, 1),
-    "multiply": (0.3, 1, 1),
-    "product": (1, 1, 1),
-    "index": (0.2, 0.2, 0.2),
-    "compare": (1, 1, 1),
-    "select": (1, 1, 1),
-    "popcount": (12, 15, 15),
-    "mask": (9, 9, 9),
-    "divide": (1, 50, 1),
-    "turn": (3, 3, 2),
-    "loop": (2, 2, 2),
-    "branch": (1, 1, 1),
-    "call": (8, 8, 8),
-    "float": (1, 1, 1),
-    "soft float": (30, 70, 70),
+INSTRUCTIONS: _Table = {
+    "load": (1, 1, 1, 1),
+    "store": (1, 1, 1, 1),
+    "add": (1, 1, 1, 1),
+    "logic": (1, 1, 1, 1),
+    "shift": (0.4, 0.4, 1, 1),
+    "multiply": (0.3, 0.3, 1, 1),
+    "pair": (1, 1, 1, 1),
+    "vector": (0, 0, 0, 0),
+    "convert": (0.2, 0.2, 0.2, 0.2),
+    "move": (0.2, 0.2, 0.2, 0.2),
+    "product": (1, 1, 1, 1),
+    "index": (0.2, 0.2, 0.2, 0.2),
+    "compare": (1, 1, 1, 1),
+    "select": (1, 1, 1, 1),
+    "popcount": (12, 12, 15, 15),
+    "mask": (9, 9, 9, 9),
+    "divide": (1, 1, 50, 1),
+    "turn": (3, 3, 3, 2),
+    "loop": (2, 2, 2, 2),
+    "branch": (1, 1, 1, 1),
+    "call": (8, 8, 8, 8),
+    "float": (1, 1, 1, 1),
+    "soft float": (30, 30, 70, 70),
 }
-_BYTES: _Table = dict.fromkeys(_INSTRUCTIONS, (3, 3, 3))
+BYTES: _Table = dict.fromkeys(INSTRUCTIONS, (3, 3, 3, 3))
 
 _KINDS = {
     **dict.fromkeys(("add", "sub"), "add"),
@@ -43,19 +47,27 @@ _KINDS = {
     **dict.fromkeys(("div", "rem"), "divide"),
     **dict.fromkeys(("mask_to_bits", "bits_to_mask"), "mask"),
     **{op: op for op in ("load", "store", "select", "popcount", "call")},
-    **{"mul": "multiply", "load_pair": "load", "along": "add", "for": "loop", "if": "branch"},
+    **{
+        "mul": "multiply",
+        "load_pair": "pair",
+        "convert": "convert",
+        "set": "move",
+        "along": "add",
+        "for": "loop",
+        "if": "branch",
+    },
 }
-_FREE = ("variable", "get", "set", "stack", "hidden", "view", "offset", "broadcast", "convert")
+_FREE = ("variable", "get", "stack", "hidden", "view", "offset", "broadcast")
 
 
 def instructions(function: Function, target: Target) -> float:
     """Those of one call, with the functions that it calls."""
-    return _weighed(tally(function, target, runs=True), _INSTRUCTIONS, target)
+    return _weighed(tally(function, target, runs=True), INSTRUCTIONS, target)
 
 
 def code_bytes(function: Function, target: Target) -> float:
     """Those of the function alone."""
-    return _weighed(tally(function, target, runs=False), _BYTES, target)
+    return _weighed(tally(function, target, runs=False), BYTES, target)
 
 
 def tally(function: Function, target: Target, runs: bool) -> dict[str, float]:
@@ -84,27 +96,29 @@ def tally(function: Function, target: Target, runs: bool) -> dict[str, float]:
     return found
 
 
-def family(target: Target) -> int:
-    """Its column in the tables. C source stands for a Cortex-M4."""
-    is_riscv = target.triple.startswith("riscv")
-    return _FAMILIES.index(
-        "riscv" if is_riscv else "thumb1" if "v6m" in target.triple else "thumb2"
-    )
+def _family(target: Target) -> int:
+    """The column of the chip that it is most like. That of C source is the Cortex-M4's."""
+    if target.triple.startswith("riscv"):
+        return FAMILIES.index("riscv32")
+    if target.integer_lanes > 1:
+        return FAMILIES.index("cortex-m55")
+    return FAMILIES.index("cortex-m4" if target.has_long_multiply else "cortex-m0")
 
 
 def _weighed(counts: dict[str, float], table: _Table, target: Target) -> float:
-    return sum(count * table[kind][family(target)] for kind, count in counts.items())
+    return sum(count * table[kind][_family(target)] for kind, count in counts.items())
 
 
 def _kinds(instruction: Instruction, target: Target, is_index: bool) -> Iterator[str]:
     op, terms = instruction.op, (*instruction.operands, instruction.result)
     on_floats = any(term and term.type.kind == "float" for term in terms)
-    if on_floats and op not in ("load", "store", "select") and (op == "convert" or op not in _FREE):
+    if on_floats and op not in ("load", "store", "select", "set", *_FREE):
         yield from ["float" if target.has_fpu else "soft float"] * (1 + (op == "multiply_add"))
     elif op in ("div", "rem") and _is_power_of_two(instruction.operands[1]):
         yield "index"
     elif op not in _FREE and not (op == "shr" and instruction.operands[0].type.bits == 64):
         is_addressing = is_index and op in ("add", "sub", "mul", "shl", "shr", "and")
+        yield from ["vector"] * any(term and term.type.lanes > 1 for term in terms)
         yield "index" if is_addressing else _KINDS.get(op, "product")
 
 

@@ -16,7 +16,7 @@ from typing import Any
 from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
 from signbit.compiler.codegen.ir import f32, i16, i32, u8, u32
 from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip
-from signbit.graph import BIT, BYTE, Tensor, Window
+from signbit.graph import BIT, BYTE, INT16, Tensor, Window
 from signbit.sizes import ceil_div
 
 MAX_VECTORS = 8  # in one strip
@@ -34,11 +34,15 @@ class Storage(Enum):
     FLOATS = f32
 
     @staticmethod
-    def of(tensor: Tensor) -> "Storage":
-        """The smallest that holds its values."""
+    def of(tensor: Tensor, target: Target | None = None) -> "Storage":
+        """The smallest that holds its values. Only a microcontroller stores wider whole numbers."""
         if tensor.grid == BIT:
             return Storage.BITS
-        return Storage.BYTES if tensor.is_within(BYTE) else Storage.FLOATS
+        if tensor.is_within(BYTE):
+            return Storage.BYTES
+        if tensor.is_whole and target and target.is_microcontroller:
+            return Storage.SHORTS if tensor.is_within(INT16) else Storage.INTS
+        return Storage.FLOATS
 
     @property
     def element(self) -> Type:

@@ -103,6 +103,8 @@ class TailWriter:
             ):
                 rows = rows.clip(_SHORT.low, _SHORT.high + 1).astype(np.int16)
             flips = context.per_channel(pack_bits(op.flips), max(1, self.width // WORD))
+            if self._bisects(op):
+                return [flips, context.constant(_for_bisection(rows.T, self.width))]
             return [flips, context.per_channel(rows, self.width)]
         channels = self.tail.tensors[node.name].channels
         dtype = np.int32 if is_whole else np.float32
@@ -123,6 +125,10 @@ class TailWriter:
         operands = [strip.numbers(element) for strip in inputs + parameters]
         return Numbers([self._arithmetic(node.op, *group) for group in zip(*operands, strict=True)])
 
+    def _bisects(self, op: ops.Threshold) -> bool:
+        is_scalar = self.k.target.is_microcontroller and self.k.lanes == 1
+        return is_scalar and op.thresholds.shape[1] > 1
+
     def _compare(
         self, op: ops.Threshold, x: list[Value], channel: Any, flips: Buffer, rows: Buffer
     ) -> Strip:
@@ -142,9 +148,16 @@ class TailWriter:
             words = zip(Bits.where(reached(0)).words, flipped.words, strict=True)
             return Bits([word ^ flip for word, flip in words], self.width)
         codes = [k.variable(0, i32.vector(k.lanes)) for _ in x]
-        for row in range(count) if count <= _MOST_UNROLLED_ROWS else k.range(count):
-            for code, mask in zip(codes, reached(row), strict=True):
-                code += mask.to(i32)
+        if self._bisects(op):
+            for index, (code, value) in enumerate(zip(codes, x, strict=True)):
+                own = rows.at((channel + index) * (2**op.grid.bits - 1))
+                for step in (2**bit for bit in reversed(range(op.grid.bits))):
+                    threshold = own.at(code.to(k.index))[step - 1].to(value.type)
+                    code.set(k.select(value >= threshold, code + step, code))
+        else:
+            for row in range(count) if count <= _MOST_UNROLLED_ROWS else k.range(count):
+                for code, mask in zip(codes, reached(row), strict=True):
+                    code += mask.to(i32)
         pairs = zip(codes, flipped.masks(), strict=True)
         return Numbers([k.select(flip, count - code, code) for code, flip in pairs])
 
@@ -180,6 +193,14 @@ class TailWriter:
                 x = k.min(k.max(x, -zero_point), top - zero_point)
                 return (x + _ROUNDING).view(i32) + (zero_point - _ROUNDING_BITS)
         raise AssertionError(op)
+
+
+def _for_bisection(thresholds: np.ndarray, strip: int) -> np.ndarray:
+    """Each channel's thresholds in order, and unreached ones up to a power of two, less one."""
+    channels, count = thresholds.shape
+    never = np.nan if thresholds.dtype == np.float32 else np.iinfo(thresholds.dtype).max
+    padding = [(0, -channels % strip), (0, 2 ** count.bit_length() - 1 - count)]
+    return np.pad(np.sort(thresholds), padding, constant_values=never)
 
 
 def _in_floats(context: Context, floats: FloatOps, inputs: list[Value], channel: Any) -> Value:

@@ -23,6 +23,7 @@ _MOST_POINT, _SIGN_POINT = 22, 28
 _LEAST_SURE_BITS = 5  # with fewer, so many values are in doubt that floats cost less
 _LONGEST_PLAIN_INPUT = 2**12  # for a larger one, a 32-bit product has too few bits
 _MOST_TERMS = 4
+_MOST_MISSES = 16  # a channel; more take far more room than the floats' parameters
 _MOST_TRIED = 2**24  # inputs, in the search for a line's misses
 
 
@@ -342,8 +343,8 @@ def _misses(op: Requantize, floats: FloatOps, domain: Grid) -> Misses | None:
     # The bound on rounding says that each is one code off, and in doubt.
     assert (abs(line - wanted)[rows, own] == 1).all() and not (y[rows, own] & op.sure).any()
     own, entries = np.unique([own, 2 * x[rows, own] + is_low], axis=1)
-    if len(entries) > 8 * channels or len(entries) >= 2**16 or domain.bound >= 2**30:
-        return None  # the floats' parameters take less room
+    if len(entries) > _MOST_MISSES * channels or len(entries) >= 2**16 or domain.bound >= 2**30:
+        return None
     return Misses(
         np.searchsorted(own, np.arange(channels + 1)).astype(np.uint16), entries.astype(np.int32)
     )

@@ -118,13 +118,7 @@ class Plan:
         return self._need(Place(name, Storage.BYTES if is_bytes else Storage.FLOATS, True))
 
     def _native(self, name: str) -> Place:
-        return self._need(Place(name, self._storage(self.graph.tensors[name])))
-
-    def _storage(self, tensor: Tensor) -> Storage:
-        storage = Storage.of(tensor)
-        if storage is Storage.FLOATS and tensor.is_whole and self.target.is_microcontroller:
-            return Storage.SHORTS if tensor.is_within(INT16) else Storage.INTS
-        return storage
+        return self._need(Place(name, Storage.of(self.graph.tensors[name], self.target)))
 
     def _need(self, place: Place, window: Window | None = None) -> Place:
         """Note that a copy is read, with a border wide enough for `window`."""
@@ -146,7 +140,9 @@ class Plan:
         if isinstance(conv := step.op, ops.Conv):
             launch = self._convolution(step, conv, inputs[0])
         elif isinstance(step.op, ops.Concat):
-            launch.reads = [self._need(Place(name, self._storage(result))) for name in inputs]
+            launch.reads = [
+                self._need(Place(name, Storage.of(result, self.target))) for name in inputs
+            ]
         elif step.source in self._planar or step.reads_channels_last:
             launch.reads = [self._planes(inputs[0])]
         else:

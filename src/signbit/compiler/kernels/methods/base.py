@@ -17,6 +17,7 @@ from signbit.compiler.kernels.memory import Constants
 from signbit.graph import BIT, Grid, Tensor, Window, ops
 from signbit.sizes import ceil_div
 
+_TILE_OVERHEAD = 1.3  # finding a tile's windows again for each block, and its longer code
 CACHED_WEIGHTS = 2**16  # so many stay in the second-level cache, even as floats
 
 
@@ -101,14 +102,14 @@ class Method(ABC):
         steps = self.shape.positions * self.steps
         return steps * self.geometry.blocks * self.vectors * self.instructions()
 
-    def trial(self, context: Context, memory: Buffer) -> int:
-        """Generate the totals of every filter at a few positions, and return how many those are."""
+    def trial(self, context: Context, memory: Buffer) -> float:
+        """Generate every filter's totals at a few positions, and return how many they count as."""
         rows = math.gcd(self.geometry.plane[1] // self.shape.pool[1], self.most_rows)
         weights = memory.view(Type.of(self.pack(self.shape.blank()).dtype))
         corners = [memory.view(self.storage().element)] * rows
         for block in context.k.range(self.geometry.blocks):
             self.totals(context, corners, weights, block)
-        return rows
+        return rows / _TILE_OVERHEAD
 
     @property
     def steps(self) -> int:

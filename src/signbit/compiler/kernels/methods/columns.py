@@ -26,6 +26,7 @@ from signbit.graph import BIT, BYTE, INT8, Grid, ops
 from signbit.sizes import ceil_div, round_up
 
 _PAIR = 8  # the bytes in two words
+_USUAL_WORK_BYTES = 4096
 _UNROLLED_COPIES = 40
 _UNROLLED_PRODUCTS = 64
 
@@ -49,6 +50,10 @@ class ColumnDot(StagedMethod):
 
     def tile(self) -> tuple[int, int]:
         return {8: 1, 14: 2}.get(self.target.registers, 4), 4
+
+    def _tall_tile(self) -> tuple[int, int]:
+        """Weights that take work to unpack serve many columns, if those are not too long."""
+        return min(6, max(2, _USUAL_WORK_BYTES // self.column_bytes)), 1
 
     @property
     def filters_at_once(self) -> int:
@@ -295,7 +300,8 @@ class HalvesDot(ColumnDot):
     lane, lanes = u16, 2
 
     def tile(self) -> tuple[int, int]:
-        return 2, 2  # a third position would fit the registers, but LLVM then spills some
+        # A third position would fit beside two filters, but LLVM then spills registers.
+        return (2, 2) if self.grid.bits == 8 else self._tall_tile()
 
     def element_order(self) -> np.ndarray:
         order = super().element_order()
@@ -353,7 +359,7 @@ class ByteDistance(ColumnDot):
         return super().accepts(target, shape) and shape.weights == BIT
 
     def tile(self) -> tuple[int, int]:
-        return 6, 1
+        return self._tall_tile()
 
     def operand(self, word: Callable[[int], Value], number: int) -> Value:
         return super().operand(word, number) * 255

@@ -21,7 +21,7 @@ class Depthwise(Multiply):
         return self.shape.window.taps
 
     def storage(self) -> Storage:
-        return Storage.of(self.shape.source)
+        return Storage.of(self.shape.source, self.target if self.for_integers else None)
 
     def tile(self) -> tuple[int, int]:
         return (1, 2) if self.target.lanes == 1 else (2, 4)

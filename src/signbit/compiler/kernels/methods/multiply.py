@@ -18,7 +18,7 @@ from signbit.compiler.kernels.geometry import Cursor
 from signbit.compiler.kernels.layout import Storage, load_strip, strip_width
 from signbit.compiler.kernels.methods.base import CACHED_WEIGHTS, ConvShape, Method
 from signbit.compiler.kernels.strips import pack_bits
-from signbit.graph import BIT, BYTE, INT8, Grid, ops
+from signbit.graph import BIT, BYTE, INT8, INT16, Grid, ops
 from signbit.graph.limits import MAX_EXACT
 from signbit.graph.packing import pack_codes
 from signbit.sizes import ceil_div
@@ -34,7 +34,7 @@ class Multiply(Method):
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
         # Bits times bits never run on floats, whatever a layer of very few channels might save.
         is_other = cls.for_depthwise or not shape.multiplies(BIT, BIT)
-        kind = shape.is_depthwise, _needs_integers(shape)
+        kind = shape.is_depthwise, _needs_integers(target, shape)
         return kind == (cls.for_depthwise, cls.for_integers) and is_other
 
     def instructions(self) -> float:
@@ -47,10 +47,8 @@ class Multiply(Method):
 
     def storage(self) -> Storage:
         # Vector code converts bytes once, ahead of the layer. A microcontroller has no room to.
-        keeps_bytes = self.target.lanes == 1 or self.for_integers
-        return (
-            Storage.BYTES if keeps_bytes and self.shape.source.is_within(BYTE) else Storage.FLOATS
-        )
+        keeps_bytes = self.target.lanes == 1 and self.shape.source.is_within(BYTE)
+        return Storage.BYTES if keeps_bytes else Storage.FLOATS
 
     def pack(self, op: ops.Conv) -> np.ndarray:
         return self.arranged(op.values().astype(np.float32, copy=False))
@@ -128,6 +126,9 @@ class IntegerMultiply(Multiply):
     def element(self) -> Type:
         return i32
 
+    def storage(self) -> Storage:
+        return Storage.of(self.shape.source, self.target)
+
     def block_width(self, most_vectors: int) -> int:
         width = super().block_width(most_vectors)
         # A code may not be able to say zero, so no block may reach into two groups.
@@ -169,8 +170,10 @@ def read_levels(codes: Buffer, grid: Grid, start: Any, count: int) -> list[Value
     return levels
 
 
-def _needs_integers(shape: ConvShape) -> bool:
+def _needs_integers(target: Target, shape: ConvShape) -> bool:
     """Whether it multiplies codes. Only full bytes times bits may use floats, if those suffice."""
+    if target.is_microcontroller and shape.source.grid not in (BIT, BYTE):
+        return shape.multiplies(INT16, INT8)  # which saves a chip with no FPU its floats
     fits_floats = shape.source.grid == BYTE and BYTE.high * shape.fan_in <= MAX_EXACT
     return shape.multiplies(BYTE, INT8) and not (shape.weights == BIT and fits_floats)
 
