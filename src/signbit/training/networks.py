@@ -12,7 +12,6 @@ from torch import Tensor
 from signbit import models, nn
 from signbit.errors import require
 from signbit.graph import limits
-from signbit.graph.grid import Width
 from signbit.models.stack import Stack
 from signbit.training.recipes import Recipe
 from signbit.training.recipes.layers import parse_layers
@@ -87,7 +86,7 @@ def _stack(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Seq
         factor = _scaled(recipe.stages[0], factor) / recipe.stages[0]
     stages, dense = (
         [_scaled(size, factor) for size in part]
-        for part in (sizes if any(sizes) else _sizes_for(shape, classes, recipe.end_bits))
+        for part in (sizes if any(sizes) else _sizes_for(recipe, shape, classes))
     )
     ends: dict[str, Any] = {"input_shape": shape, "classes": classes}
     if recipe.units:
@@ -159,18 +158,17 @@ def _options(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _sizes_for(
-    shape: tuple[int, ...], classes: int, end_bits: Width
-) -> tuple[list[int], list[int]]:
+def _sizes_for(recipe: Recipe, shape: tuple[int, ...], classes: int) -> tuple[list[int], list[int]]:
     """The widths of the convolution stages and the dense layers that suit such samples."""
     last = min(max(256, 8 * classes), 2048)  # a score is a sum of bits, and needs enough of them
     if len(shape) not in (2, 3):
-        if end_bits == 8:
+        if recipe.end_bits == 8:
             return [], [min(max(32, 2 * math.prod(shape), 4 * classes), 256)]
         # A binary unit mixes every feature equally, so telling them apart takes many.
         return [], [1024, last]
     # Each stage halves the sample, until about four positions a side are left.
     count = max(1, round(math.log2(max(shape[1:]) / 4)))
     if len(shape) == 2:
-        return [64] * count, []
+        filters = min(max(16, shape[0], 2 * classes), 128) if recipe.weight_bits == 8 else 64
+        return [filters] * count, []
     return [min(32 << stage, 256) for stage in range(count)], [last]
