@@ -61,6 +61,7 @@ class Budget:
         )
 
     def fits(self, needs: Needs) -> bool:
+        """Whether they are within every limit."""
         return self.share(needs) <= 1
 
     def raised_to(self, needs: Needs) -> str:
