@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sound_models import as_rows, streamed
+from toolchains import TOOLCHAINS
 
 import signbit
 from signbit import data
@@ -45,3 +48,26 @@ def test_cifar10(name, count):
     if not (folder := os.environ.get("SIGNBIT_CIFAR10")):
         pytest.skip("SIGNBIT_CIFAR10 does not name a folder with CIFAR-10")
     assert errors(name, data.official("cifar10", folder)) == count
+
+
+def test_spoken_digits_in_noise_on_the_host_and_a_cortex_m4(shared, missing, tmp_path):
+    model = signbit.load(PRETRAINED / "digits-audio.safetensors")
+    files = sorted((shared / "data" / "digits").glob("*.wav"))
+    words = [np.pad(data.read_sound(file, 8000), 3000) for file in files]
+    speech, ends = np.concatenate(words), np.cumsum([len(word) for word in words])
+    noise = np.random.default_rng(0).normal(0, 30, len(speech))
+    sound = (speech + noise).clip(-32768, 32767).astype(np.int16)
+    reports = model.stream().push(np.pad(sound, (0, 8000)))
+    said = [files[ends.searchsorted(each.position)] for each in reports]
+    assert [each.label for each in reports] == [file.name[0] for file in said]
+    assert (len(files), len(said), len(set(said))) == (60, 59, 59)
+
+    some, m4 = sound[:60_000], TOOLCHAINS["cortex-m4"].require(missing)
+    assert streamed(m4, model.graph, some, tmp_path) == as_rows(model.stream().push(some))
+
+
+def test_spoken_digits_hear_no_word_in_ten_minutes_of_silence_and_noise():
+    random = np.random.default_rng(0)
+    levels = np.tile([0, 1, 30, 300, 3000], 24).repeat(5 * 8000)
+    sound = (random.standard_normal(len(levels), np.float32) * levels).astype(np.int16)
+    assert signbit.load(PRETRAINED / "digits-audio.safetensors").stream().push(sound) == []

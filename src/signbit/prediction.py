@@ -44,9 +44,10 @@ def predict(
     options: ReadOptions = DEFAULTS,
     on_note: Callable[[str], None] = lambda note: None,
 ) -> Iterator[Prediction | SignbitError]:
-    """Answer for images, folders of them, tables and arrays. An unreadable file yields its error.
+    """Answer for images, sounds, folders, tables and arrays. An unreadable file yields its error.
 
-    `on_note` is told of the files in a folder that are not images, and of odd cells in a table.
+    `on_note` is told of the files in a folder that are left out, of odd cells in a table, and of
+    a recording with no keyword.
     """
     task, wanted = task_of(model.graph), wanted_by(model, None, options)
     decoder = Decoder(wanted.options.bits)
@@ -75,11 +76,8 @@ def _words(
     model: Model, rate: int, file: Path, on_note: Callable[[str], None]
 ) -> Iterator[Prediction]:
     """The class of a clip, or each word of a longer recording, in bounded memory."""
-    (length,), blocks, start = (
-        model.input_shape,
-        recordings.blocks(file, rate),
-        np.empty(0, np.int16),
-    )
+    (length,) = model.input_shape
+    blocks, start = recordings.blocks(file, rate), np.empty(0, np.int16)
     while len(start) <= _LONGEST_CLIP * length:
         if (block := next(blocks, None)) is None:
             (scores,) = model(audio.loudest_clip(start, length)[None])
@@ -105,11 +103,8 @@ def _scored(
 
 def _steps_of_recording(model: Model, x: np.ndarray) -> np.ndarray | None:
     """`x` as (steps, channels), if it is one series that is longer than the model's window."""
-    if (
-        not only(model.graph.inputs).sliding
-        or x.ndim > 2
-        or x.shape[1:] == (model.graph.input.size,)
-    ):
+    is_batch = x.ndim > 2 or x.shape[1:] == (model.graph.input.size,)
+    if is_batch or not only(model.graph.inputs).sliding:
         return None
     (channels, length), table = model.input_shape, x.reshape(len(x), -1)
     return next((y for y in (table, table.T) if y.shape[1] == channels and len(y) > length), None)

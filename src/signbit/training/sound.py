@@ -100,7 +100,7 @@ class SoundDataset(Dataset):
     def sliding(self) -> Sliding:
         quiet = tuple(at for at, name in enumerate(self.classes) if name in (NO_KEYWORD, UNKNOWN))
         stride = max(1, self.train.x.shape[2] // WINDOWS_A_CLIP)
-        return Sliding(stride, smoothing=4, margin=2.0, pause=4, quiet=quiet)
+        return Sliding(stride, smoothing=4, margin=3.0, pause=4, quiet=quiet)
 
     def varied(self, recipe: Recipe, rows: np.ndarray, number: int) -> np.ndarray:
         """The training split's features for one pass. Only `rows` change, or are mixed in."""
