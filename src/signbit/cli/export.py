@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from signbit.cli import display
-from signbit.cli.options import ModelPath, Pixels
+from signbit.cli.footprint import show_footprint
+from signbit.cli.options import FloatAbi, ModelPath, Pixels
 from signbit.errors import SignbitError, require
 
 
@@ -34,13 +35,7 @@ def export(
             "--updatable", help="Let the firmware take new weights as a file, and write that file."
         ),
     ] = False,
-    float_abi: Annotated[
-        str | None,
-        typer.Option(
-            help="hard, softfp or soft, as the rest of the program is compiled. "
-            "Default: the chip's usual one."
-        ),
-    ] = None,
+    float_abi: FloatAbi = None,
     flash: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Refuse to need more flash, such as 256K.")
     ] = None,
@@ -89,9 +84,8 @@ def export(
         overwrite=overwrite,
     )
     if needs := bundle.footprint:
-        rows = [(x.name, x.kernel, f"{x.constants:,}", f"{x.workspace:,}") for x in needs.layers]
-        display.table(("layer", "kernel", "constants", "workspace in use"), rows, left=2)
-        display.say(f"\nflash  {needs.describe_flash()}\nRAM    {needs.describe_ram()}\n")
+        show_footprint(needs)
+        display.say()
     for path in bundle.files:
         display.say(f"wrote {path}")
     if bundle.signature:

@@ -8,6 +8,13 @@ import typer
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, .onnx or .tflite.")]
 Device = Annotated[str, typer.Option(help="cpu or cuda.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: every core.")]
+FloatAbi = Annotated[
+    str | None,
+    typer.Option(
+        help="hard, softfp or soft, as the rest of the program is compiled. "
+        "Default: the chip's usual one."
+    ),
+]
 Pixels = Annotated[
     tuple[float, float] | None,
     typer.Option(

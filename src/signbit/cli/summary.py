@@ -3,12 +3,15 @@
 import dataclasses
 import json
 import textwrap
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from signbit.cli import display
-from signbit.cli.options import ModelPath
+from signbit.cli.footprint import show_footprint
+from signbit.cli.options import FloatAbi, ModelPath
+from signbit.errors import require
 
 if TYPE_CHECKING:
     from signbit.report.summary import LayerSummary, Summary, Total
@@ -22,16 +25,36 @@ _LEGEND = (
 
 def summary(
     model: ModelPath,
+    target: Annotated[
+        str | None,
+        typer.Option(help="Show the flash, RAM and instructions on this device or chip instead."),
+    ] = None,
+    float_abi: FloatAbi = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a model's layers, kernels, size, work and estimated energy."""
     from signbit.report.summary import summarize_file
 
+    if target is not None:
+        _show_on_device(model, target, float_abi, as_json)
+        return
+    require(float_abi is None, "--float-abi needs --target, such as --target cortex-m4.")
     found = summarize_file(model)
     if as_json:
         print(json.dumps(dataclasses.asdict(found)))
     else:
         _show(found)
+
+
+def _show_on_device(model: Path, target: str, float_abi: str | None, as_json: bool) -> None:
+    from signbit import api, export
+
+    needs = export.measure(api.read_graph(model), target, float_abi=float_abi)
+    if as_json:
+        totals = {"flash": needs.flash, "ram": needs.ram, "instructions": needs.instructions}
+        print(json.dumps(totals | dataclasses.asdict(needs)))
+    else:
+        show_footprint(needs)
 
 
 def _show(found: "Summary") -> None:

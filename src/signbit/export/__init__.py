@@ -5,7 +5,7 @@
 >>> bundle.footprint.ram
 """
 
-from signbit.export.bundle import FORMATS, TARGETS, Bundle, write
+from signbit.export.bundle import FORMATS, TARGETS, Bundle, measure, write
 from signbit.export.footprint import Footprint
 
-__all__ = ["FORMATS", "TARGETS", "Bundle", "Footprint", "write"]
+__all__ = ["FORMATS", "TARGETS", "Bundle", "Footprint", "measure", "write"]

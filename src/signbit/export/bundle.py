@@ -9,7 +9,7 @@ from typing import Protocol
 from signbit.compiler.codegen import Target, targets
 from signbit.compiler.codegen.chips import find_chip
 from signbit.compiler.plan.launches import Plan
-from signbit.compiler.plan.program import generate
+from signbit.compiler.plan.program import Program, generate
 from signbit.errors import needs_extra, require
 from signbit.export import footprint, machine_code
 from signbit.export.destination import Contents, write_files
@@ -97,9 +97,24 @@ def write(
     return Bundle(write_files(out, name, contents, overwrite), needs, signature)
 
 
-def footprint_of(graph: Graph, target: Target) -> Footprint:
-    """What `write` would report, with nothing written."""
-    return _compiled(graph, target, "net", updatable=False)[2]
+def measure(
+    model: Frozen | Graph, target: str, *, float_abi: str | None = None, exact: bool = True
+) -> Footprint:
+    """The flash and RAM that `write` would report, and the predicted instructions.
+
+    >>> measure(model, "cortex-m4", exact=False).instructions
+
+    Without `exact`, a microcontroller's code and stack are predicted too, and nothing is compiled.
+    """
+    graph, chip = model if isinstance(model, Graph) else model.graph, find_chip(target, float_abi)
+    if exact or not chip.target.is_microcontroller:
+        return _compiled(graph, chip.target, "net", updatable=False)[2]
+    return footprint.measure(graph, chip.target, *_generated(graph, chip.target, "net"), code=None)
+
+
+def _generated(graph: Graph, target: Target, name: str) -> tuple[Program, StreamCode | None]:
+    program = generate(Plan(graph, target, 1), shared=False)
+    return program, StreamCode.of(graph, target, name, footprint.workspace_bytes(program))
 
 
 def _compiled(
@@ -107,16 +122,15 @@ def _compiled(
 ) -> tuple[Sources, MachineCode, Footprint]:
     is_source = target == targets.PORTABLE
     target = replace(target, is_updatable=updatable)
-    program = generate(Plan(graph, target, 1), shared=False)
+    program, stream = _generated(graph, target, name)
     machine = replace(_LIKE_PORTABLE, is_updatable=updatable) if is_source else target
-    stream = StreamCode.of(graph, target, name, footprint.workspace_bytes(program))
     code = machine_code.build(program, machine, name, stream)
     texts = Sources(graph, program, target, name, stream)
     if updatable:
         # The firmware keeps its code, all that its header told it, and its way of scaling pixels.
         kept = code.source, texts.header(), [port.pixels for port in graph.inputs]
         texts = replace(texts, weights=WeightsFile.of(program.constants, target, kept))
-    return texts, code, footprint.measure(graph, program, code, is_source, stream)
+    return texts, code, footprint.measure(graph, target, program, stream, code)
 
 
 def _plain_files(texts: Sources, code: MachineCode) -> Contents:

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from signbit.compiler.codegen import Target, estimate
 from signbit.compiler.plan.launches import Launch
-from signbit.compiler.plan.program import Program
+from signbit.compiler.plan.program import Kernel, Program
 from signbit.errors import SignbitError
 from signbit.export.interface import arguments
 from signbit.export.machine_code import MachineCode
@@ -14,16 +15,18 @@ from signbit.sizes import round_up
 
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3}
 _MOST_BLAMED = 5
+_USUAL_STACK = 256
 
 
 @dataclass(frozen=True)
 class KernelFootprint:
-    """One kernel's bytes: its constants in flash, and the workspace in use while it runs."""
+    """One kernel's constants in flash and the workspace in use while it runs, both in bytes."""
 
     name: str
     kernel: str
     constants: int
     workspace: int
+    instructions: int | None = None  # predicted, on microcontrollers only
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Footprint:
     workspace: int
     input_and_scores: int
     stack: int | None  # counted on microcontrollers only
-    is_estimate: bool  # for C source, whose code and stack depend on the compiler
+    is_estimate: bool  # its code and stack: those of C source, or of what was not compiled
     stream: int = 0  # the RAM that a stream needs besides
 
     @property
@@ -52,6 +55,11 @@ class Footprint:
     def ram(self) -> int:
         """The workspace, one sample's input and scores, a stream and the stack."""
         return self.workspace + self.input_and_scores + self.stream + (self.stack or 0)
+
+    @property
+    def instructions(self) -> int | None:
+        """Predicted for one sample on a microcontroller, without a front end for sound."""
+        return sum(layer.instructions or 0 for layer in self.layers) or None
 
     def describe_flash(self) -> str:
         """The total and its parts, in words."""
@@ -97,25 +105,37 @@ class Footprint:
 
 def measure(
     graph: Graph,
+    target: Target,
     program: Program,
-    code: MachineCode,
-    is_estimate: bool,
-    stream: StreamCode | None = None,
+    stream: StreamCode | None,
+    code: MachineCode | None,
 ) -> Footprint:
-    """The needs of a program, given its machine code."""
-    layers = [
-        KernelFootprint(
-            layer_name(kernel.launch), kernel.launch.kernel, kernel.constant_bytes, in_use
+    """The needs of a program. With no machine code, a microcontroller's is predicted."""
+
+    def layer(kernel: Kernel, in_use: int) -> KernelFootprint:
+        instructions = None
+        if target.is_microcontroller:
+            instructions = round(
+                estimate.instructions(kernel.function, target) * program.ticks(kernel)
+            )
+        launch = kernel.launch
+        return KernelFootprint(
+            layer_name(launch), launch.kernel, kernel.constant_bytes, in_use, instructions
         )
-        for kernel, in_use in zip(program.kernels, program.workspace.in_use, strict=True)
-    ]
+
+    if code:
+        code_bytes = code.flash - program.constants.size
+    else:
+        functions = [*program.functions, *(stream.functions if stream else ())]
+        code_bytes = round(sum(estimate.code_bytes(function, target) for function in functions))
+        code_bytes += stream.tables.size if stream else 0
     return Footprint(
-        tuple(layers),
-        code.flash - program.constants.size,
+        tuple(map(layer, program.kernels, program.workspace.in_use)),
+        code_bytes,
         workspace_bytes(program),
         sum(argument.bytes for argument in arguments(graph)),
-        code.stack,
-        is_estimate,
+        code.stack if code else _USUAL_STACK,
+        not (code and target.triple),
         stream.state_bytes + stream.workspace - workspace_bytes(program) if stream else 0,
     )
 

@@ -10,13 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from signbit.compiler.codegen import estimate
-from signbit.compiler.plan.launches import Plan
-from signbit.compiler.plan.program import generate
+from signbit import export
 from signbit.data import Dataset
 from signbit.errors import SignbitError
-from signbit.export import bundle
-from signbit.export.interface import arguments
 from signbit.graph import Graph
 from signbit.nn import calibrate_batch_norm, plain_pytorch
 from signbit.training.holdout import hold_out
@@ -42,21 +38,10 @@ class Candidate:
 
 def needs_of(graph: Graph, budget: Budget, exact: bool = True) -> Needs:
     """Export's own figures, or else a prediction of them that is several times as quick."""
-    target = budget.chip.target
-    program = generate(Plan(graph, target, 1), shared=False)
-    if exact or not target.is_microcontroller:
-        found = bundle.footprint_of(graph, target)
-        needs = {"flash": found.flash, "ram": found.ram}
-    else:
-        code = sum(estimate.code_bytes(each, target) for each in program.functions)
-        ram = program.workspace.size + sum(each.bytes for each in arguments(graph))
-        needs = {"flash": program.constants.size + round(code), "ram": ram}
-    if target.is_microcontroller:
-        counts = (
-            estimate.instructions(k.function, target) * program.ticks(k) for k in program.kernels
-        )
-        needs["instructions"] = round(sum(counts))
-    return needs
+    chip = budget.chip
+    found = export.measure(graph, chip.device, float_abi=chip.float_abi, exact=exact)
+    needs = {"flash": found.flash, "ram": found.ram}
+    return needs | {"instructions": found.instructions} if found.instructions else needs
 
 
 class Sizer:
