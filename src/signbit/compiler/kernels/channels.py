@@ -18,8 +18,7 @@ from signbit.graph import ops
 def softmax(context: Context, op: ops.Softmax, source: StoredTensor, tail: Tail) -> None:
     k, layout = context.k, source.layout
     finish = TailWriter(context, tail, k.lanes)
-    for index in context.share(context.samples * layout.positions):
-        at = Position.at(index, layout.plane)
+    for at in context.positions(layout.plane):
         largest, total = (k.variable(start, f32.vector(k.lanes)) for start in (-math.inf, 0))
         for _, x in _vectors(k, source, at):
             largest.set(k.max(largest, x))
@@ -37,8 +36,8 @@ def reduce(context: Context, op: ops.ReduceChannels, source: StoredTensor, tail:
     k, layout = context.k, source.layout
     combine, neutral = (operator.add, 0.0) if op.kind == "sum" else (k.max, -math.inf)
     finish = TailWriter(context, tail, k.lanes)
-    for index in context.share(context.samples * layout.positions):
-        at, result = Position.at(index, layout.plane), k.variable(neutral, f32.vector(k.lanes))
+    for at in context.positions(layout.plane):
+        result = k.variable(neutral, f32.vector(k.lanes))
         for _, x in _vectors(k, source, at, neutral):
             result.set(combine(result, x))
         finish(Numbers([reduce_lanes(combine, result.get()).broadcast(k.lanes)]), at, 0)

@@ -16,7 +16,7 @@ from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.layout import Position, Storage, StoredTensor, strip_width
 from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip
 from signbit.compiler.kernels.tail import Tail, TailWriter
-from signbit.graph import Tensor, ops
+from signbit.graph import ops
 from signbit.sizes import ceil_div
 
 Resampling = ops.Gather | ops.DepthToSpace | ops.Resize | ops.PackBits
@@ -42,24 +42,22 @@ class _Result:
 
     def __init__(self, context: Context, tail: Tail, copies_bits: bool = False) -> None:
         k, self.context = context.k, context
-        self.type: Tensor = tail.tensors[tail.source]
+        self.type = tail.tensors[tail.source]
         self.width = strip_width(k.target, self.type.channels, 4 if k.lanes > 1 else 1)
         if copies_bits and not tail.nodes and all(_holds_signs(x) for _, x in tail.stores):
             self.width = max(self.width, WORD)  # even on a chip with no vectors
         self.finish = TailWriter(context, tail, self.width)
 
     def positions(self) -> Iterator[Position]:
-        rows, columns = self.type.plane
-        for index in self.context.share(self.context.samples * rows * columns):
-            yield Position.at(index, self.type.plane)
+        return self.context.positions(self.type.plane)
 
     def channels(self) -> Iterator[Any]:
         return self.context.k.range(0, self.type.channels, self.width)
 
 
 def _gather(context: Context, op: ops.Gather, source: StoredTensor, tail: Tail) -> None:
-    k, (first, *plane) = context.k, op.indices
-    on_planes = ops.Gather((first, *[None] * (2 - len(plane)), *plane))
+    k, (picked, *plane) = context.k, op.indices
+    on_planes = ops.Gather((picked, *[None] * (2 - len(plane)), *plane))  # a series is one row
     channels, rows, columns = on_planes.arrays((source.layout.channels, *source.layout.plane))
     row, column, start = _lookup(context, rows), _lookup(context, columns), int(channels[0])
     is_run = bool((np.diff(channels) == 1).all())
@@ -84,8 +82,8 @@ def _gather(context: Context, op: ops.Gather, source: StoredTensor, tail: Tail) 
         index = _lookup(context, channels)
         for at, origin in positions():
             for channel in result.channels():
-                picked = [source.element(origin, index(channel + lane)) for lane in range(width)]
-                vectors = [k.vector(picked[n : n + k.lanes]) for n in range(0, width, k.lanes)]
+                values = [source.element(origin, index(channel + lane)) for lane in range(width)]
+                vectors = [k.vector(values[n : n + k.lanes]) for n in range(0, width, k.lanes)]
                 result.finish(Numbers(vectors), at, channel)
 
 

@@ -1,6 +1,6 @@
 """Finding the channel shuffles, pixel shuffles and repeats that are written as reshapes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -26,9 +26,12 @@ class RecognizeMoves(Rewrite):
         self.followed = 0
 
     def visit(self, node: Node) -> str | None:
-        if not (chain := self.chain(node)):
-            return None
-        x, tensors = chain[0].inputs[0], self.graph.tensors
+        longest_first = reversed(list(self.chains(node)))
+        return next(filter(None, map(self.in_place_of, longest_first)), None)
+
+    def in_place_of(self, chain: list[Node]) -> str | None:
+        """Add the ops that move elements as the chain does, if there are such."""
+        node, x, tensors = chain[-1], chain[0].inputs[0], self.graph.tensors
         source, result = tensors[x], tensors[node.name]
         self.followed += max(source.size, *(tensors[step.name].size for step in chain))
         if self.followed > _MOST_FOLLOWED or max(source.shape + result.shape) > MAX_INDICES:
@@ -38,29 +41,30 @@ class RecognizeMoves(Rewrite):
             numbers = reference.moved(step.op, numbers)
         if gather := _as_gather(numbers[0], source):
             return self.replace(node, gather, self.renamed[x])
-        (down, down_left), (across, across_left) = map(divmod, result.plane, source.plane)
-        if down_left or across_left:
+        if any(new % old for new, old in zip(result.plane, source.plane, strict=True)):
             return None
-        spread = ops.DepthToSpace((down, across))
-        deep = _numbered(Tensor((result.channels * spread.places, *source.shape[1:])))
-        deep.flat[reference.moved(spread, deep).ravel().copy()] = numbers.ravel()
-        if not (gather := _as_gather(deep[0], source)):
+        (rows, columns), (height, width) = result.plane, source.plane
+        spread = ops.DepthToSpace((rows // height, columns // width))
+        # What would have to lie in the channels, for that to give the result.
+        deep = Tensor((result.channels * spread.places, *source.shape[1:]))
+        wanted = np.empty(deep.shape, np.int32)
+        wanted.flat[reference.moved(spread, _numbered(deep))] = numbers
+        if not (gather := _as_gather(wanted, source)):
             return None
         return self.replace(node, spread, self.add(node.name, gather, self.renamed[x]))
 
-    def chain(self, last: Node) -> list[Node]:
-        """The moves from one reshape to another, if they start and end with two axes, or three."""
+    def chains(self, last: Node) -> Iterator[list[Node]]:
+        """Runs of moves from a reshape to this one, that start and end with two axes, or three."""
         rank, chain = len(self.graph.tensors[last.name].shape), [last]
         if not isinstance(last.op, ops.Reshape) or rank not in (2, 3):
-            return []
+            return
         while len(chain) < _LONGEST_CHAIN and (above := self.source(chain[0])):
             if not isinstance(above.op, ops.Reshape | ops.Permute | ops.Gather):
                 break
-            chain.insert(0, above)
+            chain = [above, *chain]
             start = self.graph.tensors[above.inputs[0]]
             if isinstance(above.op, ops.Reshape) and len(start.shape) == rank:
-                return chain
-        return []
+                yield chain
 
 
 def _numbered(x: Tensor) -> np.ndarray:

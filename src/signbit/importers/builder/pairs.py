@@ -12,9 +12,9 @@ from signbit.importers.builder.moves import channel_axis, tiled
 
 def combine(op: ops.Op, a: Activation, b: Activation) -> Activation:
     """An op of `graph/ops/pairs.py`, none of which minds the order of its inputs."""
+    lengths = zip(a.shape, b.shape, strict=False)
     require(
-        a.rank == b.rank
-        and all(1 in pair or len(set(pair)) == 1 for pair in zip(a.shape, b.shape, strict=True)),
+        a.rank == b.rank and all(n == m or 1 in (n, m) for n, m in lengths),
         f"samples of shapes {a.shape} and {b.shape} do not broadcast together",
     )
     shape = tuple(map(max, a.shape, b.shape))
@@ -35,10 +35,7 @@ def multiply(a: Activation, b: Activation) -> Activation:
 
 def _unexpanded(x: Activation) -> Activation:
     """What `x` was before an `expand`, which broadcasting makes needless."""
-    if (
-        isinstance(op := x.producer, ops.Gather)
-        and x.view == Activation.of(x.builder, x.tensor).view
-    ):
+    if isinstance(op := x.producer, ops.Gather) and x.is_in_order and x.shape == x.type.shape:
         source = Activation.of(x.builder, x.operand.tensor)
         if all(each is None or n == 1 for each, n in zip(op.indices, source.shape, strict=True)):
             return source

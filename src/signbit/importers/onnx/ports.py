@@ -14,7 +14,7 @@ from signbit.graph import INPUT, Graph, Input, Output, Tensor, limits, onnx_name
 from signbit.graph.inputs import grid_of
 from signbit.graph.network import AnyPort
 from signbit.graph.ports import SCORES
-from signbit.importers.builder import formulas
+from signbit.importers.builder import Activation, formulas
 from signbit.importers.onnx.call import Ranking, Value
 from signbit.importers.onnx.storage import type_name
 
@@ -46,22 +46,21 @@ def inputs_of(proto: onnx.GraphProto) -> tuple[int, list[Input]]:
 
 
 def outputs_of(model: onnx.ModelProto, values: Mapping[str, Value]) -> list[Output]:
-    """A port for each output. One that ranks or repeats another is dropped."""
+    """A port for each output, or one if they all rank or repeat the same scores."""
     limits.require_within(len(model.graph.output), limits.MAX_PORTS, "outputs")
-    found: dict[str, formulas.Value] = {}
-    is_ours = any(entry.key == onnx_names.OUTPUTS_KEY for entry in model.metadata_props)
+    found: dict[str, Activation] = {}
     for declared in model.graph.output:
         value = values.get(declared.name)
         value = value.scores if isinstance(value, Ranking) else value
         if not isinstance(value, formulas.Value):
             raise SignbitError(f"its output {declared.name!r} is not computed from its input")
-        if is_ours or not any(_is_same(value, other) for other in found.values()):
-            found[str(declared.name)] = value
+        found[str(declared.name)] = formulas.realized(value).in_order()
     require(found, "it has no output that is computed from its input")
-    return [
-        Output(name if len(found) > 1 else SCORES, formulas.realized(value).in_order().tensor)
-        for name, value in found.items()
-    ]
+    tensors = {x.tensor for x in found.values()}
+    lists_ports = any(entry.key == onnx_names.OUTPUTS_KEY for entry in model.metadata_props)
+    if len(tensors) == 1 and not lists_ports:
+        return [Output(SCORES, tensors.pop())]
+    return [Output(name, x.tensor) for name, x in found.items()]
 
 
 def with_metadata(graph: Graph, model: onnx.ModelProto) -> Graph:
@@ -99,11 +98,6 @@ def _with_fields(
             raise SignbitError(f"its metadata for {port.name!r} is damaged: {error}") from None
 
     return tuple(map(described, ports, [*entries, *[{}] * len(ports)]))
-
-
-def _is_same(one: formulas.Value, other: formulas.Value) -> bool:
-    a, b = formulas.realized(one), formulas.realized(other)
-    return (a.tensor, a.view) == (b.tensor, b.view)
 
 
 def _input_type(declared: onnx.ValueInfoProto, proto: onnx.GraphProto) -> tuple[int, Tensor]:
