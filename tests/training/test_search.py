@@ -127,6 +127,12 @@ def test_a_search_resumes_to_the_same_bits_and_replaces_nothing_before_it_ends(
         with pytest.raises(Interrupted, match="of trial"):
             train(TABLE, ROWS, out, budget=BUDGET, on_step=stop, **{how: True})
         assert (out / "model.safetensors").read_bytes() == earlier
+    def stop_at_the_end(epoch):
+        if epoch.epoch == TABLE.epochs:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with pytest.raises(Interrupted, match="epoch 4 of trial"):
+        train(TABLE, ROWS, out, budget=BUDGET, on_epoch=stop_at_the_end, resume=True)
     for recipe, budget, message in [
         (TABLE, None, "the run began with a budget"),
         (TABLE, replace(BUDGET, flash="5K"), "flash was 4096 and is now 5120"),

@@ -1,5 +1,6 @@
 """`train`: a run from data to a saved model, with its log, checkpoints and signals."""
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -227,6 +228,8 @@ class _Driver:
                         self._cluster.on_leader(self._record)
                 on_epoch(epoch)
             self._save()
+        if search:  # a late signal would otherwise be lost, and the next trial begin
+            self._save_if_due(signals, math.inf)
 
     def publish(self) -> None:
         """Write all else that the finished run leaves in its folder."""
@@ -251,9 +254,10 @@ class _Driver:
         if signal or due:
             self._save()
         if signal:
+            epoch = min(len(self._run.history) + 1, self._run.recipe.epochs)
             trial = f" of trial {len(self._search.trials) + 1}" if self._search else ""
             raise Interrupted(
-                f"stopped in epoch {len(self._run.history) + 1}{trial}, with nothing lost. "
+                f"stopped in epoch {epoch}{trial}, with nothing lost. "
                 "Run the same command with --resume to go on.",
                 int(signal),
             )
