@@ -12,6 +12,7 @@ from sound_models import window_graph
 
 import signbit
 from signbit import export
+from signbit.columns import Column
 from signbit.graph import ops, reference
 from signbit.graph.stream import FrontEnd, Sliding
 
@@ -69,14 +70,15 @@ def weights_of(graph, tools, folder):
     return (folder / "net.weights").read_bytes()
 
 
+def c_array(name, content):
+    values = ", ".join(map(str, content))
+    return f"__attribute__((aligned(64))) static const uint8_t {name}[] = {{{values}}};"
+
+
 def loaded(tools, folder, graph, files, offset=0):
     """The statuses, and the scores after each, in firmware that was built for `graph`."""
     weights_of(graph, tools, folder)
-    arrays = (
-        f"__attribute__((aligned(64))) static const uint8_t file{number}[] = "
-        f"{{{', '.join(map(str, bytes(offset) + file))}}};"
-        for number, file in enumerate(files)
-    )
+    arrays = (c_array(f"file{number}", bytes(offset) + file) for number, file in enumerate(files))
     loads = (f"load(file{number} + {offset}, {len(file)});" for number, file in enumerate(files))
     sample = ", ".join(map(str, SAMPLE.ravel()))
     program = _PROGRAM.format(sample=sample, files="\n".join(arrays), loads=" ".join(loads))
@@ -158,9 +160,7 @@ def test_a_stream_uses_its_weights(toolchain, tmp_path):
     (tmp_path / "main.c").write_text(f"""
         #include <stdio.h>
         #include "net.h"
-        __attribute__((aligned(4))) static const uint8_t file[] = {{
-            {", ".join(map(str, weights_of(new, tools, tmp_path / "new")))}
-        }};
+        {c_array("file", weights_of(new, tools, tmp_path / "new"))}
         static net_stream streams[2];
         int main(void) {{
             const int status = net_load_weights(&streams[1].weights, file, sizeof file);
@@ -174,3 +174,28 @@ def test_a_stream_uses_its_weights(toolchain, tmp_path):
     expected = [reference.run(graph, window)[0, 0] for graph in (old, new)]
     assert list(map(float, tools.run(tmp_path, "main.c", "net.c").split())) == expected
     assert expected[0] != expected[1]
+
+
+def test_a_table_s_missing_cells_come_with_the_weights(toolchain, tmp_path):
+    def table(fill):
+        graph = chain((3,), ops.Clamp(0.0), columns=("x", "x is missing", "y"))
+        columns = Column("x", fill=fill, has_gaps=True), Column("y", fill=-fill)
+        return replace(graph, inputs=(replace(graph.inputs[0], table=columns),))
+
+    tools = toolchain("c")
+    weights_of(table(1.5), tools, tmp_path)
+    (tmp_path / "main.c").write_text(f"""
+        #include <stdio.h>
+        #include "net.h"
+        {c_array("file", weights_of(table(7), tools, tmp_path / "new"))}
+        int main(void) {{
+            net_weights weights = {{0}};
+            float row[NET_INPUT_SIZE];
+            for (int i = 0; i < 2; i++) {{
+                net_empty_row(weights, row);
+                printf("%g %g %g ", row[0], row[1], row[2]);
+                net_load_weights(&weights, file, sizeof file);
+            }}
+        }}""")
+    assert tools.run(tmp_path, "main.c", "net.c") == "1.5 1 -1.5 7 1 -7 "
+    assert "EMPTY_ROW" not in (tmp_path / "net.h").read_text()

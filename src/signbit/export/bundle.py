@@ -127,9 +127,8 @@ def _compiled(
     code = machine_code.build(program, machine, name, stream)
     texts = Sources(graph, program, target, name, stream)
     if updatable:
-        # The firmware keeps its code, all that its header told it, and its way of scaling pixels.
-        kept = code.source, texts.header(), [port.pixels for port in graph.inputs]
-        texts = replace(texts, weights=WeightsFile.of(program.constants, target, kept))
+        weights = WeightsFile.of(graph, program.constants, target, [code.source, texts.header()])
+        texts = replace(texts, weights=weights)
     return texts, code, footprint.measure(graph, target, program, stream, code)
 
 

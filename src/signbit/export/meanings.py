@@ -8,11 +8,17 @@ from signbit.graph import Input, Output
 from signbit.graph.ports import THRESHOLD
 
 
-def for_header(x: Argument, prefix: str) -> str:
+def for_header(x: Argument, name: str, is_updatable: bool) -> str:
     """Comments and macros, if the port needs any."""
+    prefix = name.upper()
     match x.port:
+        case Input(table=table) if table and is_updatable:  # the empty row comes with the weights
+            return _row(x.variable, table, f"with {name}_empty_row")
         case Input(table=table) if table:
-            return _row(x.variable, table, f"{prefix}_EMPTY_ROW")
+            macro = f"{prefix}_EMPTY_ROW"
+            values = wrapped(map(c_text.float_text, empty_row(table))).replace("\n", " \\\n")
+            definition = f"#define {macro} {{ \\\n{values} \\\n}}\n"
+            return _row(x.variable, table, f"as {macro}") + definition
         case Output(task="regression"):
             return (
                 f"\n/* `{x.variable}` gets each target's value, in the training data's units. */\n"
@@ -30,7 +36,7 @@ def for_javascript(x: Argument) -> dict[str, object]:
     """The same, as further properties of the port."""
     match x.port:
         case Input(table=table) if table:
-            return {"emptyRow": _empty_row(table)}
+            return {"emptyRow": empty_row(table)}
         case Output(task="anomaly"):
             return {"threshold": THRESHOLD}
     return {}
@@ -47,7 +53,7 @@ def prediction_in_javascript(x: Argument) -> tuple[str, str]:
     return f"{x.variable}.reduce({best}, 0)", "number"
 
 
-def _row(variable: str, table: tuple[Column, ...], macro: str) -> str:
+def _row(variable: str, table: tuple[Column, ...], how: str) -> str:
     lines, at = [], 0
     for column in table:
         name = c_string(column.name)
@@ -58,13 +64,12 @@ def _row(variable: str, table: tuple[Column, ...], macro: str) -> str:
             lines.append(f"{variable}[{at}] = {name}{flag}")
         at += len(column.inputs)
     steps = "".join(f" *     {line}\n" for line in lines)
-    values = wrapped(map(c_text.float_text, _empty_row(table))).replace("\n", " \\\n")
     return (
-        f"\n/* To pass a table's row, start `{variable}` as {macro}, where every cell is missing."
+        f"\n/* To pass a table's row, start `{variable}` {how}, where every cell is missing."
         f"\n * Then, for the cells that you have, set:\n *\n{steps} */\n"
-        f"#define {macro} {{ \\\n{values} \\\n}}\n"
     )
 
 
-def _empty_row(table: tuple[Column, ...]) -> list[float]:
+def empty_row(table: tuple[Column, ...]) -> list[float]:
+    """The inputs of a row whose cells are all missing."""
     return [value for column in table for value in column.blank]

@@ -172,7 +172,7 @@ class Sources:
             sizes.append(f"#define {macro}_SHAPE {{{', '.join(map(str, x.type.shape))}}}")
             short = {"INPUT": "COLUMN", "OUTPUT": "CLASS"}.get(x.macro, x.macro)
             names.append(_names_macro(f"{prefix}_{short}_NAMES", x.variable, x.port.labels))
-            names.append(meanings.for_header(x, prefix))
+            names.append(meanings.for_header(x, self.name, self.target.is_updatable))
             if x.is_input:
                 values = inputs.values_of(x.type)
                 described[x.variable] = f"{macro}_SIZE {values}, raw as training saw them"
@@ -188,8 +188,16 @@ class Sources:
             names="".join(names),
             described="\n * ".join(f"{x:{width}}  {meaning}" for x, meaning in described.items()),
             helpers=self._class_helpers(),
-            weights=self.filled("weights.h", **self.weights.fields) if self.weights else "",
+            weights=self._c_weights(self.weights) if self.weights else "",
         )
+
+    def _c_weights(self, weights: WeightsFile) -> str:
+        text = self.filled("weights.h", **weights.fields)
+        if not weights.empty_row:
+            return text
+        values = wrapped(map(c_text.float_text, weights.empty_row))
+        offset, type = weights.constants.size // 4, self.inputs[0].c_type
+        return text + self.filled("empty_row.h", values=values, offset=offset, type=type)
 
     @property
     def has_class(self) -> bool:

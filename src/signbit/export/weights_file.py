@@ -1,8 +1,9 @@
 """A bundle's constants as a file, which firmware can take in place of those built into it.
 
-    "SBW1" | signature, in 16 hexadecimal digits | zeros up to the alignment | constants | CRC-32
+    "SBW1" | signature in 16 hex digits | zeros up to the alignment | constants | row | CRC-32
 
-The CRC is that of all before it, least significant byte first. `templates/weights.h.in` checks it.
+The row is what stands for a table's missing cells, if the model reads one. The CRC is that of all
+before it. Numbers are little-endian. `templates/weights.h.in` checks the file.
 """
 
 import hashlib
@@ -13,6 +14,8 @@ import numpy as np
 
 from signbit.compiler.codegen import Target
 from signbit.compiler.kernels.memory import alignment
+from signbit.export.meanings import empty_row
+from signbit.graph import Graph
 from signbit.sizes import round_up
 
 _MAGIC = "SBW1"
@@ -23,13 +26,19 @@ _SIGNATURE_DIGITS = 16
 class WeightsFile:
     signature: str
     constants: np.ndarray
+    empty_row: list[float]
     alignment: int
 
     @staticmethod
-    def of(constants: np.ndarray, target: Target, kept: object) -> "WeightsFile":
-        """The signature is a hash of all that is `kept` in the firmware when its weights change."""
-        digest = hashlib.sha256(repr((kept, constants.size)).encode()).hexdigest()
-        return WeightsFile(digest[:_SIGNATURE_DIGITS], constants, alignment(target))
+    def of(graph: Graph, constants: np.ndarray, target: Target, texts: list[str]) -> "WeightsFile":
+        """The signature is a hash of all that stays in the firmware when its weights change.
+
+        That is its `texts`, both code and header, and its own way of scaling pixels.
+        """
+        kept = texts, constants.size, [port.pixels for port in graph.inputs]
+        signature = hashlib.sha256(repr(kept).encode()).hexdigest()[:_SIGNATURE_DIGITS]
+        row = empty_row(graph.inputs[0].table)
+        return WeightsFile(signature, constants, row, alignment(target))
 
     @property
     def header(self) -> bytes:
@@ -38,7 +47,7 @@ class WeightsFile:
 
     @property
     def content(self) -> bytes:
-        checked = self.header + self.constants.tobytes()
+        checked = self.header + self.constants.tobytes() + np.array(self.empty_row, "<f4").tobytes()
         return checked + zlib.crc32(checked).to_bytes(4, "little")
 
     @property
