@@ -1,9 +1,13 @@
 """Chips' names give the core and float ABI that their makers' SDKs compile for."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from signbit import SignbitError
 from signbit.compiler.codegen.chips import NAMES, Chip, find_chip
+from signbit.compiler.codegen.targets import DEVICES
 
 
 @pytest.mark.parametrize(
@@ -46,5 +50,9 @@ def test_an_unknown_name_gets_the_nearest(name, nearest):
         find_chip(name, others=("onnx",))
 
 
-def test_every_name_has_a_target():
-    assert all(find_chip(name).target.name for name in NAMES)
+def test_the_manual_lists_every_chip_rightly():
+    page = (Path(__file__).parents[3] / "docs/projects.md").read_text("utf-8")
+    listed = {}
+    for names, device, abi in re.findall(r"^\| (`.*`) \| `([\w-]+)` \| (.*)\|$", page, re.M):
+        listed |= dict.fromkeys(re.findall(r"[\w-]+", names), Chip(device, abi.strip(" `")))
+    assert listed == {name: find_chip(name) for name in NAMES if name not in DEVICES}
