@@ -83,7 +83,7 @@ class Summary:
 
 
 def summarize_file(path: str | os.PathLike[str]) -> Summary:
-    """The summary of a model file or an `.onnx` file, with the kernels that this CPU gets."""
+    """The summary of any file that `load` opens, with the kernels that this CPU gets."""
     model = api.Model(api.read_graph(path), threads=1)
     return summarize(model.graph, model.kernels(), Path(path).stat().st_size)
 

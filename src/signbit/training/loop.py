@@ -86,11 +86,11 @@ def train(
     >>> result = signbit.training.train("images", "photos", "run")
 
     `data` may be a path, arrays, or a torch data set or loader. With none, the recipe's data set is
-    downloaded. `label` names a table's column of labels,
-    and `options` settles how files are read. `net` takes the place of the recipe's network, and
-    `teacher` of its teacher. Ctrl-C or SIGTERM raises `Interrupted` once a checkpoint is written,
-    and `resume` goes on from there, with the checkpoint's settings if a built-in recipe has changed
-    since. `on_recipe` is given the settings in use, and `on_note` what fine-tuning changes.
+    downloaded. `label` names a table's column of labels, and `options` settles how files are read.
+    `net` takes the place of the recipe's network, and `teacher` of its teacher. Ctrl-C or SIGTERM
+    raises `Interrupted` once a checkpoint is written, and `resume` goes on from there, with the
+    checkpoint's settings if a built-in recipe has changed since. `on_recipe` is given the settings
+    in use, and `on_note` what fine-tuning changes.
 
     With a `budget`, networks that fit it are tried, and the best takes the place of the recipe's.
     `on_trial` is given the result of each, and `on_epoch` only the epochs of the full run.
