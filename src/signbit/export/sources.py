@@ -82,15 +82,14 @@ class Sources:
 
     def self_test(self) -> str:
         """The C function `<name>_self_test`, and those that serve it."""
-        hears = bool(self.graph.inputs[0].front_end)
         fills = (f"fill_{x.variable}({x.variable}, starts[i]);" for x in self.inputs)
         checks = [f"check_{x.variable}({x.variable}, i)" for x in self.outputs]
         return self.filled(
             "self_test.c",
             arrays=", ".join(f"{x.c_type} *{x.variable}" for x in self.arguments),
             fills="\n        ".join(fills),
-            checks=" && ".join(checks + ["check_front_end()"] * hears),
-            front_end=self._stream_text("example_sound.c") if hears else "",
+            checks=" && ".join(checks + ["check_front_end()"] * self._hears),
+            front_end=self._stream_text("example_sound.c") if self._hears else "",
             **self._test_fields("c", c_text.float_text, "{}"),
         )
 
@@ -175,7 +174,8 @@ class Sources:
             names.append(meanings.for_header(x, self.name, self.target.is_updatable))
             if x.is_input:
                 values = inputs.values_of(x.type)
-                described[x.variable] = f"{macro}_SIZE {values}, raw as training saw them"
+                source = f"from {self.name}_features" if self._hears else "raw as training saw them"
+                described[x.variable] = f"{macro}_SIZE {values}, {source}"
             else:
                 values = "bytes" if x.type.is_whole else "floats"
                 described[x.variable] = f"room for {macro}_SIZE {values}"
@@ -211,6 +211,10 @@ class Sources:
             return ""
         template = "anomaly.h" if self.graph.outputs[0].task == "anomaly" else "class.h"
         return self.filled(template, type=self.outputs[0].c_type) + self.filled("predict.h")
+
+    @property
+    def _hears(self) -> bool:
+        return self.graph.inputs[0].front_end is not None
 
     def _c_stream(self) -> str:
         if not self.stream:
