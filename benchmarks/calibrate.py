@@ -23,7 +23,7 @@ from small_networks import small_network
 from toolchains import TOOLCHAINS, call
 
 FIRST_SEED = 1000  # the tests and the manual check the fit on other networks
-PULL = 0.1  # toward the present weights, which holds those of rare kinds in place
+PULL = 0.3  # toward the present weights, which holds those of rare kinds in place
 Rows = list[tuple[dict[str, float], float]]  # each a tally, and what it came to
 
 

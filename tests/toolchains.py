@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from random_graphs import random_input
 
 from signbit import export
+from signbit.graph import reference
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic")
 SANITIZED = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
@@ -113,6 +115,19 @@ class Toolchain:
             printed = self.run(folder, "driver.c", *libraries, options=options)
         rows = (np.frombuffer(bytes.fromhex(line), "<f4") for line in printed.split())
         return {name: np.array([next(rows) for _ in x]) for name, x in batches.items()}
+
+
+def assert_agree(tools, folder, graphs, batches=None, **tolerance):
+    """Link all the graphs into one program, which must give the reference's scores."""
+    graphs = {f"net{number}": graph for number, graph in enumerate(graphs)}
+    batches = dict(
+        zip(graphs, batches or [random_input(x, 3) for x in graphs.values()], strict=True)
+    )
+    bundles = [tools.export(graph, folder, name) for name, graph in graphs.items()]
+    for name, scores in tools.scores(folder, batches).items():
+        expected = reference.run(graphs[name], batches[name]).reshape(len(scores), -1)
+        np.testing.assert_allclose(scores, expected, err_msg=name, **(tolerance or {"rtol": 0}))
+    return bundles
 
 
 def _c_driver(batches):

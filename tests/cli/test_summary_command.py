@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from signbit import Model
+from signbit import Model, export, load
 from signbit.cli import main
 from signbit.graph import INPUT, Draft, Tensor, file, ops
 
@@ -50,3 +50,13 @@ def test_a_name_stays_text_in_a_model_with_no_weights(summary, tmp_path):
 
 def test_a_missing_file(summary, tmp_path):
     assert "cannot read" in summary(tmp_path / "absent", status=1).err
+
+
+def test_a_target_shows_what_export_would(summary, tmp_path):
+    needs = export.write(load(MODEL), "stm32f411", tmp_path).footprint
+    found = json.loads(summary(MODEL, "--target", "stm32f411", "--json").out)
+    assert (found["flash"], found["ram"]) == (needs.flash, needs.ram)
+    assert f"about {found['instructions']:,} instr" in summary(MODEL, "--target", "cortex-m4").out
+    assert "instructions" not in summary(MODEL, "--target", "wasm").out
+    assert "nearest name is 'cortex-m4'" in summary(MODEL, "--target", "kortex-m4", status=1).err
+    assert "needs --target" in summary(MODEL, "--float-abi", "soft", status=1).err

@@ -9,7 +9,7 @@ from device_graphs import chain, convnet
 from mixed_graphs import mixed_graph
 from modern_graphs import modern_graph
 from random_graphs import Grower, random_graph, random_input
-from toolchains import STRICT, TOOLCHAINS, call
+from toolchains import STRICT, TOOLCHAINS, assert_agree, call
 
 import signbit
 from signbit.compiler.codegen import targets
@@ -17,19 +17,6 @@ from signbit.graph import BYTE, INPUT, Window, ops, reference
 
 MAIN = list(targets.DEVICES)
 OTHERS = [name for name in TOOLCHAINS if name not in MAIN]
-
-
-def assert_agree(tools, folder, graphs, batches=None, **tolerance):
-    """Link all the graphs into one program, which must give the reference's scores."""
-    graphs = {f"net{number}": graph for number, graph in enumerate(graphs)}
-    batches = dict(
-        zip(graphs, batches or [random_input(x, 3) for x in graphs.values()], strict=True)
-    )
-    bundles = [tools.export(graph, folder, name) for name, graph in graphs.items()]
-    for name, scores in tools.scores(folder, batches).items():
-        expected = reference.run(graphs[name], batches[name]).reshape(len(scores), -1)
-        np.testing.assert_allclose(scores, expected, err_msg=name, **(tolerance or {"rtol": 0}))
-    return bundles
 
 
 def residual_series(seed):

@@ -127,6 +127,7 @@ def test_a_search_resumes_to_the_same_bits_and_replaces_nothing_before_it_ends(
         with pytest.raises(Interrupted, match="of trial"):
             train(TABLE, ROWS, out, budget=BUDGET, on_step=stop, **{how: True})
         assert (out / "model.safetensors").read_bytes() == earlier
+
     def stop_at_the_end(epoch):
         if epoch.epoch == TABLE.epochs:
             os.kill(os.getpid(), signal.SIGTERM)

@@ -331,9 +331,9 @@ class Builder:
         else:
             self.do("call", callee, *values)
 
-    def hidden(self, address: Value) -> Value:
-        """The same address, which LLVM then passes on, and does not spell out at each use."""
-        return self.emit("hidden", pointer, address)
+    def hidden(self, x: Value) -> Value:
+        """The same scalar, of which LLVM then knows nothing, and so cannot rearrange the making."""
+        return self.emit("hidden", x.type, x)
 
     def address_of(self, function: Function) -> Value:
         return self.constant(function.name, pointer)  # type: ignore[arg-type]

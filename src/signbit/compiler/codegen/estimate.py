@@ -13,31 +13,57 @@ from signbit.compiler.codegen.targets import Target
 FAMILIES = ("cortex-m4", "cortex-m55", "cortex-m0", "riscv32")  # the tables' columns
 _Table = dict[str, tuple[float, ...]]
 INSTRUCTIONS: _Table = {
-    "load": (1, 1, 1, 1),
-    "store": (1, 1, 1, 1),
-    "add": (1, 1, 1, 1),
-    "logic": (1, 1, 1, 1),
-    "shift": (0.4, 0.4, 1, 1),
-    "multiply": (0.3, 0.3, 1, 1),
-    "pair": (1, 1, 1, 1),
-    "vector": (0, 0, 0, 0),
-    "convert": (0.2, 0.2, 0.2, 0.2),
-    "move": (0.2, 0.2, 0.2, 0.2),
-    "product": (1, 1, 1, 1),
-    "index": (0.2, 0.2, 0.2, 0.2),
-    "compare": (1, 1, 1, 1),
-    "select": (1, 1, 1, 1),
-    "popcount": (12, 12, 15, 15),
-    "mask": (9, 9, 9, 9),
-    "divide": (1, 1, 50, 1),
-    "turn": (3, 3, 3, 2),
-    "loop": (2, 2, 2, 2),
-    "branch": (1, 1, 1, 1),
-    "call": (8, 8, 8, 8),
-    "float": (1, 1, 1, 1),
-    "soft float": (30, 30, 70, 70),
+    "load": (1.01, 0.93, 0.74, 0.65),
+    "store": (0.65, 0.35, 0.93, 1.08),
+    "add": (0.79, 0.79, 1.51, 1.28),
+    "logic": (0.97, 0.95, 1.43, 1.28),
+    "shift": (0.42, 0.6, 1.4, 0.61),
+    "multiply": (0.44, 0.11, 0.97, 1.44),
+    "pair": (1.04, 1.0, 1.0, 1.0),
+    "vector": (0.0, 0.38, 0.0, 0.0),
+    "convert": (0.38, 0.46, 0.0, 0.0),
+    "move": (0.32, 0.38, 0.67, 0.88),
+    "product": (0.67, 1.2, 1.0, 1.0),
+    "index": (0.16, 0.22, 1.11, 0.0),
+    "compare": (1.04, 1.11, 1.02, 1.0),
+    "select": (0.85, 0.71, 0.98, 0.88),
+    "popcount": (5.33, 5.38, 12.54, 4.81),
+    "mask": (9.0, 11.73, 9.0, 9.0),
+    "divide": (0.97, 0.97, 31.96, 1.0),
+    "turn": (1.62, 1.12, 2.11, 2.2),
+    "loop": (1.41, 1.2, 1.7, 2.16),
+    "branch": (1.25, 1.36, 1.06, 1.21),
+    "call": (7.72, 6.99, 7.98, 8.28),
+    "float": (1.23, 1.25, 1.0, 1.0),
+    "soft float": (40, 40, 70, 70),
+    "soft compare": (25, 25, 35, 30),  # or a conversion
 }
-BYTES: _Table = dict.fromkeys(INSTRUCTIONS, (3, 3, 3, 3))
+BYTES: _Table = {
+    "load": (3.98, 3.14, 2.66, 3.85),
+    "store": (2.09, 2.31, 2.52, 3.58),
+    "add": (2.32, 0.04, 2.21, 3.38),
+    "logic": (3.39, 1.94, 3.38, 4.6),
+    "shift": (1.65, 5.29, 3.1, 2.56),
+    "multiply": (2.37, 4.04, 1.51, 3.31),
+    "pair": (3.97, 2.65, 3.0, 3.0),
+    "vector": (3.0, 2.19, 3.0, 3.0),
+    "convert": (0.48, 2.19, 0.09, 0.0),
+    "move": (0.7, 0.0, 1.2, 2.71),
+    "product": (3.88, 0.76, 3.0, 4.67),
+    "index": (2.03, 2.45, 3.1, 2.73),
+    "compare": (3.48, 3.05, 4.01, 4.91),
+    "select": (4.21, 6.17, 4.9, 4.2),
+    "popcount": (3.26, 3.27, 4.41, 3.38),
+    "mask": (3.0, 7.48, 3.0, 3.0),
+    "divide": (2.34, 1.71, 1.66, 2.94),
+    "turn": (6.64, 8.17, 4.23, 5.57),
+    "loop": (6.64, 8.17, 4.23, 5.57),
+    "branch": (7.34, 7.84, 6.74, 8.21),
+    "call": (7.22, 8.85, 6.33, 11.4),
+    "float": (6.48, 6.85, 3.0, 3.0),
+    "soft float": (3.0, 3.0, 7.74, 11.46),
+    "soft compare": (8, 8, 8, 14),
+}
 
 _KINDS = {
     **dict.fromkeys(("add", "sub"), "add"),
@@ -113,7 +139,10 @@ def _kinds(instruction: Instruction, target: Target, is_index: bool) -> Iterator
     op, terms = instruction.op, (*instruction.operands, instruction.result)
     on_floats = any(term and term.type.kind == "float" for term in terms)
     if on_floats and op not in ("load", "store", "select", "set", *_FREE):
-        yield from ["float" if target.has_fpu else "soft float"] * (1 + (op == "multiply_add"))
+        soft = (
+            "soft float" if op in ("add", "sub", "mul", "div", "multiply_add") else "soft compare"
+        )
+        yield from ["float" if target.has_fpu else soft] * (1 + (op == "multiply_add"))
     elif op in ("div", "rem") and _is_power_of_two(instruction.operands[1]):
         yield "index"
     elif op not in _FREE and not (op == "shr" and instruction.operands[0].type.bits == 64):

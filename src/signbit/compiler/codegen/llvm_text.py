@@ -104,9 +104,11 @@ def _typed(*terms: Term) -> str:
     return ", ".join(f"{_type(term.type)} {_name(term)}" for term in terms)
 
 
-def _hidden(address: Term) -> str:
-    """Empty assembly, through which no pass can follow an address."""
-    return f'call ptr asm "", "=r,0"({_typed(address)}) memory(none)'
+def _hidden(x: Term) -> str:
+    """Empty assembly, through which no pass can follow a value. Numbers keep their order too."""
+    if x.type != pointer:
+        return f'call {_type(x.type)} asm sideeffect "", "=r,0"({_typed(x)})'
+    return f'call ptr asm "", "=r,0"({_typed(x)}) memory(none)'
 
 
 def _cast(source: Type, result: Type) -> str:

@@ -76,7 +76,9 @@ def _along(k: Builder, window: Window, axis: int, output: Any, length: int) -> I
         coordinate = corner + tap * window.dilation[axis]
         if window.before[axis] or window.after[axis]:
             # Indices are unsigned, so one that lies before the start has wrapped past the end.
-            with k.when(coordinate < length):
+            with k.when(
+                coordinate < length, 1 - window.before[axis] / (length + window.span(axis))
+            ):
                 yield coordinate
         else:
             yield coordinate

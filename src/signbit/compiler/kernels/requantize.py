@@ -43,7 +43,7 @@ class Bend:
 
 @dataclass(frozen=True)
 class Misses:
-    """The inputs x on which the line is one code off, as `2 * x`, and `2 * x + 1` if it is too low.
+    """The inputs on which the line is one code too high. It is too low on none.
 
     A channel's entries run from its place in `starts` to the next one's.
     """
@@ -162,5 +162,5 @@ class Requantizer:
             starts, entries = map(context.constant, (op.settle.starts, op.settle.entries))
             bounds = (starts[channel + index].to(k.index) for index in (0, 1))
             for index in k.range(*bounds, usual=len(op.settle.entries) / len(op.low)):
-                with k.when((entries[index] >> 1).equals(xs[0]), 0.1):
-                    cells[lane] += (entries[index] & 1) * 2 - 1 << op.point
+                with k.when(entries[index].equals(xs[0]), 0.1):
+                    cells[lane] -= 1 << op.point

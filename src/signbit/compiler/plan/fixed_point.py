@@ -4,7 +4,6 @@ Each real tensor that follows from whole ones by scaling, adding, a PReLU and cl
 a `_Curve`, with a bound on float32's rounding. A quantiser of a curve becomes a `Requantize`.
 """
 
-import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -209,10 +208,14 @@ class _Requantizing(Rewrite):
         if not (op := _in_fixed_point(codes, grid)):
             return None
         floats = FloatOps([*curve.factors], self._between(node, curve), self.graph.tensors)
-        if len(op.terms) == 1 and not op.bend:
-            domain = self.whole_grid(floats.inputs[0])
-            if domain and (misses := _misses(op, floats, domain)):
-                return replace(op, settle=misses if len(misses.entries) else None)
+        domain = self.whole_grid(floats.inputs[0])
+        if (
+            domain
+            and len(op.terms) == 1
+            and not op.bend
+            and (listed := _with_misses(op, floats, domain))
+        ):
+            return listed
         return replace(op, settle=floats) if op.sure.bit_count() >= _LEAST_SURE_BITS else None
 
     def _between(self, last: Node, curve: _Curve) -> list[Node]:
@@ -312,8 +315,8 @@ def _in_fixed_point(codes: _Curve, grid: Grid) -> Requantize | None:
     return Requantize(terms, offsets, bend, point, low, high, grid, 2**point - 2 * margin, None)
 
 
-def _misses(op: Requantize, floats: FloatOps, domain: Grid) -> Misses | None:
-    """Where the line of one input differs from the float ops: all that is in doubt is tried."""
+def _with_misses(op: Requantize, floats: FloatOps, domain: Grid) -> Requantize | None:
+    """A line of one input with a list of its misses, found by trying all that is in doubt."""
     (term,), channels = op.terms, len(op.low)
     slopes = term.factors * (1.0 if term.shift is None else 2.0 ** (term.shift - 32))
     if not (op.offsets & op.sure)[slopes == 0].all():
@@ -335,19 +338,20 @@ def _misses(op: Requantize, floats: FloatOps, domain: Grid) -> Misses | None:
             node.op, [values[y] for y in node.inputs], Tensor((channels,))
         )
     wanted = (values[floats.nodes[-1].name].astype(np.int64) - op.grid.low) // op.grid.step
-    y = term(x) + op.offsets
-    line = (y >> op.point) + (1 if op.grid == BIT else op.low)
-    code = functools.partial(np.clip, a_min=op.low, a_max=op.high)
-    rows, own = np.nonzero(code(line) != wanted)
-    is_low = line[rows, own] < wanted[rows, own]
-    # The bound on rounding says that each is one code off, and in doubt.
-    assert (abs(line - wanted)[rows, own] == 1).all() and not (y[rows, own] & op.sure).any()
-    own, entries = np.unique([own, 2 * x[rows, own] + is_low], axis=1)
-    if len(entries) > _MOST_MISSES * channels or len(entries) >= 2**16 or domain.bound >= 2**30:
+    lowest = 1 if op.grid == BIT else op.low
+    # The line was raised by the bound on its error. It misses less if raised only as it must be.
+    y = term(x) + op.offsets - (2**op.point - op.sure) // 2
+    is_low = ((y >> op.point) + lowest).clip(op.low, op.high) < wanted
+    y += np.where(is_low, -y % 2**op.point, 0).max(0)
+    rows, own = np.nonzero(((y >> op.point) + lowest).clip(op.low, op.high) != wanted)
+    is_in_doubt = not (y[rows, own] & op.sure).any()
+    assert is_in_doubt and ((y >> op.point) + lowest - wanted)[rows, own].tolist() == [1] * len(own)
+    own, entries = np.unique([own, x[rows, own]], axis=1)
+    if len(entries) > min(_MOST_MISSES * channels, 2**16 - 1):
         return None
-    return Misses(
-        np.searchsorted(own, np.arange(channels + 1)).astype(np.uint16), entries.astype(np.int32)
-    )
+    starts = np.searchsorted(own, np.arange(channels + 1)).astype(np.uint16)
+    misses = Misses(starts, entries.astype(np.int32)) if len(entries) else None
+    return replace(op, offsets=(y - term(x))[0], settle=misses)
 
 
 def _whole(values: Any) -> np.ndarray:

@@ -54,7 +54,10 @@ class Program:
             for kernel in self.kernels:
                 k.call(kernel.function, *addresses)
             return
-        addresses = [*addresses[:-1], k.hidden(addresses[-1])]  # that of the constants
+        addresses = [
+            *addresses[:-1],
+            k.hidden(addresses[-1]),
+        ]  # or each use spells out the constants'
         for segment in self.schedule.segments:
             for tick in k.range(self.ticks(self.kernels[segment.start])):
                 for number in segment:

@@ -107,11 +107,8 @@ class ColumnDot(StagedMethod):
         digits = np.unpackbits(codes[..., None], axis=-1, count=self.grid.bits, bitorder="little")
         streams = digits.reshape(*codes.shape[:2], -1)
         streams = np.pad(streams, [(0, 0), (0, 0), (0, -streams.shape[2] % self.lane.bits)])
-        return (
-            np.packbits(streams, axis=-1, bitorder="little")
-            .view(f"<u{self.lane.bytes}")
-            .swapaxes(1, 2)
-        )
+        octets = np.ascontiguousarray(np.packbits(streams, axis=-1, bitorder="little"))
+        return octets.view(f"<u{self.lane.bytes}").swapaxes(1, 2)
 
     def _in_order(self, weights: np.ndarray) -> np.ndarray:
         """Weights as (blocks of filters, lanes, operands in the order of their use)."""
@@ -193,13 +190,15 @@ class ColumnDot(StagedMethod):
 
     def product(self, total: Value, inputs: Value, weights: Value) -> Value:
         if not self.special:
-            return total + inputs * weights
+            return total.k.hidden(total + inputs * weights)  # or LLVM regroups the sums, and spills
         return total.k.special(self.special, u32, inputs, weights, total)
 
     def operand(self, word: Callable[[int], Value], number: int) -> Value:
         """The weights' operand with this number, given each word of their streams."""
         bits = self.grid.bits
         index, skipped = divmod(number * bits, self.lane.bits)
+        if bits == self.lane.bits:
+            return word(index)
         held = min(bits, self.lane.bits - skipped)
         codes = word(index) >> skipped & self.repeated(2**held - 1)
         if held < bits:
@@ -249,9 +248,8 @@ class ColumnDot(StagedMethod):
             return words[index]
 
         operand = functools.cache(lambda number: self.operand(word, number))
-        most = 2 if self.operand_bytes == 4 else 1  # Arm loads two words by one instruction
-        for first in range(0, steps, most):
-            together = min(most, steps - first)
+        for first in range(0, steps, self._together):
+            together = min(self._together, steps - first)
             for column, row in enumerate(sums):
                 for step, x in enumerate(
                     self.loads(work.at(self.place(column, first)), together), first
@@ -265,14 +263,22 @@ class ColumnDot(StagedMethod):
 
     @property
     def _period(self) -> int:
-        """The fewest steps that end both a word of the streams and a pair of operands."""
+        """The fewest steps that end a word of the streams, and any pair of operands."""
+        bits = self.lane.bits
         return math.lcm(
-            2, self.lane.bits // math.gcd(self.lane.bits, self.filters_at_once * self.grid.bits)
+            self._together, bits // math.gcd(bits, self.filters_at_once * self.grid.bits)
         )
+
+    @property
+    def _together(self) -> int:
+        """The operands that a column loads at once. Arm loads two words by one instruction."""
+        return 2 if self.operand_bytes == 4 else 1
 
     def _unroll(self, count: int) -> int:
         """The steps in a turn of the inner loop: of the longer ones, what leaves the least rest."""
-        most = max(1, _UNROLLED_PRODUCTS // (count * self.filters_at_once * self._period))
+        # A C compiler cannot be kept from regrouping the sums of a longer turn.
+        products = _UNROLLED_PRODUCTS // (1 if self.special else 2 if self.target.triple else 8)
+        most = max(1, products // (count * self.filters_at_once * self._period))
         if self.depth <= 1.5 * most * self._period:
             return self.depth
         sizes = (periods * self._period for periods in range(most, most // 2, -1))

@@ -86,7 +86,8 @@ class SlidingDepthwise(StagedMethod):
                 for offset in sorted(uses):
                     x = inputs.load(offset, self.lanes).to(i32)
                     for total, factor in uses[offset]:
-                        total += x * factor
+                        added = total + x * factor
+                        total.set(added if k.target.special else k.hidden(added))  # see `ColumnDot`
             totals = slots.along(channel, 1)
             for position, total in enumerate(sums):
                 totals[position * self.slot_bytes // 4] = total
