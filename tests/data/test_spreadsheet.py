@@ -48,7 +48,8 @@ def test_a_refusal_names_the_row_that_the_sheet_shows(path):
 
 def test_damage_is_refused(path):
     whole = write_workbook(path, Pets=ROWS).read_bytes()
-    for content in (whole[:-30], b"a,kind\n1,x\n", b""):
+    at = whole.index(b"PK\1\2") + 6  # the version of ZIP that it needs
+    for content in (whole[:-30], whole[:at] + b"\x7f" + whole[at + 1 :], b"a,kind\n1,x\n", b""):
         path.write_bytes(content)
         with pytest.raises(SignbitError, match="not a workbook"):
             data.read(path, "kind")

@@ -107,7 +107,8 @@ def test_a_rare_class_in_a_table(run, toolchain, tmp_path):
     (tmp_path / "a.csv").write_text("day,a,b,failed\n" + "".join(rows))
     out = printed(run, f"train table --data a.csv --label failed {QUICK}")
     assert all(word in out for word in ("recall", "precision", "balanced accuracy", "AUC"))
-    result = printed(run, f"eval {MODEL} --data a.csv --json")
+    result = printed(run, f"eval {MODEL} --data a.csv --json --plot confusion.png")
+    assert (tmp_path / "confusion.png").read_bytes().startswith(b"\x89PNG")
     assert result["balanced_accuracy"] > 0.85 and result["auc"] > 0.9
     x = x[:21].astype(np.float32)
     np.testing.assert_array_equal(on_m4(run, toolchain, tmp_path, x), signbit.load(MODEL)(x))

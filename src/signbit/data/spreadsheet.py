@@ -34,7 +34,7 @@ def sheets(path: Path, name: str | None) -> list[CalamineSheet]:
         )
         with CalamineWorkbook.from_path(path) as book:
             return [_sheet(book, each) for each in _chosen(book, name)]
-    except (zipfile.BadZipFile, CalamineError) as error:
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, CalamineError) as error:
         raise SignbitError(
             f"it is damaged, too large, locked or not a workbook ({error})"
         ) from None

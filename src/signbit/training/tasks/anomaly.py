@@ -141,8 +141,9 @@ class Anomaly(Task):
     def settle(self, net: "Module", held_out: Split | None) -> None:
         from signbit.training.tasks.detector import Detector
 
-        require(isinstance(net, Detector), "anomaly detection makes a network of its own.")
-        assert isinstance(net, Detector) and held_out is not None
+        if not isinstance(net, Detector):
+            raise SignbitError("anomaly detection makes a network of its own. Leave out net=.")
+        assert held_out is not None
         normal = held_out.x[held_out.y == 0]
         net.set_threshold(normal, self._passing(len(normal)))
 
