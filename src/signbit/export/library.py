@@ -38,7 +38,7 @@ _FPU_CONDITIONS = {
     "cortex-m33": _ARM_FPU,
     "riscv32": "__riscv_flen",
 }
-# RISC-V passes floats to the compiler's support routines as its ABI says; Arm always in words.
+# On Arm, support routines for floats are called alike under every ABI. On RISC-V they are not.
 _SOFT_CONDITIONS = {"riscv32": "__riscv_float_abi_soft"}
 # What turns LLVM's assembly into that which any project's GNU assembler takes.
 _RESPELLINGS = {
@@ -51,23 +51,18 @@ _DIRECTIVES = {"aarch64-dotprod": "\t.arch\tarmv8.2-a+dotprod\n", "armv7": "\t.a
 
 
 def library_files(texts: Sources, chip: Chip, code: MachineCode) -> Contents:
-    """Each file by its path. None marks one that an export for another target may have left."""
+    """The folder's files. C source removes the assembly that an earlier export may have left."""
     name, is_source = texts.name, chip.target == targets.PORTABLE
     compiled = {
         f"src/{name}.c": texts.kernels() if is_source else _chip_check(texts, chip),
         f"src/{name}_code.S": None if is_source else _for_gnu(code.assembly(), chip),
     }
-    run = f"{name}_run({texts.variables}, workspace);"
-    predict = f"{name}_predict({texts.variables}, workspace)"
     fields = {
         "device": chip.device,
         "sources": " ".join(path for path, text in compiled.items() if text),
         "uses_fpu": "n" if chip.float_abi in ("", "soft") else "y",
         "buffers": texts.buffers,
-        "printf_answer": f'printf("class %d\\n", {predict});' if texts.has_class else run,
-        "serial_answer": f'Serial.print("class ");\n    Serial.println({predict});'
-        if texts.has_class
-        else run,
+        **_calls(texts),
     }
     folder = resources.files("signbit.export") / "templates" / "library"
     return {
@@ -77,6 +72,18 @@ def library_files(texts: Sources, chip: Chip, code: MachineCode) -> Contents:
         **{path: texts.filled(f"library/{path}", **fields) for path in sorted(_paths(folder))},
         # ESP-IDF warns of a source outside its component's folder.
         "examples/esp-idf/main/main.c": texts.filled("library/examples/main.c", **fields),
+    }
+
+
+def _calls(texts: Sources) -> dict[str, str]:
+    """How the examples run the network and print its class, in C and in a sketch."""
+    arguments = f"({texts.variables}, workspace)"
+    if not texts.has_class:
+        return dict.fromkeys(("printf_answer", "serial_answer"), f"{texts.name}_run{arguments};")
+    predict = f"{texts.name}_predict{arguments}"
+    return {
+        "printf_answer": f'printf("class %d\\n", {predict});',
+        "serial_answer": f'Serial.print("class ");\n    Serial.println({predict});',
     }
 
 
