@@ -6,6 +6,7 @@ import torch
 from signbit import SignbitError
 from signbit.data import Dataset, Split
 from signbit.training import Recipe, train
+from signbit.training.recipes import recipe as recipes
 from signbit.training.tasks import features, regression, task_for
 from signbit.training.tasks.figures import auc
 
@@ -128,6 +129,18 @@ def test_a_recipes_table_for_a_task_yields_to_the_user(tmp_path):
     path.write_text("[anomaly]\nepoch = 2\n")
     with pytest.raises(SignbitError, match="no setting 'epoch'"):
         Recipe.load(path)
+
+
+def test_a_run_resumes_after_its_tasks_built_in_settings_have_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(recipes, "BUILT_IN", tmp_path)
+    monkeypatch.setattr(recipes, "FORMER", tmp_path / "former")
+    (path := tmp_path / "a.toml").write_text("[regression]\nbatch = 3\n")
+    stored = Recipe.load("a").for_task("regression").settings()
+    recipes.FORMER.mkdir()
+    path.rename(recipes.FORMER / "a.1.toml")
+    path.write_text("[regression]\nbatch = 4\n")
+    assert Recipe.load("a").for_task("regression").differences(stored) == []
+    assert Recipe.load("a", batch=4).for_task("regression").differences(stored)
 
 
 @pytest.mark.parametrize(

@@ -239,7 +239,8 @@ class Recipe:
 
     def for_task(self, task: str) -> "Recipe":
         """The recipe with its settings for a task, but for those that have been `changed`."""
-        return self.changed(**{**self._by_task.get(task, {}), "task": task})
+        chosen = self.changed(**{**self._by_task.get(task, {}), "task": task})
+        return replace(chosen, _inherited=self._inherited)  # the user has changed no more
 
     def differences(self, stored: Mapping[str, Any]) -> list[str]:
         """In words, each setting that the user has changed since a checkpoint `stored` its own."""
@@ -310,8 +311,12 @@ def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def _former_values(name: object) -> dict[str, list[Any]]:
-    """Each setting's values in the former editions of a built-in recipe."""
-    editions = [Recipe.stored(tomllib.loads(text_of(path))) for path in FORMER.glob(f"{name}.*")]
+    """Each setting's values in the former editions of a built-in recipe, for any task."""
+    editions = []
+    for path in FORMER.glob(f"{name}.*"):
+        settings = tomllib.loads(text_of(path))
+        tables = [settings.pop(task, {}) for task in TASKS]
+        editions += [Recipe.stored(settings | table) for table in tables]
     return {key: [getattr(each, key) for each in editions] for key in Recipe().settings()}
 
 
