@@ -81,8 +81,8 @@ _Form = Callable[[list[int]], list[str]]
 
 # A form, and the widths of its inner layers' weights and inputs.
 _FOR_IMAGES = (
-    *((_pooled, 4, 8), (_residual, 1, 2), (_deep, 1, 2), (_pooled, 8, 8)),
-    *((_pooled, 2, 8), (_strided, 4, 8), (_separable, 8, 8), (_pooled, 1, 1)),
+    *((_pooled, 4, 8), (_residual, 1, 8), (_residual, 1, 2), (_deep, 2, 8), (_pooled, 2, 8)),
+    *((_pooled, 8, 8), (_strided, 4, 8), (_separable, 8, 8), (_pooled, 1, 1)),
 )
 _FOR_SERIES = (
     *((_pooled, 8, 8), (_averaged, 8, 8), (_pooled, 4, 8), (_averaged, 4, 8)),
