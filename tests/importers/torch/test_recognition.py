@@ -113,6 +113,9 @@ def test_a_plain_rounding_needs_no_thresholds(bits):
     [
         lambda x: x * x.sign(),
         lambda x: x + hard(x),
+        lambda x: (x + x.abs()).sign(),
+        lambda x: through(((3 * x - 2).abs() < 0.2).float(), x),
+        lambda x: through(hard(x * x - 0.5) * hard(x * x - 0.6), x),
         lambda x: x * (x > 0.5),
         lambda x: hard(x) * x.abs().mean(1, keepdim=True),
         lambda x: ((x > 0.3) & (x < 0.301)).float(),
@@ -264,3 +267,9 @@ def test_0_and_1_stay_bits_through_a_pool_and_a_flatten():
     weights = hard(torch.randn(3, 16))
     net = Apply(lambda _, x: F.linear(F.max_pool2d((x > 1).float(), 2).flatten(1), weights))
     assert layers(frozen(net)) == ["bit x bits"]
+
+
+def test_torch_sign_is_ternary_after_a_sum_of_scaled_pixels():
+    x = np.random.default_rng(0).integers(126, 131, X.shape, np.uint8)
+    graph = frozen(layer(lambda x: ((x / 4 - 32) + (x / 4 - 32).mT).sign()), x)
+    assert layers(graph) == ["ternary x bits"]

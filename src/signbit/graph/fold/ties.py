@@ -15,6 +15,8 @@ from signbit.graph.fold.thresholds import LiftThresholds
 from signbit.graph.network import Graph, Node
 
 _LARGEST = float(np.finfo(np.float32).max)
+_FINEST = 256  # a round number is a multiple of one over this
+_PLAIN = ops.Affine | ops.Clamp | ops.PRelu | ops.Pad | ops.AvgPool | ops.Conv
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,12 @@ class SettleTies(LiftThresholds):
     def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
         super().__init__(graph, oracles)
         self.with_zeros = {name for name, x in graph.tensors.items() if x.is_whole}
+        self.coarse = set(self.with_zeros)  # whole numbers, and what round constants make of them
         for node in graph.nodes:
-            if _gives_zeros(node.op, [x in self.with_zeros for x in node.inputs]):
+            if self.coarse.issuperset(node.inputs) and _has_round_values(node.op):
+                self.coarse.add(node.name)
+            zeros = [x in self.with_zeros for x in node.inputs]
+            if node.name in self.coarse or _gives_zeros(node.op, zeros):
                 self.with_zeros.add(node.name)
 
     def visit(self, node: Node) -> str | None:
@@ -59,7 +65,7 @@ class SettleTies(LiftThresholds):
         """Whether two comparisons part on a value that their input takes more than by chance."""
         assert isinstance(one.op, ops.Threshold) and isinstance(other.op, ops.Threshold)
         a, b = Comparison.of(one.op), Comparison.of(other.op)
-        if self.draft.tensors[one.inputs[0]].is_whole:
+        if self.draft.tensors[one.inputs[0]].is_whole or one.inputs[0] in self.coarse:
             return not (
                 np.array_equal(a.thresholds, b.thresholds) and np.array_equal(a.flips, b.flips)
             )
@@ -68,6 +74,15 @@ class SettleTies(LiftThresholds):
             [-_LARGEST, _LARGEST, 0] if one.inputs[0] in self.with_zeros else [-_LARGEST, _LARGEST]
         )
         return not all(np.array_equal(a(value), b(value)) for value in values)
+
+
+def _has_round_values(op: ops.Op) -> bool:
+    """Whether, in some channel, it makes multiples of a small power of two from others."""
+    rows = [
+        x.reshape(len(x), -1) for x in op.parameters().values() if x.ndim and x.dtype == np.float32
+    ]
+    is_plain = op.only_moves or op.arity == 2 or isinstance(op, _PLAIN)
+    return is_plain and bool(np.all([~(x * _FINEST % 1).any(1) for x in rows], axis=0).any())
 
 
 def _gives_zeros(op: ops.Op, inputs: list[bool]) -> bool:

@@ -6,6 +6,7 @@ follows from it. When a layer needs the result, `realized` probes the chain as o
 takes a few values, it becomes thresholds, however it was written.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from signbit.errors import SignbitError
+from signbit.errors import SignbitError, require
 from signbit.graph import BIT, BYTE, ops, reference
 from signbit.graph.fold.ties import Tie
 from signbit.graph.limits import PastLimit
@@ -22,7 +23,14 @@ from signbit.importers.builder.activation import Activation
 from signbit.importers.builder.arithmetic import Constant, thresholds_on
 from signbit.importers.builder.core import Call
 from signbit.importers.builder.pairs import add
-from signbit.importers.builder.steps import FEW_PLACES, PROBES, Staircase, Steps, find_steps
+from signbit.importers.builder.steps import (
+    FEW_PLACES,
+    PROBES,
+    Staircase,
+    Steps,
+    find_steps,
+    with_turns,
+)
 
 _LONGEST = 64  # calls in a row that are seen as one function
 _LARGEST_PROBING = 2**27  # values of one function's calls, held at once
@@ -104,12 +112,17 @@ def realized(x: Value) -> Activation:
 
 
 def _recognized(formula: Formula) -> Activation | SignbitError:
+    found = None
     for function in _functions(formula):
         if isinstance(steps := _unless_refused(function.steps), Steps):
-            break
-    else:
+            found = function, steps, (stairs := steps.staircase())
+            # Where two paths meet, as in `x + abs(x)`, they may give a tie over a whole range.
+            is_join = isinstance(x := function.argument, Formula) and len(x.operands) > 1
+            if not (is_join and stairs and stairs.is_sign_with_tie):
+                break
+    if found is None:
         return _converted(formula)
-    stairs = steps.staircase()
+    function, steps, stairs = found
     if stairs and (stairs.is_whole or len(formula.operands) > 1):
         return function.thresholds(stairs)
     # A last scale keeps its own op, and so its own rounding.
@@ -167,21 +180,30 @@ class _Function:
 
     def steps(self) -> Steps | None:
         """Where it steps, if it takes a few values."""
-        if self.size_of(len(PROBES) + 3 * len(self.constants)) > _LARGEST_PROBING:
-            return None
+        self.require_room(len(PROBES) + 3 * len(self.constants))
         with np.errstate(all="ignore"):
             values = self.values(self.probes())
             terms = {x for call in self.calls if len(call.operands) > 1 for x in call.operands}
             self.real_terms = {x for x in terms if (values[x] % 1 > 0).any()}
-            return find_steps(self.probe, self.probes())
+            return find_steps(self.probe, with_turns(self.terms, self.probes()))
 
-    def size_of(self, rows: int) -> int:
-        return rows * math.prod(self.shape) * len(self.calls)
+    def terms(self, x: ops.Floats) -> ops.Floats:
+        """What each call gives, and how far its operand is from each of its constants."""
+        values = self.values(x)
+        pairs = [(call.operands[0], constant) for call in self.calls for constant in call.constants]
+        return np.stack([*values.values(), *(values[y] - self.row(c) for y, c in pairs)])
+
+    def row(self, constant: np.ndarray) -> ops.Floats:
+        return np.broadcast_to(constant, self.shape).reshape(1, -1).astype(np.float32)
+
+    def require_room(self, rows: int) -> None:
+        size = rows * math.prod(self.shape) * len(self.calls)
+        require(size <= _LARGEST_PROBING, f"{self.name!r} has too many constants to be probed")
+        self.x.builder.spend_on_probes(size, len(self.calls))
 
     def probes(self) -> ops.Floats:
         """Values of every size, and those at and beside each constant, where steps often are."""
-        rows = [np.broadcast_to(c, self.shape).reshape(1, -1) for c in self.constants]
-        seeds = np.concatenate([np.zeros((1, math.prod(self.shape))), *rows]).astype(np.float32)
+        seeds = np.concatenate([self.row(c) for c in (np.zeros(()), *self.constants)])
         sides = [np.nextafter(seeds, np.float32(end)) for end in (-np.inf, np.inf)]
         x = np.concatenate([PROBES[:, None].repeat(seeds.shape[1], 1), seeds, *sides])
         if grid := self.x.type.grid:
@@ -191,7 +213,7 @@ class _Function:
 
     def values(self, x: ops.Floats) -> dict[Value, ops.Floats]:
         """What each call gives."""
-        self.x.builder.spend_on_probes(self.size_of(len(x)), len(self.calls))
+        self.require_room(len(x))
         found = {self.argument: x.reshape(-1, *self.shape[1:])}
         for call in self.calls:
             found[call] = call.function(*(found[operand] for operand in call.operands))
@@ -200,8 +222,6 @@ class _Function:
         return {key: y.astype(np.float32, copy=False).reshape(x.shape) for key, y in found.items()}
 
     def probe(self, x: ops.Floats) -> tuple[ops.Floats, ops.Floats]:
-        if self.size_of(len(x)) > _LARGEST_PROBING:
-            return x * np.nan, x
         values, last = self.values(x), self.calls[-1]
         terms = self.real_terms.intersection(last.operands) if len(last.operands) > 1 else ()
         largest = np.abs([values[term] for term in (last, *terms)]).max(0)
@@ -246,10 +266,12 @@ class _Function:
 
     def sum_of_steps(self, steps: Steps) -> Activation:
         """The ops for levels that are uneven, or that both rise and fall."""
-        total = self.scaled(self.x, 0 * steps.values[0], steps.values[0], is_exact=False)
+        terms, start = [], steps.values[0]
         for edges, heights in zip(steps.edges, np.diff(steps.values, axis=0), strict=True):
             x, op = self.comparison(edges[None], np.zeros(len(edges), np.bool_))
-            total = add(total, self.scaled(x.pointwise(op), heights / 2, heights / 2, False))
+            terms.append(self.scaled(x.pointwise(op), heights / 2, start + heights / 2, False))
+            start = np.zeros_like(start)
+        total = functools.reduce(add, terms)
         return replace(total, is_integer=self.is_integer)
 
     def comparison(self, rows: ops.Floats, flips: ops.Bools) -> tuple[Activation, ops.Threshold]:

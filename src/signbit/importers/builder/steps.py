@@ -21,6 +21,7 @@ FEW_PLACES = 2.0**-21  # of float32, as a share of a value
 _MAGNITUDES = np.append(1.7 ** np.arange(-24, 28), [0, 1e-30, 1e-12, 1e12, 1e30, 3e38])
 PROBES = np.append(-_MAGNITUDES, _MAGNITUDES).astype(np.float32)
 _TINY = 2.0**-100  # anything smaller is 0 within rounding
+_MOST_TURNS = 8
 _SPARSEST = 4  # levels of a grid that all channels share, for each step of one
 
 
@@ -95,6 +96,32 @@ class Steps:
 def find_steps(probe: Probe, x: Floats) -> Steps | None:
     """The steps between the probes `x`, which rise, unless there are more than 255."""
     points = np.stack([x, *probe(x)])
+    changes = _narrowed(probe, points)
+    return changes and _between(points, *changes)
+
+
+def with_turns(terms: Callable[[Floats], Floats], x: Floats) -> Floats:
+    """The probes, and more on either side of wherever one of a function's `terms` changes sign.
+
+    The function may turn there, and so hide steps between two probes that have equal values.
+    """
+
+    def signs(y: Floats) -> Floats:
+        return np.nan_to_num(np.sign(terms(y)))
+
+    # A term such as `round(x) - x` changes sign without end. The others each get a weight.
+    is_calm = np.count_nonzero(np.diff(signs(x), axis=1), axis=1).max(1) <= _MOST_TURNS
+    weights = (is_calm * np.sqrt(np.arange(2, len(is_calm) + 2))).astype(np.float32)
+
+    def pattern(y: Floats) -> tuple[Floats, Floats]:
+        return (weights[:, None, None] * signs(y)).sum(0), np.zeros_like(y)
+
+    turns = _narrowed(pattern, np.stack([x, *pattern(x)])) or ()
+    return np.sort(np.concatenate([x, *(side[0] for side in turns)]), axis=0)
+
+
+def _narrowed(probe: Probe, points: Floats) -> tuple[Floats, Floats] | None:
+    """The points just before and after each change. A point is x, a value and its rounding."""
     lows, highs = points[:, :-1], points[:, 1:]
     while True:
         changes = np.abs(highs[1] - lows[1]) > highs[2] + lows[2]
@@ -108,11 +135,10 @@ def find_steps(probe: Probe, x: Floats) -> Steps | None:
         )
         first, last = rank_of(lows[0]), rank_of(highs[0])
         if (last - first <= 1).all():
-            break
+            return lows, highs
         halves = float_of_rank((first + last) // 2)
         middles = np.stack([halves, *probe(halves)])
         lows, highs = _interleaved(lows, middles), _interleaved(middles, highs)
-    return _between(points, lows, highs)
 
 
 def _between(points: Floats, lows: Floats, highs: Floats) -> Steps | None:
