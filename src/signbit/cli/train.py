@@ -8,7 +8,18 @@ import typer
 
 from signbit import training
 from signbit.cli import display
-from signbit.cli.options import Bits, Case, Decimal, Ignore, Keep, Label, Layout, Normal, Sheet
+from signbit.cli.options import (
+    Bits,
+    Case,
+    Decimal,
+    FloatAbi,
+    Ignore,
+    Keep,
+    Label,
+    Layout,
+    Normal,
+    Sheet,
+)
 from signbit.errors import require
 from signbit.training.recipes import Recipe, parse_changes
 
@@ -52,9 +63,7 @@ def train(
     instructions: Annotated[
         str | None, typer.Option(metavar="COUNT", help="The most for one sample, such as 1M.")
     ] = None,
-    float_abi: Annotated[
-        str | None, typer.Option(help="hard, softfp or soft. Default: the chip's usual one.")
-    ] = None,
+    float_abi: FloatAbi = None,
     effort: Annotated[
         float | None,
         typer.Option(help="How many times the recipe's epochs the search may take. Default: 4."),
