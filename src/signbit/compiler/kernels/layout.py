@@ -251,6 +251,15 @@ def exact_vectors(k: Builder, count: int, lanes: int = 0) -> Iterator[tuple[Any,
         yield count - rest, rest
 
 
+def in_turns(k: Builder, count: int, unroll: int) -> Iterator[tuple[Any, int]]:
+    """Loop over `count` items, `unroll` at a time and then the rest: the first, and how many."""
+    rest = count % unroll
+    for first in k.range(0, count - rest, unroll):
+        yield first, unroll
+    if rest:
+        yield count - rest, rest
+
+
 def _store_bits(destination: Buffer, channel: Any, bits: Bits, count: int) -> None:
     k, words = destination.address.k, destination.at(channel // WORD)
     for index, word in enumerate(bits.words[: ceil_div(count, WORD)]):

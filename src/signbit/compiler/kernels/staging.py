@@ -17,8 +17,8 @@ from signbit.compiler.codegen import Buffer, Value
 from signbit.compiler.codegen.ir import i32, u8, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.convolution import EdgeTable, Pooling, corrections
-from signbit.compiler.kernels.layout import Position, StoredTensor
-from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod, in_turns
+from signbit.compiler.kernels.layout import Position, StoredTensor, in_turns
+from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod, Tile
 from signbit.compiler.kernels.strips import WORD, Bits, Numbers, RunningMaximum, Strip, pack_bits
 from signbit.compiler.kernels.tail import Tail, TailWriter
 from signbit.graph import ops
@@ -55,9 +55,9 @@ def convolve_row(
     def stage(first: Any, count: int) -> None:
         (down, across), (_, left) = op.window.stride, op.window.before
         for y in k.range(height):
-            for x, tile in in_turns(k, count * breadth, method.most_rows):
+            for x, length in in_turns(k, count * breadth, method.most_rows):
                 corner = source.at(Position(0, y * down, (first * breadth + x) * across - left))
-                method.stage(context, corner, weights, scratch, layer.slot(y, x), tile)
+                method.stage(context, Tile(corner, length, weights, scratch, layer.slot(y, x)))
 
     for first in k.range(0, results, group):
         count: Any = group
@@ -107,9 +107,10 @@ class _Sums:
         self.layer, self.pooling, self.k = layer, pooling, layer.context.k
         self.finish = TailWriter(layer.context, tail, self.k.lanes)
         self.ahead = TailWriter(layer.context, pooling.tail, self.k.lanes) if pooling else None
-        self.offsets: int | EdgeTable = int(layer.offsets.flat[0])
+        specializes = self.k.target.specializes
+        self.offsets: int | EdgeTable = int(layer.offsets.flat[0]) if specializes else 0
         if (layer.offsets != self.offsets).any():
-            dtype = np.int16 if np.abs(layer.offsets).max() < 2**15 else np.int32
+            dtype = np.int16 if specializes and np.abs(layer.offsets).max() < 2**15 else np.int32
             padded = np.pad(layer.offsets, [(0, 0), (0, -layer.offsets.shape[1] % self.k.lanes)])
             self.offsets = layer.by_edge(padded.astype(dtype))
 

@@ -98,9 +98,8 @@ class TailWriter:
             return Requantizer(context, node.op, self.width, _in_floats)
         if isinstance(op := node.op, ops.Threshold):
             rows: np.ndarray = (op.whole_thresholds() if is_whole else op.thresholds).T
-            if self.k.target.is_microcontroller and self.tail.tensors[node.inputs[0]].is_within(
-                _SHORT
-            ):
+            is_short = self.tail.tensors[node.inputs[0]].is_within(_SHORT)
+            if is_short and self.k.target.is_microcontroller:
                 rows = rows.clip(_SHORT.low, _SHORT.high + 1).astype(np.int16)
             flips = context.per_channel(pack_bits(op.flips), max(1, self.width // WORD))
             if self._bisects(op):
@@ -135,7 +134,7 @@ class TailWriter:
         """Bits for one row of thresholds, and for more, how many of them are passed."""
         k, (channels, count) = self.k, op.thresholds.shape
         flipped = Bits.load(flips, channel, self.width)
-        if k.target.is_microcontroller and not op.flips.any():
+        if k.target.specializes and not op.flips.any():
             flipped = Bits([k.constant(0, u32) for _ in flipped.words], self.width)
 
         def reached(row: Any) -> list[Value]:

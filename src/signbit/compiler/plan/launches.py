@@ -164,7 +164,7 @@ class Plan:
             is_whole=conv.sums(x) is not None,
             samples=self.samples,
             pool=pool.window.size if isinstance(pool, ops.MaxPool) else (1, 1),
-            total_bits=_total_bits(conv) if is_small and conv.grid else 32,
+            total_bits=_total_bits(conv) if self.target.specializes and conv.grid else 32,
             gives_signs=self._gives_signs(step),
         )
         method = methods.choose(self.target, shape)

@@ -12,9 +12,8 @@ from typing import Any
 from signbit.compiler.codegen import Buffer, Builder, Value
 from signbit.compiler.codegen.ir import u8, u32
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.layout import Layout, StoredTensor
+from signbit.compiler.kernels.layout import Layout, StoredTensor, in_turns
 from signbit.compiler.kernels.memory import Scratch
-from signbit.compiler.kernels.methods.staged import in_turns
 from signbit.compiler.plan.launches import Launch, Place, Plan
 from signbit.compiler.plan.schedule import Reach, Schedule, behind, goes_by_rows, reaches
 from signbit.compiler.plan.writer import LaunchWriter

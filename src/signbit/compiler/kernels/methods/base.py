@@ -33,7 +33,9 @@ class ConvShape:
     is_whole: bool = False  # its sums
     samples: int = 1
     pool: tuple[int, int] = (1, 1)  # a max-pool's window, if one is fused into it
-    total_bits: int = 32  # that bytes times its weights need: known on a microcontroller only
+    total_bits: int = (
+        32  # that bytes times its weights need: less only if code may depend on values
+    )
     gives_signs: bool = False  # nothing else is made of its sums
 
     @property

@@ -21,7 +21,7 @@ from signbit.compiler.kernels.methods.bit_slices import BitSlices
 from signbit.compiler.kernels.methods.byte_counts import ByteCounts
 from signbit.compiler.kernels.methods.popcount import Popcount
 from signbit.compiler.kernels.methods.shuffle import Shuffle
-from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod
+from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod, Tile
 from signbit.graph import BIT, Grid, ops
 
 # Each plane has its own code, and past these, products of bytes cost less on every target.
@@ -119,23 +119,17 @@ class SlicedPlanes(StagedMethod, PopcountPlanes):
     def work_bytes(self) -> int:
         return self.inner.work_bytes + self.code_bits * self.inner.slot_bytes
 
-    def stage(
-        self,
-        context: Context,
-        corner: Buffer,
-        weights: Buffer,
-        work: Buffer,
-        slots: Buffer,
-        count: int,
-    ) -> None:
+    def stage(self, context: Context, tile: Tile) -> None:
         k, inner = context.k, self.inner
-        staged = work.at(inner.work_bytes)
+        staged = tile.work.at(inner.work_bytes)
         for bit in k.range(self.code_bits):
-            plane = corner.at(bit * self.geometry.source.plane_pitch)
-            inner.stage(context, plane, weights, work, staged.at(bit * inner.slot_bytes), count)
+            plane = tile.corner.at(bit * self.geometry.source.plane_pitch)
+            inner.stage(
+                context, replace(tile, corner=plane, slots=staged.at(bit * inner.slot_bytes))
+            )
         planes = [staged.at(bit * inner.slot_bytes) for bit in range(self.code_bits)]
         for first in k.range(0, self.shape.filters, STRIP):
-            totals = slots.view(i32).along(first, 1)
+            totals = tile.slots.view(i32).along(first, 1)
             own = [x.view(inner.total).along(first, 1) for x in planes]
             for start in range(0, STRIP, k.lanes):
                 totals[start] = sum(inner.read(x, start) << bit for bit, x in enumerate(own))

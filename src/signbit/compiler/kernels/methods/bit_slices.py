@@ -23,7 +23,7 @@ from signbit.compiler.codegen.ir import u8, u16, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.counters import add_three
 from signbit.compiler.kernels.methods.base import ConvShape
-from signbit.compiler.kernels.methods.staged import StagedMethod
+from signbit.compiler.kernels.methods.staged import StagedMethod, Tile
 from signbit.compiler.kernels.strips import WORD, pack_bits
 from signbit.graph import BIT, ops
 from signbit.sizes import ceil_div, round_up
@@ -84,17 +84,11 @@ class BitSlices(StagedMethod):
         halves = columns.reshape(-1, _HALF, 2, columns.shape[1]).transpose(0, 3, 2, 1)
         return pack_bits(halves.reshape(-1, WORD))
 
-    def stage(
-        self,
-        context: Context,
-        corner: Buffer,
-        weights: Buffer,
-        work: Buffer,
-        slots: Buffer,
-        count: int,
-    ) -> None:
-        context.call("list", self._list, corner, work.view(u32))
-        context.call("add", self._add, work.view(u32), weights.view(u32), slots.view(u32))
+    def stage(self, context: Context, tile: Tile) -> None:
+        context.call("list", self._list, tile.corner, tile.work.view(u32))
+        context.call(
+            "add", self._add, tile.work.view(u32), tile.weights.view(u32), tile.slots.view(u32)
+        )
 
     def _add(self, context: Context, listed: Buffer, weights: Buffer, slot: Buffer) -> None:
         k, (most_listed, _) = context.k, _list_sizes(self.shape.fan_in)

@@ -18,8 +18,9 @@ from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
 from signbit.compiler.codegen.ir import u8, u16, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.counters import add_three
+from signbit.compiler.kernels.layout import in_turns
 from signbit.compiler.kernels.methods.base import ConvShape
-from signbit.compiler.kernels.methods.staged import StagedMethod, in_turns
+from signbit.compiler.kernels.methods.staged import StagedMethod, Tile
 from signbit.graph import BIT, ops
 from signbit.sizes import ceil_div, round_up
 
@@ -84,17 +85,11 @@ class ByteCounts(StagedMethod):
             blocks = blocks[:, np.arange(self.width).reshape(2, -1).T.ravel()]
         return blocks.swapaxes(1, 2)
 
-    def stage(
-        self,
-        context: Context,
-        corner: Buffer,
-        weights: Buffer,
-        work: Buffer,
-        slots: Buffer,
-        count: int,
-    ) -> None:
-        context.call("gather", self._gather, corner.view(u8), work.view(u32))
-        context.call("count", self._count, work.view(u32), weights.view(u32), slots.view(u32))
+    def stage(self, context: Context, tile: Tile) -> None:
+        context.call("gather", self._gather, tile.corner.view(u8), tile.work.view(u32))
+        context.call(
+            "count", self._count, tile.work.view(u32), tile.weights.view(u32), tile.slots.view(u32)
+        )
 
     def _gather(self, context: Context, corner: Buffer, steps: Buffer) -> None:
         k, lanes, octets = context.k, self.target.integer_lanes, _octets(self.shape)

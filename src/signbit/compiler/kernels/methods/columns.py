@@ -20,8 +20,9 @@ import numpy as np
 from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
 from signbit.compiler.codegen.ir import i32, u8, u16, u32
 from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.layout import in_turns
 from signbit.compiler.kernels.methods.base import ConvShape
-from signbit.compiler.kernels.methods.staged import StagedMethod, in_turns
+from signbit.compiler.kernels.methods.staged import StagedMethod, Tile
 from signbit.graph import BIT, BYTE, INT8, Grid, ops
 from signbit.sizes import ceil_div, round_up
 
@@ -123,20 +124,12 @@ class ColumnDot(StagedMethod):
         """Which of a window's elements each place in a column holds."""
         return np.arange(self.shape.fan_in)
 
-    def stage(
-        self,
-        context: Context,
-        corner: Buffer,
-        weights: Buffer,
-        work: Buffer,
-        slots: Buffer,
-        count: int,
-    ) -> None:
-        for column in context.k.range(count):
-            source = corner.at(column * self.stride)
-            context.call("gather", self._gather, source, work.at(self.place(column, 0)))
-        multiply = functools.partial(self._multiply, count)
-        context.call("multiply", multiply, work, weights.view(u8), slots.view(i32))
+    def stage(self, context: Context, tile: Tile) -> None:
+        for column in context.k.range(tile.count):
+            source = tile.corner.at(column * self.stride)
+            context.call("gather", self._gather, source, tile.work.at(self.place(column, 0)))
+        multiply = functools.partial(self._multiply, tile.count)
+        context.call("multiply", multiply, tile.work, tile.weights.view(u8), tile.slots.view(i32))
 
     # Making a column
 

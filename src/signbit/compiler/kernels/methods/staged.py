@@ -6,12 +6,12 @@ inner loop then has the few registers to itself, and is a subroutine that like l
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
+from signbit.compiler.codegen import Buffer, Target, Type, Value
 from signbit.compiler.codegen.ir import i32, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.methods.base import ConvShape, Method
@@ -22,6 +22,17 @@ STRIP = 4  # the filters that a tail takes at a time
 _OCTET = 8
 
 
+@dataclass(frozen=True)
+class Tile:
+    """The window at `corner` and those that follow it in its row, `count` in all."""
+
+    corner: Buffer
+    count: int
+    weights: Buffer
+    work: Buffer
+    slots: Buffer
+
+
 class StagedMethod(Method):
     """Scratch memory holds its `work_bytes`, and then the slots."""
 
@@ -30,16 +41,8 @@ class StagedMethod(Method):
         return target.is_microcontroller
 
     @abstractmethod
-    def stage(
-        self,
-        context: Context,
-        corner: Buffer,
-        weights: Buffer,
-        work: Buffer,
-        slots: Buffer,
-        count: int,
-    ) -> None:
-        """Fill `count` slots, from the window at `corner` and those that follow it in its row."""
+    def stage(self, context: Context, tile: Tile) -> None:
+        """Fill a slot for each of the tile's positions."""
 
     @property
     def total(self) -> Type:
@@ -83,7 +86,9 @@ class StagedMethod(Method):
 
     def trial(self, context: Context, memory: Buffer) -> int:
         k, count = context.k, min(self.most_rows, self.group * self.shape.pool[1])
-        self.stage(context, memory.view(self.storage().element), memory, memory, memory, count)
+        self.stage(
+            context, Tile(memory.view(self.storage().element), count, memory, memory, memory)
+        )
         for _ in k.range(count):
             if self.shape.gives_signs:
                 self.compare(context, memory, memory, memory)
@@ -119,12 +124,3 @@ class StagedMethod(Method):
     def _compared(self) -> int:
         """The filters that one turn compares."""
         return _OCTET if self.target.integer_lanes == 1 else 2 * _OCTET
-
-
-def in_turns(k: Builder, count: int, unroll: int) -> Iterator[tuple[Any, int]]:
-    """Loop over `count` items, `unroll` at a time and then the rest: the first, and how many."""
-    rest = count % unroll
-    for first in k.range(0, count - rest, unroll):
-        yield first, unroll
-    if rest:
-        yield count - rest, rest

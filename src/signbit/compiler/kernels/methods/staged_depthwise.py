@@ -12,7 +12,7 @@ from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.methods.base import ConvShape
 from signbit.compiler.kernels.methods.byte_counts import Tally
 from signbit.compiler.kernels.methods.multiply import read_levels
-from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod
+from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod, Tile
 from signbit.compiler.kernels.strips import WORD, Bits, pack_bits
 from signbit.graph import BIT, BYTE, INT8, ops
 from signbit.graph.packing import pack_codes
@@ -53,17 +53,9 @@ class SlidingDepthwise(StagedMethod):
         )
         return levels.reshape(-1, self.lanes, op.window.taps).swapaxes(1, 2)
 
-    def stage(
-        self,
-        context: Context,
-        corner: Buffer,
-        weights: Buffer,
-        work: Buffer,
-        slots: Buffer,
-        count: int,
-    ) -> None:
-        slide = functools.partial(self._slide, count)
-        context.call("depthwise", slide, corner, weights.view(u8), slots.view(i32))
+    def stage(self, context: Context, tile: Tile) -> None:
+        slide = functools.partial(self._slide, tile.count)
+        context.call("depthwise", slide, tile.corner, tile.weights.view(u8), tile.slots.view(i32))
 
     def _slide(
         self, count: int, context: Context, corner: Buffer, weights: Buffer, slots: Buffer
@@ -134,16 +126,10 @@ class SlicedDepthwise(StagedMethod):
     def pack(self, op: ops.Conv) -> np.ndarray:
         return pack_bits(op.weights.reshape(op.filters, -1).T).T
 
-    def stage(
-        self,
-        context: Context,
-        corner: Buffer,
-        weights: Buffer,
-        work: Buffer,
-        slots: Buffer,
-        count: int,
-    ) -> None:
-        context.call("depthwise", self._count, corner, weights.view(u32), slots.view(u32))
+    def stage(self, context: Context, tile: Tile) -> None:
+        context.call(
+            "depthwise", self._count, tile.corner, tile.weights.view(u32), tile.slots.view(u32)
+        )
 
     def _count(self, context: Context, corner: Buffer, weights: Buffer, slot: Buffer) -> None:
         k, taps = context.k, self.shape.window.taps
