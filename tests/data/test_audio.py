@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from signbit import SignbitError, data
-from signbit.data import audio, recordings
+from signbit.data import audio, recordings, storage
 
 
 def beep(rate, seconds=0.3, hertz=440, height=0.5):
@@ -98,6 +98,13 @@ def test_a_recording_past_the_limit_is_refused_from_its_header(read, hours, tmp_
         file.truncate(44 + size)  # which takes no room on disk
     with pytest.raises(SignbitError, match=f"limit of {hours} h"):
         next(iter(read(path, 8000)))
+
+
+def test_clips_past_the_limit_of_size_are_refused(tmp_path, monkeypatch):
+    save(tmp_path / "noise" / "fan.wav", beep(8000, 4))
+    monkeypatch.setattr(storage, "MAX_BYTES", 50_000)
+    with pytest.raises(SignbitError, match="limit of 50,000 bytes"):
+        data.read(tmp_path)
 
 
 def test_a_word_is_centred_wherever_it_lies_and_whatever_the_offset():
