@@ -10,59 +10,59 @@ from collections.abc import Iterator, Sequence
 from signbit.compiler.codegen.ir import Function, Instruction, Term
 from signbit.compiler.codegen.targets import Target
 
-FAMILIES = ("cortex-m4", "cortex-m55", "cortex-m0", "riscv32")  # the tables' columns
+FAMILIES = ("cortex-m4", "cortex-m55", "cortex-m0", "riscv32", "cortex-m3")  # the tables' columns
 _Table = dict[str, tuple[float, ...]]
 INSTRUCTIONS: _Table = {
-    "load": (1.17, 1.06, 0.82, 1.06),
-    "store": (0.75, 0.25, 1.17, 1.16),
-    "add": (0.69, 0.72, 1.5, 0.88),
-    "logic": (1.04, 0.9, 1.58, 1.24),
-    "shift": (0.45, 0.63, 0.82, 0.68),
-    "multiply": (0.36, 0.08, 0.59, 0.68),
-    "pair": (1.0, 1.0, 1.0, 1.0),
-    "vector": (0.0, 0.37, 0.0, 0.0),
-    "convert": (0.27, 0.45, 0.0, 0.05),
-    "move": (0.45, 0.4, 0.47, 0.35),
-    "product": (0.63, 1.21, 1.0, 1.01),
-    "index": (0.24, 0.35, 0.91, 0.26),
-    "compare": (0.92, 1.03, 1.31, 0.97),
-    "select": (0.77, 0.62, 1.28, 0.99),
-    "popcount": (4.85, 5.22, 11.41, 5.9),
-    "mask": (9.0, 13.56, 9.0, 9.0),
-    "divide": (0.97, 0.97, 36.17, 1.0),
-    "turn": (1.18, 0.7, 1.73, 1.75),
-    "loop": (1.32, 1.11, 1.65, 1.91),
-    "branch": (1.24, 1.33, 0.98, 1.05),
-    "call": (7.87, 7.55, 7.81, 8.22),
-    "float": (1.23, 1.23, 1.0, 1.0),
-    "soft float": (40.0, 40.0, 91.14, 87.51),
-    "soft compare": (25.0, 25.0, 32.37, 28.38),
+    "load": (1.17, 1.06, 0.82, 1.06, 1.04),
+    "store": (0.75, 0.25, 1.17, 1.16, 0.82),
+    "add": (0.69, 0.72, 1.5, 0.88, 0.69),
+    "logic": (1.04, 0.9, 1.58, 1.24, 1.04),
+    "shift": (0.45, 0.63, 0.82, 0.68, 0.32),
+    "multiply": (0.36, 0.08, 0.59, 0.68, 0.23),
+    "pair": (1.0, 1.0, 1.0, 1.0, 1.0),
+    "vector": (0.0, 0.37, 0.0, 0.0, 0.0),
+    "convert": (0.27, 0.45, 0.0, 0.05, 0.04),
+    "move": (0.45, 0.4, 0.47, 0.35, 0.47),
+    "product": (0.63, 1.21, 1.0, 1.01, 0.71),
+    "index": (0.24, 0.35, 0.91, 0.26, 0.26),
+    "compare": (0.92, 1.03, 1.31, 0.97, 1.06),
+    "select": (0.77, 0.62, 1.28, 0.99, 0.9),
+    "popcount": (4.85, 5.22, 11.41, 5.9, 4.87),
+    "mask": (9.0, 13.56, 9.0, 9.0, 9.0),
+    "divide": (0.97, 0.97, 36.17, 1.0, 0.96),
+    "turn": (1.18, 0.7, 1.73, 1.75, 1.02),
+    "loop": (1.32, 1.11, 1.65, 1.91, 1.19),
+    "branch": (1.24, 1.33, 0.98, 1.05, 1.26),
+    "call": (7.87, 7.55, 7.81, 8.22, 7.84),
+    "float": (1.23, 1.23, 1.0, 1.0, 1.23),
+    "soft float": (40.0, 40.0, 91.14, 87.51, 45.05),
+    "soft compare": (25.0, 25.0, 32.37, 28.38, 27.01),
 }
 BYTES: _Table = {
-    "load": (3.82, 3.51, 2.68, 3.63),
-    "store": (1.8, 2.05, 2.25, 3.18),
-    "add": (1.97, 0.0, 2.09, 2.18),
-    "logic": (3.63, 3.11, 3.84, 5.37),
-    "shift": (1.17, 2.88, 1.58, 1.5),
-    "multiply": (2.53, 4.5, 1.25, 2.37),
-    "pair": (3.72, 2.34, 3.0, 3.0),
-    "vector": (3.0, 1.97, 3.0, 3.0),
-    "convert": (0.53, 1.35, 0.09, 0.0),
-    "move": (0.82, 0.12, 0.8, 1.71),
-    "product": (3.79, 1.4, 3.0, 6.48),
-    "index": (1.57, 1.64, 2.56, 2.08),
-    "compare": (1.82, 0.37, 3.47, 0.39),
-    "select": (5.12, 9.45, 7.36, 7.95),
-    "popcount": (4.01, 4.33, 7.55, 4.64),
-    "mask": (3.0, 25.09, 3.0, 3.0),
-    "divide": (1.86, 1.26, 1.19, 2.73),
-    "turn": (9.14, 9.22, 5.73, 9.15),
-    "loop": (9.14, 9.22, 5.73, 9.15),
-    "branch": (8.6, 8.17, 9.34, 11.1),
-    "call": (11.61, 15.57, 8.55, 24.33),
-    "float": (6.85, 6.62, 3.0, 3.0),
-    "soft float": (3.0, 3.0, 7.36, 11.7),
-    "soft compare": (8.0, 8.0, 8.55, 16.97),
+    "load": (3.82, 3.51, 2.68, 3.63, 3.11),
+    "store": (1.8, 2.05, 2.25, 3.18, 1.97),
+    "add": (1.97, 0.0, 2.09, 2.18, 1.47),
+    "logic": (3.63, 3.11, 3.84, 5.37, 3.78),
+    "shift": (1.17, 2.88, 1.58, 1.5, 0.87),
+    "multiply": (2.53, 4.5, 1.25, 2.37, 2.48),
+    "pair": (3.72, 2.34, 3.0, 3.0, 3.72),
+    "vector": (3.0, 1.97, 3.0, 3.0, 3.0),
+    "convert": (0.53, 1.35, 0.09, 0.0, 0.47),
+    "move": (0.82, 0.12, 0.8, 1.71, 0.74),
+    "product": (3.79, 1.4, 3.0, 6.48, 5.19),
+    "index": (1.57, 1.64, 2.56, 2.08, 1.52),
+    "compare": (1.82, 0.37, 3.47, 0.39, 1.24),
+    "select": (5.12, 9.45, 7.36, 7.95, 7.12),
+    "popcount": (4.01, 4.33, 7.55, 4.64, 5.29),
+    "mask": (3.0, 25.09, 3.0, 3.0, 3.0),
+    "divide": (1.86, 1.26, 1.19, 2.73, 1.45),
+    "turn": (9.14, 9.22, 5.73, 9.15, 8.76),
+    "loop": (9.14, 9.22, 5.73, 9.15, 8.76),
+    "branch": (8.6, 8.17, 9.34, 11.1, 9.08),
+    "call": (11.61, 15.57, 8.55, 24.33, 11.61),
+    "float": (6.85, 6.62, 3.0, 3.0, 6.85),
+    "soft float": (3.0, 3.0, 7.36, 11.7, 5.93),
+    "soft compare": (8.0, 8.0, 8.55, 16.97, 12.01),
 }
 
 _KINDS = {
@@ -123,12 +123,12 @@ def tally(function: Function, target: Target, runs: bool) -> dict[str, float]:
 
 
 def _family(target: Target) -> int:
-    """The column of the chip that it is most like. That of C source is the Cortex-M4's."""
+    """The column of the chip that it is most like. That of C source is the Cortex-M3's."""
     if target.triple.startswith("riscv"):
         return FAMILIES.index("riscv32")
-    if target.integer_lanes > 1:
-        return FAMILIES.index("cortex-m55")
-    return FAMILIES.index("cortex-m4" if target.has_long_multiply else "cortex-m0")
+    if target.special:
+        return FAMILIES.index("cortex-m55" if target.integer_lanes > 1 else "cortex-m4")
+    return FAMILIES.index("cortex-m3" if target.has_long_multiply else "cortex-m0")
 
 
 def _weighed(counts: dict[str, float], table: _Table, target: Target) -> float:
