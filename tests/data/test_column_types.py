@@ -32,6 +32,11 @@ def test_text_becomes_a_flag_for_each_category(read):
     assert dataset.train.x[:6, :2].tolist() == [[0, 1], [1, 0], [0, 1], [0, 1], [0, 0], [0, 0]]
 
 
+def test_a_letter_is_one_category_however_its_accent_is_stored(read):
+    dataset = read(["e\N{COMBINING ACUTE ACCENT}", "é", "e"])
+    assert dataset.train.x[:3, :2].tolist() == [[0, 1], [0, 1], [1, 0]]
+
+
 @pytest.mark.parametrize(
     "cells", [["A", "a"], ["2", "3", "4", "5more"], ["FALSE", "TRUE"], ["none", "some"]]
 )

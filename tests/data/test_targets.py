@@ -1,11 +1,15 @@
 """Which task labels choose, and what regression and anomaly detection make of them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from data_files import random_images, write_image
 
 from signbit import SignbitError, data
-from signbit.data import ReadOptions
+from signbit.columns import Column
+from signbit.data import ReadOptions, sources
+from signbit.data.dataset import Wanted
 
 COUNTS = np.random.default_rng(0).poisson(300, 200)
 
@@ -101,3 +105,17 @@ def test_a_test_split_shows_what_is_new(tmp_path, training):
 def test_a_table_of_normal_samples_needs_no_labels(tmp_path, text):
     (tmp_path / "a.csv").write_text(text)
     assert data.read(tmp_path / "a.csv", task="anomaly").train.x.tolist() == [[1.5, 2], [3, 4]]
+
+
+def test_a_split_of_anomalies_alone_keeps_the_meaning_of_its_flags(tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=[5, 6], y_train=[1, 0], x_test=[7, 8], y_test=[0, 0])
+    dataset = data.read(tmp_path / "a.npz", task="anomaly", options=ReadOptions(normal=["1"]))
+    assert dataset.train.y.tolist() == [0, 1] and dataset.test.y.tolist() == [1, 1]
+
+
+def test_a_column_that_training_left_out_is_not_taken_for_labels(tmp_path):
+    (path := tmp_path / "a.csv").write_text("step,a\n" + "".join(f"{n},1\n" for n in range(30)))
+    detector = Wanted(columns=(Column("a"),), task="anomaly")
+    assert sources.read_test(path, detector)[1].classes == ("normal",)
+    with pytest.raises(SignbitError, match="name the column of labels"):
+        sources.read_test(path, replace(detector, classes=("price",), task="regression"))

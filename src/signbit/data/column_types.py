@@ -87,8 +87,9 @@ def categories_of(counts: Counter[str]) -> tuple[str, ...]:
 
 def spelling_key(text: str) -> str:
     """Equal for all the spellings of a category. Letters and genotypes differ by case alone."""
-    key = plain(text)
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key) if len(set(key)) > 1 else text
+    if len(set(key := plain(text))) <= 1:
+        return unicodedata.normalize("NFC", text)
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key)
 
 
 def is_gap(cell: str) -> bool:

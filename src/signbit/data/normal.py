@@ -40,7 +40,7 @@ def _normal_among(classes: Sequence[str], named: Sequence[str]) -> tuple[str, ..
     if found := tuple(name for name in classes if folded(name) in keys) or _usual(classes):
         return found
     for no, yes in _FLAGS:
-        if set(map(folded, classes)) <= {no, yes}:
+        if set(map(folded, classes)) <= {no, yes} and yes not in keys:
             return tuple(name for name in classes if folded(name) == no)
     if keys - {NORMAL} or len(classes) == 1:  # training knew its own classes, and these are others
         return ()

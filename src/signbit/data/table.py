@@ -121,7 +121,10 @@ def _label_names(table: TableFile, wanted: Wanted) -> Sequence[str]:
     spare = _spare_columns(table, wanted)
     if "label" in map(folded, spare):
         return ["label"]
-    if wanted.columns and len(spare) == 1:
+    if wanted.columns and wanted.task == "anomaly":  # whose data may have no labels
+        spare = [name for name in spare if _could_be_classes(table, name)]
+    # A wrong guess at classes shows in their names, but any numbers would pass for measurements.
+    if wanted.columns and len(spare) == 1 and wanted.task in ("classification", "anomaly"):
         return spare
     require(
         wanted.task == "anomaly" and not (wanted.columns and spare),
@@ -140,6 +143,13 @@ def _spare_columns(table: TableFile, wanted: Wanted) -> list[str]:
     ]
     plain = [name for name in spare if not _IDENTIFIER.fullmatch(name)]
     return plain if plain or wanted.task == "anomaly" else spare
+
+
+def _could_be_classes(table: TableFile, name: str) -> bool:
+    """Not if it has many values and most rows their own, as a counter or free text does."""
+    at = table.column(name)
+    counts = Counter(cells[at] for _, cells in table.body())
+    return len(counts) <= max(FEW_VALUES, counts.total() / 2)
 
 
 def _may_be_measured(labels: list[str], wanted: Wanted) -> bool:
