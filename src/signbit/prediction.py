@@ -102,12 +102,12 @@ def _scored(
 
 
 def _steps_of_recording(model: Model, x: np.ndarray) -> np.ndarray | None:
-    """`x` as (steps, channels), if it is one series that is longer than the model's window."""
+    """`x` as (steps, channels), if it is one series that fills the model's window."""
     is_batch = x.ndim > 2 or x.shape[1:] == (model.graph.input.size,)
     if is_batch or not only(model.graph.inputs).sliding:
         return None
     (channels, length), table = model.input_shape, x.reshape(len(x), -1)
-    return next((y for y in (table, table.T) if y.shape[1] == channels and len(y) > length), None)
+    return next((y for y in (table, table.T) if y.shape[1] == channels and len(y) >= length), None)
 
 
 def wanted_by(model: Model, label: Label, options: ReadOptions) -> Wanted:

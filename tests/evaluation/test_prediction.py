@@ -76,6 +76,12 @@ def test_an_image_is_refused_by_a_model_of_tables_or_series(tmp_path):
         assert cause in str(next(predict(model, [path])))
 
 
+def test_a_table_of_just_one_window_gets_its_answer(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a,b\n1,4\n2,5\n3,6\n")
+    model = picker((2, 3), 6).with_sliding(stride=1, smoothing=0)
+    assert scores(model, path) == [[1, 2, 3, 4, 5, 6]]
+
+
 def test_a_boolean_image_is_black_and_white_only_to_a_model_of_bytes(tmp_path):
     np.save(path := tmp_path / "a.npy", np.eye(2, dtype=bool))
     assert scores(picker((1, 2, 2), 4), path) == [[255, 0, 0, 255]]
