@@ -98,6 +98,29 @@ def test_a_new_head_can_give_measurements():
     assert np.abs(scores - y).mean() < 0.05 * y.std()
 
 
+def test_a_table_fine_tunes_with_other_order_categories_and_units_and_then_teaches(tmp_path):
+    def houses(name, columns, walls, unit):
+        random = np.random.default_rng(0)
+        cells = {"area": random.normal(size=90), "walls": random.choice(walls, 90)}
+        cells["price"] = unit * (10 + 2 * cells["area"] + (cells["walls"] == "brick"))
+        rows = [columns, *zip(*map(cells.get, columns), strict=True)]
+        (tmp_path / name).write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+        return tmp_path / name
+
+    def trained_on(path, out, **changes):
+        recipe = Recipe.load("table", epochs=2, **changes)
+        return train(recipe, path, tmp_path / out, label="price")
+
+    old = houses("old.csv", ["area", "walls", "price"], ["brick", "stone", "wood"], 1)
+    columns = trained_on(old, "old").model.graph.columns
+    new = houses("new.csv", ["price", "walls", "area"], ["brick", "wood"], 1000)
+    tuned = trained_on(new, "new", start=str(tmp_path / "old/model.safetensors"))
+    assert tuned.model.graph.columns == columns and tuned.validation.rmse < 500
+    more = houses("more.csv", ["area", "walls", "price"], ["brick", "stone", "wood"], 1000)
+    student = trained_on(more, "student", teacher=str(tmp_path / "new"), teacher_share=1)
+    assert student.validation.rmse < 1000
+
+
 def test_the_ridge_fit_predicts_each_sample_as_a_fit_without_it_would(monkeypatch):
     monkeypatch.setattr("signbit.training.start.head._PENALTIES", np.ones(1))
     x, y = np.split(np.random.default_rng(0).normal(size=(12, 7)), [5], 1)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from signbit.columns import input_names
+from signbit.columns import Column, input_names
 from signbit.data import (
     arrays,
     audio,
@@ -54,6 +54,7 @@ def read(
     kind: str = "",
     task: str = "",
     rate: int = 0,
+    columns: tuple[Column, ...] = (),
     options: ReadOptions = DEFAULTS,
 ) -> Dataset:
     """The data set at `path`, in any of the forms in docs/data.md, or an official one by name.
@@ -64,11 +65,18 @@ def read(
     image files are resized to it, and arrays must fit it. By default it comes from the data.
     `kind`, "images" or "series", decides which axis of an array is which. Without a `task`, labels
     that are measurements make it "regression", and others "classification". Sound is resampled to
-    `rate`, and cut to clips of `shape` samples.
+    `rate`, and cut to clips of `shape` samples. A table is read by a trained model's `columns`,
+    if they are given.
     """
     path = _located(path)
     wanted = Wanted(
-        label, tuple(shape) if shape else None, kind=kind, options=options, task=task, rate=rate
+        label,
+        tuple(shape) if shape else None,
+        columns,
+        kind=kind,
+        options=options,
+        task=task,
+        rate=rate,
     )
     loaders = _find(path, wanted)
     first = loaders.get("train") or loaders.get("all")

@@ -20,6 +20,7 @@ from signbit.data.options import DEFAULTS, ReadOptions
 from signbit.data.storage import chunks
 from signbit.errors import needs_memory, require
 from signbit.graph import Graph
+from signbit.graph.network import only
 from signbit.training import checkpoint, history, sound
 from signbit.training.cluster import Cluster, joined
 from signbit.training.folder import Pacer, RunFolder
@@ -175,12 +176,20 @@ def _read(
         path = Path(data)
         kind = recipe.kind or ("images" if recipe.dataset else "")  # as every official set is
         shape, rate = recipe.shape or None, 0
+        columns = only(start.inputs).table if start else ()
         if kind == "audio":
             rate, shape = sound.clips_for(recipe, path)
         elif start is not None and shape is None and path.is_dir() and images_under(path):
             shape = image_of(start)
         return readers.read(
-            path, label, shape, kind=kind, task=recipe.task, rate=rate, options=options
+            path,
+            label,
+            shape,
+            kind=kind,
+            task=recipe.task,
+            rate=rate,
+            columns=columns,
+            options=options,
         )
     require(recipe.dataset, "this recipe has no data set of its own. Give one with --data.")
     require(recipe.task in ("", "classification"), f"for {recipe.task}, give the data with --data.")

@@ -11,6 +11,7 @@ from signbit.data import Dataset
 from signbit.errors import require
 from signbit.training import checkpoint
 from signbit.training.fingerprint import describe, shapes
+from signbit.training.folder import RunFolder
 from signbit.training.networks import network_for, sized_like
 from signbit.training.recipes import Recipe
 from signbit.training.start import fitted_to
@@ -31,6 +32,9 @@ def teacher_for(recipe: Recipe, dataset: Dataset, out: Path) -> torch.nn.Module 
     )
     state = checkpoint.load(path)
     require(state["history"], f"the teacher in {recipe.teacher} has not finished an epoch yet.")
+    its_recipe = Recipe.stored(state["recipe"])
+    if its_recipe.start:  # only its model's file describes that network
+        return fitted_to(read_graph(RunFolder(path.parent).model), dataset, recipe, teaches=True)
     for part, value in describe(dataset).items():
         require(
             state["data"][part] == value,
@@ -40,7 +44,7 @@ def teacher_for(recipe: Recipe, dataset: Dataset, out: Path) -> torch.nn.Module 
     task.imitation(recipe)  # not every task has one
     # The weights bring their own ranges, so one row is enough to build the network.
     rows = np.arange(1)
-    its_recipe = sized_like(Recipe.stored(state["recipe"]), state["best_weights"])
+    its_recipe = sized_like(its_recipe, state["best_weights"])
     net = task.network(partial(network_for, its_recipe), dataset.train.x, rows)
     require(
         shapes(net.state_dict()) == shapes(state["best_weights"]),

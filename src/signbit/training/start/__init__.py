@@ -66,7 +66,9 @@ def _best_fit(graph: Graph, data: Split, task: Task, is_real: bool) -> tuple[Fit
         return fits[note], [note, *notes]
 
     if graph.classes == task.names and only(graph.outputs).task == task.name:
-        return best(old_head, _KEPT)
+        old = best(old_head, _KEPT)
+        if old[0].error < 1:  # else its targets have other units, which training would not reach
+            return old
     new = best(partial(new_head, is_real=is_real), "a new head")
     if graph.classes or graph.output.size != task.outputs:
         return new
