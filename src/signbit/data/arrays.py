@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from signbit.data.dataset import SPLIT_NAMES, Labelled, Loaders, Wanted, listed
-from signbit.data.labels import are_measurements, is_finite, labelled
+from signbit.data.labels import are_measurements, is_finite, labelled, target_names
 from signbit.data.layout import channels_first, usual_layout
 from signbit.data.storage import CHUNK_BYTES, check_inflation, chunks, visible
 from signbit.errors import SignbitError, require
@@ -211,14 +211,12 @@ def _are_measurements(x: np.ndarray, y: np.ndarray, has_names: bool, wanted: Wan
 
 def _measured(x: np.ndarray, y: np.ndarray, names: np.ndarray | None) -> Labelled:
     count = y.shape[1]
-    targets = ["y"] if count == 1 else [f"y{number}" for number in range(count)]
-    if names is not None:
-        targets = names.astype(str).ravel().tolist()
-        require(
-            len(targets) == len(set(targets)) == count,
-            f"it has {count} targets, which need as many distinct names, not {listed(targets)}",
-        )
-    return Labelled(x, y.astype(np.float32), tuple(targets))
+    targets = target_names(count) if names is None else tuple(names.astype(str).ravel().tolist())
+    require(
+        len(targets) == len(set(targets)) == count,
+        f"it has {count} targets, which need as many distinct names, not {listed(targets)}",
+    )
+    return Labelled(x, y.astype(np.float32), targets)
 
 
 def _check_samples(x: np.ndarray) -> None:

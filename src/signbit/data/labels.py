@@ -49,7 +49,12 @@ def measured(part: Labelled) -> Labelled:
     values = [readings(name).get(".", np.nan) for name in part.classes]
     wrong = [name for name, value in zip(part.classes, values, strict=True) if not is_finite(value)]
     require(not wrong, f"regression needs labels that are numbers, not {listed(wrong)}.")
-    return replace(part, y=np.array(values, np.float32)[part.y, None], classes=("y",))
+    return replace(part, y=np.array(values, np.float32)[part.y, None], classes=target_names(1))
+
+
+def target_names(count: int) -> tuple[str, ...]:
+    """For measurements that come with none."""
+    return ("y",) if count == 1 else tuple(f"y{number}" for number in range(count))
 
 
 def is_finite(values: np.ndarray | float) -> np.ndarray:

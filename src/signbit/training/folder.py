@@ -50,6 +50,7 @@ class RunFolder:
         self.answers = path / "answers.png"
         self.search_plot = path / "search.png"
         self.search_recipe = path / "search-recipe.toml"
+        self._records = self.log, self.plot, self.answers, self.search_plot
         self._usual_checkpoint = path / checkpoint.FILE_NAME
         self._next_checkpoint = path / f"next-{checkpoint.FILE_NAME}"
         self.checkpoint = self._usual_checkpoint
@@ -72,8 +73,8 @@ class RunFolder:
             self._new_folders = new_folders
             for file in self.path.glob(f".{'[0-9a-f]' * 32}.partial"):  # left by a killed run
                 file.unlink()
-        files = (self.model, self._usual_checkpoint, self._next_checkpoint, self.log, self.plot)
-        found = [file for file in (*files, self.answers) if file.exists()]
+        files = (self.model, self._usual_checkpoint, self._next_checkpoint, *self._records)
+        found = [file for file in files if file.exists()]
         if (overwrite and found) or self._next_checkpoint in found:
             self.checkpoint = self._next_checkpoint
         if resume and self.checkpoint in found:
@@ -105,10 +106,8 @@ class RunFolder:
         model.save(self.model)
         if self.checkpoint == self._next_checkpoint:
             with self._writing():
-                self.log.unlink(missing_ok=True)
-                self.plot.unlink(missing_ok=True)
-                self.answers.unlink(missing_ok=True)
-                self.search_plot.unlink(missing_ok=True)
+                for file in self._records:
+                    file.unlink(missing_ok=True)
                 self.checkpoint = self.checkpoint.replace(self._usual_checkpoint)
 
     def update_log(self, history: Sequence[Epoch]) -> None:

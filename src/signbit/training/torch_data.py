@@ -10,6 +10,7 @@ from PIL import Image
 from torch.utils import data as torch_data
 
 from signbit.data import Dataset, Split
+from signbit.data.labels import target_names
 from signbit.data.storage import spooled
 from signbit.errors import SignbitError, require
 
@@ -43,7 +44,7 @@ def from_torch(source: TorchData, seed: int) -> Dataset:
     y = np.concatenate(labels)
     if y.dtype.kind == "f":
         y = y.reshape(len(y), -1).astype(np.float32)
-        names = tuple(f"y{number}" for number in range(y.shape[1]))
+        names = target_names(y.shape[1])
         return Dataset(Split(x, y), None, None, names, notes=(_NOTE,), task="regression")
     require(y.size == len(y), f"a label must be one class, but has shape {y.shape[1:]}.")
     if not (classes := _class_names(source)):

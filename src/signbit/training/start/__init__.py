@@ -47,7 +47,6 @@ def fitted_to(
     data = Split(dataset.train.x[rows[:_MOST_SAMPLES]], dataset.train.y[rows[:_MOST_SAMPLES]])
     require(len(data) > 2, "a model cannot be fitted to fewer than three samples.")
     task = task_for(dataset, recipe)
-    task.check_targets(data.y, "the train split's labels")
     fit, notes = _best_fit(graph, data, task, is_real=teaches)
     on_note(", and ".join(filter(None, notes)))
     net = thaw(Model(fit.graph), 0 if teaches else recipe.learning_layers or None)

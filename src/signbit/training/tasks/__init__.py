@@ -1,6 +1,7 @@
 """What a network is asked to do: classification, regression or anomaly detection."""
 
 from signbit.data import Dataset
+from signbit.data.labels import target_names
 from signbit.errors import require
 from signbit.graph import Graph
 from signbit.graph.network import only
@@ -29,7 +30,7 @@ def task_of(graph: Graph, normal: tuple[str, ...] = ()) -> Task:
     """The task that a frozen network performs. `normal` overrides an anomaly detector's classes."""
     port, count = only(graph.outputs), graph.output.size
     if port.task == Regression.name:
-        return Regression(count, port.labels or tuple(f"y{number}" for number in range(count)))
+        return Regression(count, port.labels or target_names(count))
     if port.task == Anomaly.name:
         return Anomaly(port.false_alarms or 0.0, normal or port.normal)
     require(count > 1, "the model gives one score, and choosing a class takes one for each.")

@@ -12,12 +12,12 @@ from torch.nn import functional
 from signbit import nn
 from signbit.errors import require
 from signbit.sizes import ceil_div
+from signbit.training.networks import OUTLIERS
 
 MAX_FEATURES = 4096
 _IMAGE_SIDE = 16  # images are pooled down to about this
 _LONGEST_FILTER = 48
 _STRIDE = 3  # shares no factor with the periods of 2, 4, 8 and so on, so it meets every phase
-_OUTLIERS = 0.001
 
 
 def features_for(x: np.ndarray) -> torch.nn.Module:
@@ -49,7 +49,7 @@ class SeriesFeatures(torch.nn.Module):
         super().__init__()
         self.quantize: torch.nn.Module = torch.nn.Identity()
         if x.dtype != np.uint8:
-            usual = nn.Quantize.fit(x, _OUTLIERS)
+            usual = nn.Quantize.fit(x, OUTLIERS)
             usual.scale, usual.offset = usual.scale / 2, usual.offset / 2 + 64  # room for anomalies
             self.quantize = usual
         bank = _band_filters(min(_LONGEST_FILTER, x.shape[2] // 2))
