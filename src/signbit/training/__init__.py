@@ -12,8 +12,8 @@ from signbit.training.recipes import Recipe
 from signbit.training.signals import Interrupted
 
 if TYPE_CHECKING:
+    from signbit.training.distillation import distillation_loss
     from signbit.training.loop import Result, train
-    from signbit.training.objective import distillation_loss
     from signbit.training.online import Learner
     from signbit.training.search.budget import Budget
 
@@ -33,7 +33,7 @@ _MODULES = {
     "Budget": "search.budget",
     "Learner": "online",
     "Result": "loop",
-    "distillation_loss": "objective",
+    "distillation_loss": "distillation",
     "train": "loop",
 }
 

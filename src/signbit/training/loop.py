@@ -1,6 +1,5 @@
 """`train`: a run from data to a saved model, with its log, checkpoints and signals."""
 
-import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,40 +7,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from signbit import data as readers
 from signbit.api import Model, load, read_graph
 from signbit.data import Dataset
 from signbit.data.dataset import Label, Split
-from signbit.data.images import images_under
 from signbit.data.options import DEFAULTS, ReadOptions
-from signbit.data.storage import chunks
 from signbit.errors import needs_memory, require
-from signbit.graph import Graph
-from signbit.graph.network import only
-from signbit.training import checkpoint, history, sound
-from signbit.training.cluster import Cluster, joined
-from signbit.training.folder import Pacer, RunFolder
+from signbit.training import checkpoint, sound
+from signbit.training.cluster import joined
+from signbit.training.driver import Driver
+from signbit.training.folder import RunFolder
 from signbit.training.history import Epoch
+from signbit.training.reading import Data, check_variety, read_data
 from signbit.training.recipes import Recipe
 from signbit.training.run import Run, repeatable
 from signbit.training.search.budget import Budget, budget_differences
 from signbit.training.search.halving import Search
 from signbit.training.search.trials import Trial
-from signbit.training.signals import Interrupted, deferred_signals
 from signbit.training.start import fitted_to
-from signbit.training.start.inputs import image_of
 from signbit.training.tasks import Measures, save_plot, task_of
 from signbit.training.tasks.classification import Evaluation
 from signbit.training.teacher import teacher_for
-from signbit.training.torch_data import TorchData, from_torch
-
-# An epoch that lasts longer than this gets checkpoints along the way.
-SECONDS_AT_RISK = 300
-
-Data = Dataset | TorchData | str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,12 +106,12 @@ def train(
             recipe = _resumed_recipe(recipe, budget, state)
         stack.enter_context(needs_memory(_memory_advice(cluster.device)))
         start = read_graph(recipe.start) if recipe.start else None
-        dataset = _read(recipe, data, label, options, start)
+        dataset = read_data(recipe, data, label, options, start)
         recipe = recipe.for_task(recipe.task or dataset.task)
         dataset = dataset if dataset.task == recipe.task else replace(dataset, task=recipe.task)
         on_recipe(recipe)
         on_data(dataset)
-        _check_variety(dataset.train.x)
+        check_variety(dataset.train.x)
         if dataset.rate:
             dataset = sound.SoundDataset.of(dataset, sound.front_end_for(recipe, dataset.rate))
         stack.enter_context(repeatable(cluster.device))
@@ -135,7 +122,7 @@ def train(
         search = budget and Search(recipe, dataset, budget, cluster, state and state["search"])
         for each in search.recipes() if search else [recipe]:
             run, state = Run(each, dataset, cluster, net, teacher, state), None
-            driver = _Driver(run, folder, cluster, search)
+            driver = Driver(run, folder, cluster, search)
             driver.drive(on_step, on_epoch if each.epochs == recipe.epochs else lambda epoch: None)
             if search:
                 on_trial(search.record(run))
@@ -165,121 +152,6 @@ def _measured(model: Model, name: str, split: Split | None) -> Measures | None:
     return task_of(model.graph).measure(name, model(split.x), split.y) if split else None
 
 
-def _read(
-    recipe: Recipe, data: Data, label: Label, options: ReadOptions, start: Graph | None
-) -> Dataset:
-    if isinstance(data, Dataset):
-        return data
-    if isinstance(data, TorchData):
-        return from_torch(data, recipe.seed)
-    if data is not None:
-        path = Path(data)
-        kind = recipe.kind or ("images" if recipe.dataset else "")  # as every official set is
-        shape, rate = recipe.shape or None, 0
-        columns = only(start.inputs).table if start else ()
-        if kind == "audio":
-            rate, shape = sound.clips_for(recipe, path)
-        elif start is not None and shape is None and path.is_dir() and images_under(path):
-            shape = image_of(start)
-        return readers.read(
-            path,
-            label,
-            shape,
-            kind=kind,
-            task=recipe.task,
-            rate=rate,
-            columns=columns,
-            options=options,
-        )
-    require(recipe.dataset, "this recipe has no data set of its own. Give one with --data.")
-    require(recipe.task in ("", "classification"), f"for {recipe.task}, give the data with --data.")
-    return readers.official(recipe.dataset)
-
-
-def _check_variety(x: np.ndarray) -> None:
-    require(
-        len(x) < 2 or not x.size or any((chunk != x[0]).any() for chunk in chunks(x)),
-        f"all {len(x):,} training samples are alike, so there is nothing to learn. "
-        "Check that the files are not blank.",
-    )
-
-
 def _memory_advice(device: torch.device) -> str:
     advice = f"The data and the network do not fit on {device}. Lower the recipe's batch, width"
     return advice + (" or shape." if device.type == "cpu" else " or shape, or use --device cpu.")
-
-
-class _Driver:
-    """Takes a run to its end, and keeps its folder up to date on the way.
-
-    In a search it writes only checkpoints, since the model may yet lose or turn out too large.
-    """
-
-    def __init__(
-        self, run: Run, folder: RunFolder, cluster: Cluster, search: Search | None
-    ) -> None:
-        self._run, self._folder, self._cluster, self._search = run, folder, cluster, search
-        self._checkpoints, self._plots = Pacer(), Pacer()
-        self._exported: Epoch | None = None
-
-    def drive(self, on_step: Callable[[int, int], None], on_epoch: Callable[[Epoch], None]) -> None:
-        run, search = self._run, self._search
-        with deferred_signals() as signals:
-            while not run.is_finished:
-                for _ in run.steps():
-                    on_step(*search.progress(run) if search else (run.steps_done, run.total_steps))
-                    self._save_if_due(signals, SECONDS_AT_RISK)
-                epoch = run.finish_epoch()
-                if not run.is_finished:
-                    # No log is left without a checkpoint, so --resume can tell it from a user's.
-                    self._save_if_due(signals, 0, is_needed=epoch.epoch == 1)
-                    if not search:
-                        self._cluster.on_leader(self._record)
-                on_epoch(epoch)
-            self._save()
-        if search:  # a late signal would otherwise be lost, and the next trial begin
-            self._save_if_due(signals, math.inf)
-
-    def publish(self) -> None:
-        """Write all else that the finished run leaves in its folder."""
-        self._export()
-        self._draw()
-        if self._search:
-            self._search.save_results(self._run.recipe, self._folder)
-
-    def _record(self) -> None:
-        self._folder.update_log(self._run.history)
-        if self._plots.is_due():
-            self._draw()
-
-    def _draw(self) -> None:
-        with self._plots.timing():
-            history.plot(self._run.history, self._folder.plot)
-
-    def _save_if_due(self, signals: list[int], at_least: float, is_needed: bool = False) -> None:
-        # Signals and clocks differ between processes, which must all save at the same step.
-        own = max(signals, default=0), is_needed or self._checkpoints.is_due(at_least)
-        signal, due = self._cluster.gather(*own).max(0)
-        if signal or due:
-            self._save()
-        if signal:
-            epoch = min(len(self._run.history) + 1, self._run.recipe.epochs)
-            trial = f" of trial {len(self._search.trials) + 1}" if self._search else ""
-            raise Interrupted(
-                f"stopped in epoch {epoch}{trial}, with nothing lost. "
-                "Run the same command with --resume to go on.",
-                int(signal),
-            )
-
-    def _save(self) -> None:
-        with self._checkpoints.timing():
-            state = self._run.state() | ({"search": self._search.state()} if self._search else {})
-            self._cluster.on_leader(lambda: checkpoint.save(state, self._folder.checkpoint))
-            if not self._search:
-                self._cluster.on_leader(self._export)
-
-    def _export(self) -> None:
-        if self._run.best is not self._exported:
-            self._folder.save_model(self._run.best_model())
-            self._exported = self._run.best
-        self._folder.update_log(self._run.history)

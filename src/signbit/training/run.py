@@ -4,7 +4,6 @@ import copy
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,25 +11,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from signbit.api import Model, freeze
-from signbit.data import Dataset, Split
+from signbit.api import Model
+from signbit.data import Dataset
 from signbit.errors import require
-from signbit.graph.network import only
-from signbit.graph.stream import Sliding
 from signbit.nn import calibrate_batch_norm
 from signbit.sizes import round_up
 from signbit.training.augment import check_augmentation
 from signbit.training.checkpoint import require_unchanged
 from signbit.training.cluster import Cluster
 from signbit.training.fingerprint import fingerprint
+from signbit.training.freezing import frozen
 from signbit.training.history import Epoch
 from signbit.training.holdout import hold_out
 from signbit.training.networks import binary_weights, network_for, sized_like
+from signbit.training.reading import check_data
 from signbit.training.recipes import Recipe
 from signbit.training.selection import best_epoch
 from signbit.training.sound import SoundDataset
 from signbit.training.step import TrainingStep
-from signbit.training.tasks import Task, task_for
+from signbit.training.tasks import task_for
 from signbit.training.validation import Validation
 
 # Batch norm is calibrated on this share of an epoch's samples, which takes 2 or 3% of its time.
@@ -239,54 +238,6 @@ class Run:
             "no longer finite. The last good checkpoint, if any, is kept. Try a lower rate.",
         )
         return self._cluster.gather(*tally.tolist()).mean(0).tolist()
-
-
-def frozen(
-    net: torch.nn.Module, recipe: Recipe, data: Dataset, task: Task, held_out: Split | None
-) -> Model:
-    """A network as a run saves it, with the data's names and how it was read."""
-    task.settle(net, held_out)
-    example = np.array(data.train.x[:1])
-    model = freeze(net, example, columns=data.columns)
-    port, read = only(model.graph.inputs), data.options
-    port = replace(port, decimal=read.decimal, layout=read.layout, bits=read.bits)
-    port = replace(port, table=data.table, label=data.label)
-    if isinstance(data, SoundDataset):
-        port = replace(port, front_end=data.front_end, sliding=data.sliding())
-    elif recipe.kind == "series" and len(port.tensor.shape) == 2:
-        port = replace(port, sliding=_series_sliding(port.tensor.shape[1], data.task))
-    output = task.port(only(model.graph.outputs), held_out)
-    model.graph = replace(model.graph, inputs=(port,), outputs=(output,))  # with the same code
-    return model
-
-
-def _series_sliding(length: int, task: str) -> Sliding:
-    """Windows that overlap by three quarters. A class is the mean of three."""
-    return Sliding(max(1, length // 4), smoothing=3 if task == "classification" else 0)
-
-
-def check_data(dataset: Dataset, task: Task) -> None:
-    """Refuse a data set put together by hand that the readers would never give."""
-    first = dataset.train.x
-    for name in ("train", "validation", "test"):
-        if (split := getattr(dataset, name)) is None:
-            continue
-        x, y = split.x, split.y
-        require(
-            x.dtype in (np.uint8, np.float32) and x.dtype == first.dtype and y.dtype == task.dtype,
-            f"the {name} split has x of {x.dtype} and y of {y.dtype}. Convert every x to uint8 or "
-            f"every x to float32, and y to {task.dtype}.",
-        )
-        require(
-            y.ndim and x.ndim > 1 and x.size and x.shape == (len(y), *first.shape[1:]),
-            f"the {name} split has x of shape {x.shape} and y of shape {y.shape}. It needs samples "
-            "of the training split's shape, and one label for each.",
-        )
-        task.check_targets(y, f"the {name} split's labels")
-        require(
-            x.dtype == np.uint8 or np.isfinite([x.min(), x.max()]).all(),
-            f"the {name} split holds NaN or infinity. Replace or drop those values.",
-        )
 
 
 @contextmanager

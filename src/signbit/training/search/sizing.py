@@ -15,10 +15,11 @@ from signbit.data import Dataset
 from signbit.errors import SignbitError
 from signbit.graph import Graph
 from signbit.nn import calibrate_batch_norm, plain_pytorch
+from signbit.training.freezing import frozen
 from signbit.training.holdout import hold_out
 from signbit.training.networks import network_for
+from signbit.training.reading import check_data
 from signbit.training.recipes import Recipe
-from signbit.training.run import check_data, frozen
 from signbit.training.search.budget import Budget, Needs
 from signbit.training.search.families import Family, families_for
 from signbit.training.tasks import task_for

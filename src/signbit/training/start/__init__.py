@@ -14,7 +14,7 @@ from signbit.graph.network import only
 from signbit.nn import calibrate_batch_norm
 from signbit.training.holdout import hold_out
 from signbit.training.recipes import Recipe
-from signbit.training.start.head import Fit, new_head, old_head
+from signbit.training.start.head import Fitted, new_head, old_head
 from signbit.training.start.inputs import scalings, taking
 from signbit.training.tasks import Task, task_for
 from signbit.training.thawing import Thawed, learning_layers, thaw
@@ -54,12 +54,12 @@ def fitted_to(
     return net
 
 
-def _best_fit(graph: Graph, data: Split, task: Task, is_real: bool) -> tuple[Fit, list[str]]:
+def _best_fit(graph: Graph, data: Split, task: Task, is_real: bool) -> tuple[Fitted, list[str]]:
     """The model with the scaling of pixels and the head that suit the data, and those in words."""
     scaled = scalings(graph, data.x.dtype)
     ways = {note: taking(each, data.x.shape[1:]) for note, each in scaled.items()}
 
-    def best(head: Callable[[Graph, Split, Task], Fit], *notes: str) -> tuple[Fit, list[str]]:
+    def best(head: Callable[[Graph, Split, Task], Fitted], *notes: str) -> tuple[Fitted, list[str]]:
         fits = {note: head(way, data, task) for note, way in ways.items()}
         note = min(fits, key=lambda note: fits[note].loss)
         return fits[note], [note, *notes]

@@ -20,7 +20,7 @@ _MARGIN = 3  # scores of plus and minus this leave little cross-entropy
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Fitted:
     """A graph with scores before any softmax, and how it does on samples that it has not seen."""
 
     graph: Graph
@@ -28,7 +28,7 @@ class Fit:
     loss: float  # finer than the error, but only compares heads of one kind
 
 
-def old_head(graph: Graph, data: Split, task: Task) -> Fit:
+def old_head(graph: Graph, data: Split, task: Task) -> Fitted:
     draft, x = Draft.of(graph), only(graph.outputs).node
     while x in draft.nodes and isinstance(draft.nodes[x].op, ops.Softmax | ops.Reshape):
         (x,) = draft.nodes[x].inputs
@@ -36,10 +36,10 @@ def old_head(graph: Graph, data: Split, task: Task) -> Fit:
         x = draft.add("scores", ops.Reshape((draft.tensors[x].size,)), x)
     graph = draft.finish(x)
     error = task.error(Model(graph)(data.x), data.y)
-    return Fit(graph, error, error)
+    return Fitted(graph, error, error)
 
 
-def new_head(graph: Graph, data: Split, task: Task, is_real: bool) -> Fit:
+def new_head(graph: Graph, data: Split, task: Task, is_real: bool) -> Fitted:
     """A dense layer that is fitted to the features. A random one's gradients would spoil those.
 
     Its weights have the width of the old head's, unless it `is_real`.
@@ -62,7 +62,7 @@ def new_head(graph: Graph, data: Split, task: Task, is_real: bool) -> Fit:
     scaling = _lines(features @ conv.values()[..., 0, 0].T, targets)
     x = draft.add("head.scale", scaling, draft.add("head", conv, x))
     loss = float(np.square(unseen - targets).mean())
-    return Fit(draft.finish(x), task.error(unseen, data.y), loss)
+    return Fitted(draft.finish(x), task.error(unseen, data.y), loss)
 
 
 def _lines(sums: np.ndarray, targets: np.ndarray) -> ops.Affine:

@@ -176,7 +176,7 @@ class Classification(Task):
         return lambda scores, y: self._weighted(each(scores, y).view(len(y), -1).mean(1), y).mean()
 
     def imitation(self, recipe: Recipe) -> Loss:
-        from signbit.training.objective import distillation_loss
+        from signbit.training.distillation import distillation_loss
 
         return partial(distillation_loss, temperature=recipe.temperature)
 
