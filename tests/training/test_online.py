@@ -62,6 +62,17 @@ def test_a_refused_batch_leaves_no_trace(net, x, y, message):
     assert_same(net, clean.net)
 
 
+def test_a_loss_of_ones_own_may_take_measurements():
+    x, line = np.random.default_rng(0).normal(size=(32, 2)), torch.nn.Linear(2, 1)
+    y, optimizer = 3 * x[:, :1] + 1, torch.optim.SGD(line.parameters(), 0.3)
+    with pytest.raises(SignbitError, match="class indices"):
+        Learner(line).partial_fit(x, y)
+    learner = Learner(line, optimizer, torch.nn.MSELoss())
+    for _ in range(30):
+        learner.partial_fit(x, y)
+    np.testing.assert_allclose(line.weight.detach(), [[3, 0]], atol=0.01)
+
+
 def test_a_serving_thread_sees_only_whole_updates(net):
     model, learner = signbit.freeze(net, DATA.x), Learner(net)
     published, served, done = {model(DATA.x).tobytes()}, set(), threading.Event()

@@ -7,12 +7,13 @@ import torch
 from numpy.typing import ArrayLike
 
 from signbit import nn, optim
+from signbit.data.labels import target_names
 from signbit.errors import SignbitError, require
 from signbit.graph import inputs
 from signbit.graph.tensor import Tensor
 from signbit.importers.torch.sandbox import unwrapped
 from signbit.training.recipes import Recipe
-from signbit.training.tasks import Classification, Loss, Task
+from signbit.training.tasks import Classification, Loss, Regression, Task
 from signbit.training.validation import evaluating
 
 # Batch norm is calibrated on so many of the latest samples. More gain no accuracy.
@@ -48,7 +49,7 @@ class Learner:
         self._min_batch = min_batch
         self._waiting: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._calibration = _LazyCalibration(unwrapped(net))
-        self._signature: tuple[Tensor, Task] | None = None  # known from the first batch on
+        self._signature: tuple[Tensor, int] | None = None  # input and outputs, once seen
 
     @property
     def pending(self) -> int:
@@ -58,18 +59,24 @@ class Learner:
     def partial_fit(self, x: ArrayLike, y: ArrayLike) -> float | None:
         """Learn from samples and their class indices. Returns the loss, or None if they wait.
 
+        With a `loss` of your own, `y` may be floats of shape (N, outputs), as for regression.
         A refused batch leaves the network as it was.
         """
         x, y = (v.numpy(force=True) if isinstance(v, torch.Tensor) else v for v in (x, y))
-        input, task = self._signature = self._signature or self._probe(x)
-        self._waiting.append(self._checked(x, y, input, task))
+        input, outputs = self._signature = self._signature or self._probe(x)
+        labels = np.asarray(y)
+        is_measured = self._loss is not None and labels.ndim == 2 and labels.dtype.kind == "f"
+        task = (
+            Regression(outputs, target_names(outputs)) if is_measured else Classification(outputs)
+        )
+        self._waiting.append(self._checked(x, labels, input, task))
         if self.pending < self._min_batch:
             return None
-        samples, labels = map(torch.cat, zip(*self._waiting, strict=True))
+        samples, targets = map(torch.cat, zip(*self._waiting, strict=True))
         earlier = [buffer.clone() for buffer in self.net.buffers()]
         self.optimizer.zero_grad()
         criterion = task.loss(Recipe()) if self._loss is None else self._loss
-        loss = criterion(self.net.train()(samples), labels)
+        loss = criterion(self.net.train()(samples), targets)
         loss.backward()
         gradients = [p.grad for p in self.net.parameters() if p.grad is not None]
         self._waiting.clear()
@@ -78,7 +85,7 @@ class Learner:
             for buffer, value in zip(self.net.buffers(), earlier, strict=True):
                 buffer.copy_(value)
             raise SignbitError(
-                f"the last {len(labels)} samples gave a loss, gradient or statistic that is not "
+                f"the last {len(targets)} samples gave a loss, gradient or statistic that is not "
                 "finite, and were dropped. Look for huge values in them."
             )
         self.optimizer.step()
@@ -90,19 +97,19 @@ class Learner:
         return next(self.net.parameters()).device
 
     def _checked(
-        self, x: ArrayLike, y: ArrayLike, input: Tensor, task: Task
+        self, x: ArrayLike, labels: np.ndarray, input: Tensor, task: Task
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Copies on the network's device, since a stream may fill the same array again."""
-        samples, labels = inputs.converted(inputs.as_batch(x, input), input), np.asarray(y)
+        samples = inputs.converted(inputs.as_batch(x, input), input)
         require(
-            labels.shape == (len(samples),),
+            labels.shape[:1] == (len(samples),),
             f"expected one label for each of {len(samples)} samples, not shape {labels.shape}.",
         )
         task.check_targets(labels, "labels")
         targets = torch.tensor(labels.astype(task.dtype), device=self._device)
         return torch.tensor(samples, device=self._device), targets
 
-    def _probe(self, x: ArrayLike) -> tuple[Tensor, Task]:
+    def _probe(self, x: ArrayLike) -> tuple[Tensor, int]:
         try:
             shape = np.shape(x)
             with evaluating(self.net):
@@ -112,7 +119,7 @@ class Learner:
                 f"x is not a batch of a shape that the network takes: {error}. "
                 "For a single sample, pass x[None]."
             ) from error
-        return Tensor(shape[1:]), Classification(scores.shape[-1])
+        return Tensor(shape[1:]), scores.shape[-1]
 
 
 class _LazyCalibration:

@@ -13,7 +13,16 @@ from signbit.training.tasks.figures import save_plot
 from signbit.training.tasks.regression import Regression
 from signbit.training.tasks.task import Loss, Measures, Task
 
-__all__ = ["Classification", "Loss", "Measures", "Task", "save_plot", "task_for", "task_of"]
+__all__ = [
+    "Classification",
+    "Loss",
+    "Measures",
+    "Regression",
+    "Task",
+    "save_plot",
+    "task_for",
+    "task_of",
+]
 
 
 def task_for(dataset: Dataset, recipe: Recipe) -> Task:
