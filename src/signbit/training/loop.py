@@ -119,7 +119,8 @@ def train(
             net = fitted_to(start, dataset, recipe, on_note=on_note)
         if teacher is None:
             teacher = teacher_for(recipe, dataset, folder.path)
-        search = budget and Search(recipe, dataset, budget, cluster, state and state["search"])
+        searched = state["search"] if state and budget else None
+        search = Search(recipe, dataset, budget, cluster, searched) if budget else None
         for each in search.recipes() if search else [recipe]:
             run, state = Run(each, dataset, cluster, net, teacher, state), None
             driver = Driver(run, folder, cluster, search)

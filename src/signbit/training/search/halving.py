@@ -87,6 +87,7 @@ class Search:
         """Take the result of the last recipe. A candidate that training made too large shrinks."""
         upcoming, best = self._upcoming(), run.best
         assert upcoming and best
+        assert best.validation_error is not None and best.validation_loss is not None
         candidate, epochs = upcoming
         needs = self._cluster.on_leader(lambda: needs_of(run.best_model().graph, self.budget))
         trial = Trial(
