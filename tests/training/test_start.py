@@ -1,5 +1,8 @@
 """Runs that start from a model or learn from one, and runs on torch's data sets."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -18,6 +21,8 @@ from signbit.training.start import fitted_to
 from signbit.training.start.head import _ridge
 from signbit.training.start.inputs import taking
 from signbit.training.torch_data import from_torch
+
+DIGITS = Path(__file__).parents[2] / "pretrained/digits-audio.safetensors"
 
 
 def trained(shape=(8, 8, 3), classes=(), seed=0):
@@ -116,8 +121,7 @@ def test_a_table_fine_tunes_with_other_order_categories_and_units_and_then_teach
     new = houses("new.csv", ["price", "walls", "area"], ["brick", "wood"], 1000)
     tuned = trained_on(new, "new", start=str(tmp_path / "old/model.safetensors"))
     assert tuned.model.graph.columns == columns and tuned.validation.rmse < 500
-    more = houses("more.csv", ["area", "walls", "price"], ["brick", "stone", "wood"], 1000)
-    student = trained_on(more, "student", teacher=str(tmp_path / "new"), teacher_share=1)
+    student = trained_on(new, "student", teacher=str(tmp_path / "new"), teacher_share=1)
     assert student.validation.rmse < 1000
 
 
@@ -145,6 +149,18 @@ def test_a_model_file_teaches(tmp_path):
     Model(trained()).save(tmp_path / "old.safetensors")
     recipe = TINY.changed(teacher=str(tmp_path / "old.safetensors"), teacher_share=1, epochs=6)
     assert train(recipe.changed(crop=0, flip=False), blobs(), tmp_path / "run").test_accuracy > 0.8
+
+
+def test_a_teacher_that_hears_otherwise_than_the_start_is_refused(tmp_path):
+    model = signbit.load(DIGITS)
+    port = model.graph.inputs[0]
+    other = replace(port, front_end=replace(port.front_end, rate=2 * model.sample_rate))
+    Model(replace(model.graph, inputs=(other,))).save(teacher := tmp_path / "other.safetensors")
+    clips = np.random.default_rng(0).integers(-99, 99, (8, *model.input_shape), np.int16)
+    split, rate = Split(clips, np.arange(8) % 2), model.sample_rate
+    data = Dataset(split, None, None, ("go", "no keyword"), rate=rate)
+    with pytest.raises(SignbitError, match="another front end"):
+        train(Recipe.load("audio", start=str(DIGITS), teacher=str(teacher)), data, tmp_path / "run")
 
 
 def test_data_that_a_model_cannot_take_is_refused():

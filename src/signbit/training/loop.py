@@ -28,7 +28,7 @@ from signbit.training.search.trials import Trial
 from signbit.training.start import fitted_to
 from signbit.training.tasks import Measures, save_plot, task_of
 from signbit.training.tasks.classification import Evaluation
-from signbit.training.teacher import teacher_for
+from signbit.training.teacher import teacher_for, teacher_graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,14 +106,16 @@ def train(
             recipe = _resumed_recipe(recipe, budget, state)
         stack.enter_context(needs_memory(_memory_advice(cluster.device)))
         start = read_graph(recipe.start) if recipe.start else None
-        dataset = read_data(recipe, data, label, options, start)
+        trained = start or teacher_graph(recipe)
+        dataset = read_data(recipe, data, label, options, trained)
         recipe = recipe.for_task(recipe.task or dataset.task)
         dataset = dataset if dataset.task == recipe.task else replace(dataset, task=recipe.task)
         on_recipe(recipe)
         on_data(dataset)
         check_variety(dataset.train.x)
         if dataset.rate:
-            dataset = sound.SoundDataset.of(dataset, sound.front_end_for(recipe, dataset.rate))
+            front_end = sound.front_end_for(recipe, dataset.rate, trained)
+            dataset = sound.SoundDataset.of(dataset, front_end)
         stack.enter_context(repeatable(cluster.device))
         if start is not None:
             net = fitted_to(start, dataset, recipe, on_note=on_note)

@@ -24,9 +24,9 @@ Data = Dataset | TorchData | str | os.PathLike[str] | None
 
 
 def read_data(
-    recipe: Recipe, data: Data, label: Label, options: ReadOptions, start: Graph | None
+    recipe: Recipe, data: Data, label: Label, options: ReadOptions, trained: Graph | None
 ) -> Dataset:
-    """The data set, read as the recipe and the model to `start` from need it."""
+    """The data set, read as the recipe and any `trained` start or teacher need it."""
     if isinstance(data, Dataset):
         return data
     if isinstance(data, TorchData):
@@ -35,11 +35,11 @@ def read_data(
         path = Path(data)
         kind = recipe.kind or ("images" if recipe.dataset else "")  # as every official set is
         shape, rate = recipe.shape or None, 0
-        columns = only(start.inputs).table if start else ()
+        columns = only(trained.inputs).table if trained else ()
         if kind == "audio":
-            rate, shape = sound.clips_for(recipe, path)
-        elif start is not None and shape is None and path.is_dir() and images_under(path):
-            shape = image_of(start)
+            rate, shape = sound.clips_for(recipe, path, trained)
+        elif trained and recipe.start and shape is None and path.is_dir() and images_under(path):
+            shape = image_of(trained)
         return readers.read(
             path,
             label,

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from signbit.api import Model, load
 from signbit.data import Dataset, Split
 from signbit.data.audio import NO_KEYWORD, UNKNOWN, usual_rate
 from signbit.data.storage import chunks, gathered
 from signbit.errors import require
+from signbit.graph import Graph
 from signbit.graph.stream import FRAME_SIZES, FrontEnd, Sliding
 from signbit.streams.features import features, of_frames
-from signbit.training.folder import RunFolder
 from signbit.training.noise import made_up_noise
 from signbit.training.recipes import Recipe
 
@@ -38,9 +37,9 @@ _SIDES = (-1, 1)
 _CLIPS_AT_ONCE = 32
 
 
-def front_end_for(recipe: Recipe, rate: int) -> FrontEnd:
-    """The recipe's, unless it learns from a trained model, whose features it then needs."""
-    if (model := _trained_model(recipe)) and (front_end := model.graph.inputs[0].front_end):
+def front_end_for(recipe: Recipe, rate: int, trained: Graph | None = None) -> FrontEnd:
+    """The recipe's, unless it learns from a `trained` model, whose features it then needs."""
+    if trained and (front_end := trained.inputs[0].front_end):
         require(
             front_end.rate == rate,
             f"the trained model takes sound at {front_end.rate:,} Hz, not {rate:,}. Use the recipe "
@@ -51,19 +50,12 @@ def front_end_for(recipe: Recipe, rate: int) -> FrontEnd:
     return FrontEnd(rate, frame, round(HOP_SECONDS * rate), recipe.bands)
 
 
-def clips_for(recipe: Recipe, folder: Path) -> tuple[int, tuple[int, ...]]:
+def clips_for(recipe: Recipe, folder: Path, trained: Graph | None) -> tuple[int, tuple[int, ...]]:
     """The rate and the shape at which to read a folder of sound."""
-    if (model := _trained_model(recipe)) and model.sample_rate:
-        return model.sample_rate, model.input_shape
+    if trained and (front_end := trained.inputs[0].front_end):
+        return front_end.rate, (front_end.samples(trained.input.shape[1]),)
     rate = recipe.sample_rate or usual_rate(folder)
     return rate, (front_end_for(recipe, rate).samples(round(recipe.seconds / HOP_SECONDS)),)
-
-
-def _trained_model(recipe: Recipe) -> Model | None:
-    """The recipe's start or teacher. One that is missing is refused when it is needed."""
-    path = Path(recipe.start or recipe.teacher)
-    path = RunFolder(path).model if path.name and path.is_dir() else path
-    return load(path, threads=1) if path.is_file() else None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
