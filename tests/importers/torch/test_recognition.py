@@ -273,3 +273,18 @@ def test_torch_sign_is_ternary_after_a_sum_of_scaled_pixels():
     x = np.random.default_rng(0).integers(126, 131, X.shape, np.uint8)
     graph = frozen(layer(lambda x: ((x / 4 - 32) + (x / 4 - 32).mT).sign()), x)
     assert layers(graph) == ["ternary x bits"]
+
+
+def test_no_step_is_missed_between_whole_numbers():
+    x = np.arange(256, dtype=np.uint8)[:, None]
+    frozen(Apply(lambda _, x: (x % 50 == 7).float()), x)
+
+
+@pytest.mark.parametrize(
+    "bits", [signbit.nn.Sign(), lambda x: F.max_pool2d(hard(x), 2)], ids=["sign", "pool"]
+)
+@pytest.mark.parametrize("detour", [lambda x: x, lambda x: 2 * x.relu() - 1])
+def test_bits_stay_bits_when_some_channels_are_negated(bits, detour):
+    inner = layer(lambda x: detour(x) * CHANNELS.sign())
+    net = Apply(lambda m, x: m.inner(m.bits(x)), inner=inner, bits=bits)
+    assert layers(frozen(net)) == ["bit x bits"]

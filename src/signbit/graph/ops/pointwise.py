@@ -94,8 +94,11 @@ class Affine(Op):
     def _grid(self, x: Tensor) -> Grid | None:
         if not (x.grid and (scales := Grid.of(self.scales)) and (offsets := Grid.of(self.offsets))):
             return None
-        products = x.grid * scales
-        return products + offsets if products.bound + offsets.bound <= MAX_EXACT else None
+        if x.grid.bound * scales.bound + offsets.bound > MAX_EXACT:
+            return None
+        # Each channel's ends and first step span its own results.
+        levels = np.array([x.grid.low, min(x.grid.low + x.grid.step, x.grid.high), x.grid.high])
+        return Grid.of(levels[:, None] * self.scales + self.offsets)
 
 
 @dataclass(frozen=True, eq=False)

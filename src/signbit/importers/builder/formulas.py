@@ -34,6 +34,7 @@ from signbit.importers.builder.steps import (
 
 _LONGEST = 64  # calls in a row that are seen as one function
 _LARGEST_PROBING = 2**27  # values of one function's calls, held at once
+_MOST_LEVELS_PROBED = 2**16  # of a whole argument, over all the columns
 _MOST_UNEVEN_STEPS = 16  # each takes three ops
 # A straight-through term such as `x + (sign - x)` loses its sign to rounding past 2^24.
 _REACH_OF_SUMS = 2.0**20
@@ -202,12 +203,17 @@ class _Function:
         self.x.builder.spend_on_probes(size, len(self.calls))
 
     def probes(self) -> ops.Floats:
-        """Values of every size, and those at and beside each constant, where steps often are."""
+        """Values of every size, and those at and beside each constant, where steps often are.
+
+        A whole argument is tried at each of its levels, if they are few, so that no step is missed.
+        """
         seeds = np.concatenate([self.row(c) for c in (np.zeros(()), *self.constants)])
         sides = [np.nextafter(seeds, np.float32(end)) for end in (-np.inf, np.inf)]
-        x = np.concatenate([PROBES[:, None].repeat(seeds.shape[1], 1), seeds, *sides])
-        if grid := self.x.type.grid:
-            x = x.clip(grid.low, grid.high)
+        common, grid, columns = PROBES, self.x.type.grid, seeds.shape[1]
+        if grid and grid.levels * columns <= _MOST_LEVELS_PROBED:
+            common = np.append(common, np.arange(grid.low, grid.high + 1, grid.step, np.float32))
+        x = np.concatenate([common[:, None].repeat(columns, 1), seeds, *sides])
+        x = x.clip(grid.low, grid.high) if grid else x
         x = x.clip(-_REACH_OF_SUMS, _REACH_OF_SUMS) if self.real_terms else x
         return np.sort(np.nan_to_num(x), axis=0)
 
