@@ -198,3 +198,15 @@ def test_adamw_flips_new_weights_soon_and_leaves_none_past_one():
             optimizer.step()
         assert (layer.weight < 0).all()
     assert layer.weight.min() == -1 and layer.bias.max() < -2
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_a_parameter_that_has_outgrown_its_moments_is_refused(kind):
+    weight = nn.BinaryLinear(4, 4).weight
+    optimizer = kind([weight])
+    weight.grad = torch.ones(4, 4)
+    optimizer.step()
+    weight.data = torch.ones(5, 4)
+    weight.grad = torch.ones(5, 4)
+    with pytest.raises(RuntimeError, match="size"):
+        optimizer.step()

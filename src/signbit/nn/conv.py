@@ -73,7 +73,7 @@ class _BinaryConv(BinaryConvolution, _ConvNd):
     def _convolve(self, x: Tensor, weight: Tensor) -> Tensor:
         if not self.padding_value:
             return self._conv_forward(x, weight, None)
-        x = F.pad(x, self._reversed_padding_repeated_twice, value=self.padding_value)
+        x = F.pad(x, self.window.edges[: 2 * (weight.dim() - 2)], value=self.padding_value)
         convolve = F.conv1d if weight.dim() == 3 else F.conv2d
         return convolve(x, weight, None, self.stride, 0, self.dilation, self.groups)
 

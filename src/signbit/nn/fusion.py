@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import BatchNorm1d, BatchNorm2d, MaxPool1d, MaxPool2d, Module
+from torch.nn import BatchNorm1d, BatchNorm2d, Conv1d, Conv2d, MaxPool1d, MaxPool2d, Module
 
 from signbit.graph.tensor import Window, as_pair
 from signbit.nn.backend import PLAIN_TYPES, Backend, backend_for, can_bypass
@@ -14,19 +14,27 @@ from signbit.nn.shift import ShiftBatchNorm
 
 _MOST_POOL_TAPS = 16  # kernels unroll the pool
 _DENSE = Window()
+_PLAIN_CONVOLUTIONS = None, Conv1d._conv_forward, Conv2d._conv_forward
 
 
 def window_of(layer: Any) -> Window:
     """A convolution's or a dense layer's geometry as a 2-D convolution's."""
     if isinstance(layer, torch.nn.Linear):
         return _DENSE
-    edges = layer._reversed_padding_repeated_twice  # (left, right, top, bottom), as F.pad takes
-    return _window(layer.kernel_size, layer.stride, layer.dilation, *edges)
+    return _window(layer.kernel_size, layer.stride, layer.dilation, layer.padding)
 
 
 @functools.lru_cache(maxsize=256)
-def _window(size: Any, stride: Any, dilation: Any, *edges: int) -> Window:
-    return Window.of(size, stride, dilation, edges[-2::-2], edges[::-2])
+def _window(size: Any, stride: Any, dilation: Any, padding: Any) -> Window:
+    """From settings that may have been changed since the layer was made, as in dilating one."""
+    stride, dilation = (_on_each_axis(each, len(size) + 2) for each in (stride, dilation))
+    if isinstance(padding, str):
+        totals = [
+            (n - 1) * gap * (padding == "same") for n, gap in zip(size, dilation, strict=True)
+        ]
+    else:
+        totals = [2 * n for n in _on_each_axis(padding, len(size) + 2)]
+    return Window.of(size, stride, dilation, [n // 2 for n in totals], [n - n // 2 for n in totals])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -49,6 +57,7 @@ def backend_of(layer: Any, x: Tensor) -> Backend | None:
         weight.dtype == torch.float32
         and (x.dtype == torch.float32 or (is_half and torch.is_autocast_enabled(x.device.type)))
         and vars(layer).get("padding_mode", "zeros") == "zeros"
+        and getattr(type(layer), "_conv_forward", None) in _PLAIN_CONVOLUTIONS
         and x.dim() == weight.dim()
         and x.shape[1] == weight.shape[1] * groups
         and min(x.numel(), weight.numel(), *output_plane(window, x.shape)) > 0
@@ -75,12 +84,20 @@ def is_common_norm(norm: Module, x: Tensor, channels: int) -> bool:
         isinstance(norm, kind)
         and can_bypass(norm, kind, ShiftBatchNorm, ExactBatchNorm)
         and norm.training
-        and norm.momentum is not None
+        and isinstance(norm.momentum, float | int)
+        and isinstance(norm.eps, float | int)
         and norm.track_running_stats
+        and getattr(norm.num_batches_tracked, "dtype", None) == torch.int64
         and is_vector(norm.weight, x, channels)
         and is_vector(norm.bias, x, channels)
         and is_vector(norm.running_mean, x, channels)
+        and is_vector(running_spread(norm), x, channels)
     )
+
+
+def running_spread(norm: Any) -> Tensor:
+    """The statistic that a batch norm keeps beside its mean."""
+    return norm.running_inv_std if isinstance(norm, ShiftBatchNorm) else norm.running_var
 
 
 def tiling(pool: Module, rank: int) -> tuple[int, int] | None:

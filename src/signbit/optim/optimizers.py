@@ -204,8 +204,10 @@ def _apply(step: StepRule, updates: list[Update]) -> None:
 
 
 def _suits_kernels(update: Update) -> bool:
-    tensors = (update.parameter, update.gradient, *update.moments)
-    return {tensor.dtype for tensor in tensors} == {torch.float32} and (
+    # The moments stay as they were if a parameter's `data` is resized or moved.
+    parameter, *_ = tensors = (update.parameter, update.gradient, *update.moments)
+    forms = {(tensor.dtype, tensor.shape, tensor.device) for tensor in tensors}
+    return forms == {(torch.float32, parameter.shape, parameter.device)} and (
         all(map(Tensor.is_contiguous, tensors))
         or all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in tensors)
     )

@@ -341,3 +341,39 @@ def test_memory_is_lent_again_only_when_nothing_refers_to_it():
     assert other.data_ptr() != address
     del view
     assert memory.empty((3_000_017,)).data_ptr() == address
+
+
+@pytest.mark.parametrize("padding_value", [0, 1])
+@pytest.mark.parametrize("padding", [(2, 2), 2, "same"])
+def test_a_layer_that_is_dilated_after_it_is_made(padding, padding_value):
+    layer = nn.BinaryConv2d(4, 8, 3, 2, 1, padding_value=padding_value)
+    layer.stride, layer.dilation, layer.padding = 1, (2, 2), padding
+    x = torch.randn(3, 4, 6, 6)
+    assert layer(x).shape == (3, 8, 6, 6)
+    assert_as_plain(layer, x, exact=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("momentum", torch.tensor(0.25)),
+        ("eps", torch.tensor(0.5)),
+        ("num_batches_tracked", None),
+        ("num_batches_tracked", torch.tensor(3.0)),  # as `net.type(torch.float32)` leaves it
+        ("running_var", torch.ones(16)[::2]),
+    ],
+)
+def test_a_batch_norm_in_an_unusual_state(name, value):
+    norm = tnn.BatchNorm2d(8)
+    setattr(norm, name, value)
+    assert_as_plain(nn.BinaryBlock(nn.BinaryConv2d(4, 8, 3), norm), torch.randn(3, 4, 6, 6))
+
+
+def test_a_convolution_of_ones_own_is_not_bypassed():
+    class Centred(tnn.Conv2d):
+        def _conv_forward(self, x, weight, bias):
+            return super()._conv_forward(x, weight - weight.mean(1, keepdim=True), bias)
+
+    block = nn.BinaryBlock(Centred(4, 8, 3, bias=False), tnn.BatchNorm2d(8))
+    x = torch.randn(3, 4, 6, 6)
+    torch.testing.assert_close(block(x), block[1](block[0](x)))
