@@ -288,3 +288,12 @@ def test_bits_stay_bits_when_some_channels_are_negated(bits, detour):
     inner = layer(lambda x: detour(x) * CHANNELS.sign())
     net = Apply(lambda m, x: m.inner(m.bits(x)), inner=inner, bits=bits)
     assert layers(frozen(net)) == ["bit x bits"]
+
+
+@pytest.mark.parametrize(("bias", "width"), [(False, "ternary"), (True, "bit")])
+def test_torch_sign_is_ternary_where_a_real_layer_keeps_black_at_0(bias, width):
+    x = np.random.default_rng(0).integers(0, 256, X.shape, np.uint8)
+    x[:, :, :3] = 0
+    inner, stem = layer(torch.sign), nn.Conv2d(4, 4, 3, padding=1, bias=bias)
+    net = Apply(lambda m, x: m.inner(m.stem(x / 255)), inner=inner, stem=stem)
+    assert layers(frozen(net, x))[-1] == f"{width} x bits"

@@ -1,7 +1,7 @@
 """Deciding whether a sign that gives 0 at a tie, as `torch.sign` does, is a bit or ternary.
 
 After real values a tie is within rounding of either side, and the sign is a bit. Where whole sums,
-a clamp or a border can meet the tie, it is ternary.
+a clamp, a border or black pixels can meet the tie, it is ternary.
 """
 
 from collections.abc import Mapping
@@ -36,11 +36,15 @@ class SettleTies(LiftThresholds):
         super().__init__(graph, oracles)
         self.with_zeros = {name for name, x in graph.tensors.items() if x.is_whole}
         self.coarse = set(self.with_zeros)  # whole numbers, and what round constants make of them
+        # These are 0 wherever a stretch of whole inputs is, as on a black background.
+        blank = {port.name for port in graph.inputs if port.tensor.is_whole}
         for node in graph.nodes:
+            if blank.issuperset(node.inputs) and _keeps_zeros(node.op):
+                blank.add(node.name)
             if self.coarse.issuperset(node.inputs) and _has_round_values(node.op):
                 self.coarse.add(node.name)
             zeros = [x in self.with_zeros for x in node.inputs]
-            if node.name in self.coarse or _gives_zeros(node.op, zeros):
+            if node.name in self.coarse or node.name in blank or _gives_zeros(node.op, zeros):
                 self.with_zeros.add(node.name)
 
     def visit(self, node: Node) -> str | None:
@@ -83,6 +87,13 @@ def _has_round_values(op: ops.Op) -> bool:
     ]
     is_plain = op.only_moves or op.arity == 2 or isinstance(op, _PLAIN)
     return is_plain and bool(np.all([~(x * _FINEST % 1).any(1) for x in rows], axis=0).any())
+
+
+def _keeps_zeros(op: ops.Op) -> bool:
+    """Whether a stretch of zeros stays one, in some channel."""
+    if isinstance(op, ops.Conv):
+        return not op.byte_offset
+    return not isinstance(op, ops.Threshold | ops.Quantize) and _gives_zeros(op, [True])
 
 
 def _gives_zeros(op: ops.Op, inputs: list[bool]) -> bool:
