@@ -106,6 +106,15 @@ class Window:
             after=(self.after[0] + after[0], self.after[1] + after[1]),
         )
 
+    def padded_same(self, plane: Sequence[int] = (1, 1)) -> "Window":
+        """With just enough padding for a result at each stride, and any odd position at the end.
+
+        The input's `plane` matters only to a stride above 1.
+        """
+        totals = [max(0, self.span(a) - 1 - (plane[a] - 1) % self.stride[a]) for a in (0, 1)]
+        before, after = [n // 2 for n in totals], [n - n // 2 for n in totals]
+        return Window.of(self.size, self.stride, self.dilation, before, after)
+
     def span(self, axis: int) -> int:
         """The length of input that the window covers along an axis."""
         return (self.size[axis] - 1) * self.dilation[axis] + 1

@@ -27,14 +27,10 @@ def window_of(layer: Any) -> Window:
 @functools.lru_cache(maxsize=256)
 def _window(size: Any, stride: Any, dilation: Any, padding: Any) -> Window:
     """From settings that may have been changed since the layer was made, as in dilating one."""
-    stride, dilation = (_on_each_axis(each, len(size) + 2) for each in (stride, dilation))
-    if isinstance(padding, str):
-        totals = [
-            (n - 1) * gap * (padding == "same") for n, gap in zip(size, dilation, strict=True)
-        ]
-    else:
-        totals = [2 * n for n in _on_each_axis(padding, len(size) + 2)]
-    return Window.of(size, stride, dilation, [n // 2 for n in totals], [n - n // 2 for n in totals])
+    edges = 0 if isinstance(padding, str) else padding
+    settings = (_on_each_axis(each, len(size) + 2) for each in (stride, dilation, edges, edges))
+    window = Window.of(size, *settings)
+    return window.padded_same() if padding == "same" else window
 
 
 @functools.lru_cache(maxsize=1024)

@@ -151,6 +151,12 @@ class Activation:
         result = function(*(x.transposed(order).in_order() for x in (self, *others)))
         return result.transposed(np.argsort(order).tolist())
 
+    def apply_along_rows(self, op: ops.Op, axis: int) -> "Activation":
+        """An op on planes whose rows are `axis`, which is how it reaches a sample of any rank."""
+        outer, inner = self.shape[:axis], self.shape[axis + 1 :]
+        planes = self.reshaped((math.prod(outer), self.shape[axis], math.prod(inner))).apply(op)
+        return planes.reshaped((*outer, planes.shape[1], *inner))
+
     # Arrays, each with a leading axis
 
     def to_tensor(self, samples: np.ndarray) -> np.ndarray:

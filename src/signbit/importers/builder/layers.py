@@ -144,11 +144,9 @@ def pad(x: Activation, before: Sequence[int], after: Sequence[int], value: float
             sides = [as_pair(np.delete(side, channels).tolist(), 0) for side in (before, after)]
             op = ops.Pad(sides[0], sides[1], value, learned=learned)
             return x.along(channels, lambda x, op=op: x.apply(op))
-    for axis in padded:  # each in turn becomes the rows of a plane
-        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
-        x = x.reshaped((math.prod(outer), x.shape[axis], math.prod(inner)))
-        x = x.apply(ops.Pad((before[axis], 0), (after[axis], 0), value, learned=learned))
-        x = x.reshaped((*outer, x.shape[1], *inner))
+    for axis in padded:
+        op = ops.Pad((before[axis], 0), (after[axis], 0), value, learned=learned)
+        x = x.apply_along_rows(op, axis)
     return x
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -43,12 +42,19 @@ def gather(x: Activation, indices: Mapping[int, np.ndarray]) -> Activation:
         order = [first, *(axis for axis in range(len(x.shape)) if axis != first)]
         op = ops.Gather(tuple(tuple(picked[a].tolist()) if a in picked else None for a in order))
         return x.along(first, lambda x: x.apply(op))
-    for axis, each in picked.items():  # each in turn becomes the rows of a plane
-        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
-        rows = x.reshaped((prod(outer), x.shape[axis], prod(inner)))
-        rows = rows.apply(ops.Gather((None, tuple(each.tolist()), None)))
-        x = rows.reshaped((*outer, len(each), *inner))
+    for axis, each in picked.items():
+        x = x.apply_along_rows(ops.Gather((None, tuple(each.tolist()), None)), axis)
     return x
+
+
+def sliced(x: Activation, slices: Sequence[slice]) -> Activation:
+    """A slice along each of a sample's first axes."""
+    indices = {}
+    for axis, part in enumerate(slices):
+        if (taken := range(x.shape[axis])[part]) != range(x.shape[axis]):
+            step = taken.step if len(taken) > 1 else 1  # any larger one could overflow
+            indices[axis] = taken.start + places(x, len(taken)) * step
+    return gather(x, indices)
 
 
 def tiled(x: Activation, shape: Sequence[int]) -> Activation:
@@ -59,10 +65,8 @@ def tiled(x: Activation, shape: Sequence[int]) -> Activation:
 
 def cropped(x: Activation, before: Sequence[int], after: Sequence[int]) -> Activation:
     """`x` less what negative widths of padding take from it."""
-    sides = enumerate(zip(x.shape, before, after, strict=True))
-    return gather(
-        x, {a: np.arange(max(-i, 0), n + min(j, 0)) for a, (n, i, j) in sides if min(i, j) < 0}
-    )
+    sides = zip(x.shape, before, after, strict=True)
+    return sliced(x, [slice(max(-i, 0), max(n + min(j, 0), 0)) for n, i, j in sides])
 
 
 def extended(

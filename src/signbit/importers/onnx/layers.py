@@ -193,23 +193,18 @@ def _window(call: NodeCall, x: Activation, size: tuple[int, ...]) -> Window:
         len(size) == len(stride) == len(dilation) == len(pads) / 2 == spatial and min(stride) >= 1,
         f"its window does not fit input shape {x.shape}",
     )
-    before, after = pads[:spatial], pads[spatial:]
+    window = Window.of(size, stride, dilation, pads[:spatial], pads[spatial:])
     mode = call.attribute("auto_pad", "NOTSET")
     require(mode == "NOTSET" or not any(pads), f"it has both pads and auto_pad {mode!r}. Keep one")
-    if mode in _SAME:
-        totals = [
-            (length - 1) // step * step + (taps - 1) * gap + 1 - length
-            for length, taps, step, gap in zip(lengths, size, stride, dilation, strict=True)
-        ]
-        # ONNX Runtime pads a pool as if it had no dilation, and crops where a total is negative.
-        require(
-            call.node.op_type == "Conv" or (max(dilation) == 1 and min(totals) >= -1),
-            f"runtimes disagree on auto_pad {mode!r} for a pool that is dilated, or whose stride "
-            "is longer than its window. Export it with explicit pads",
-        )
-        totals = [max(0, total) for total in totals]
-        less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
-        before, after = (less, more) if mode == "SAME_UPPER" else (more, less)
-    else:
+    if mode not in _SAME:
         require(mode in ("NOTSET", "VALID"), f"auto_pad {mode!r} is unknown")
-    return Window.of(size, stride, dilation, before, after)
+        return window
+    # ONNX Runtime pads a pool as if it had no dilation, and crops an end that no window reaches.
+    crops = np.any(np.subtract(lengths, 1) % stride > size)
+    require(
+        call.node.op_type == "Conv" or (max(dilation) == 1 and not crops),
+        f"runtimes disagree on auto_pad {mode!r} for a pool that is dilated, or whose stride "
+        "is longer than its window. Export it with explicit pads",
+    )
+    same = window.padded_same(as_pair(lengths, 1))
+    return same if mode == "SAME_UPPER" else replace(same, before=same.after, after=same.before)

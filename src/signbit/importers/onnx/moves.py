@@ -32,10 +32,7 @@ def slice_(call: NodeCall) -> Activation:
     x = call.activation()
     samples, *parts = constants.slices(call, x.rank)
     require(range(call.batch)[samples] == range(call.batch), _KEEP_THE_BATCH)
-    picked = ((axis, range(x.shape[axis])[part]) for axis, part in enumerate(parts))
-    return moves.gather(
-        x, {axis: _indices(x, each) for axis, each in picked if each != range(x.shape[axis])}
-    )
+    return moves.sliced(x, parts)
 
 
 def split(call: NodeCall) -> tuple[Activation, ...]:
@@ -135,10 +132,6 @@ def _resized_shape(call: NodeCall, x: Activation) -> tuple[list[int], list[float
     scales[axes] = given
     require(scales[0] == 1, _KEEP_THE_BATCH)
     return list(map(int, shape[1:].astype(np.float32) * scales[1:])), scales[1:].tolist()
-
-
-def _indices(x: Activation, part: range) -> np.ndarray:
-    return part.start + moves.places(x, len(part)) * (part.step if len(part) > 1 else 1)
 
 
 CONVERTERS: dict[str, Callable[[NodeCall], Result]] = {

@@ -92,16 +92,12 @@ def window_over(
     stride: Sequence[int],
     dilation: Sequence[int] = (1, 1),
 ) -> Window:
-    """SAME pads just enough for a result at each stride, with any odd position at the end."""
+    """For samples of this shape, with the padding VALID or SAME."""
     window = Window.of(size, stride, dilation, (), ())
     if padding == Padding.VALID:
         return window
     require(padding == Padding.SAME, f"padding {padding} is unknown")
-    totals = [
-        max(0, window.span(axis) - 1 - (length - 1) % window.stride[axis])
-        for axis, length in enumerate(shape[:2])
-    ]
-    return Window.of(size, stride, dilation, [n // 2 for n in totals], [n - n // 2 for n in totals])
+    return window.padded_same(shape)
 
 
 def activated(x: Activation, function: int) -> Activation:

@@ -95,8 +95,7 @@ def plain_slice(call: OperatorCall) -> Activation:
 def _sliced(call: OperatorCall, x: Activation, slices: list[slice]) -> Activation:
     batch, *others = slices
     require(range(call.batch)[batch] == range(call.batch), "it slices the batch")
-    indices = {axis: moves.places(x, x.shape[axis])[each] for axis, each in enumerate(others)}
-    return reshaped(moves.gather(x, indices), call.result_shape)
+    return reshaped(moves.sliced(x, others), call.result_shape)
 
 
 def resize_nearest(call: OperatorCall) -> Activation:

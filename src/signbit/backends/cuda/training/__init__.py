@@ -18,7 +18,7 @@ from signbit.backends.cuda.training.kernels import check, norm, operands, steps,
 from signbit.backends.cuda.training.kernels.images import channels_last, empty_images
 from signbit.graph.tensor import Window, as_pair
 from signbit.nn.backend import Backend, Block, Product, Rounding, StepRule, Update
-from signbit.nn.fusion import output_plane
+from signbit.nn.fusion import output_plane, running_spread
 from signbit.nn.shift import ShiftBatchNorm
 
 _MOST_ELEMENTS = 2**31 - 2**16  # kernels index in 32 bits, and overshoot by up to a tile
@@ -151,8 +151,7 @@ def _normalize(
     module: Any = block.norm
     shift, plane = isinstance(module, ShiftBatchNorm), (sums.shape[2], sums.shape[3])
     spec = norm.Spec(sums.shape[1], plane, block.pool, shift, block.product.gain, module.eps)
-    spread = module.running_inv_std if shift else module.running_var
-    running = module.running_mean, spread, module.num_batches_tracked
+    running = module.running_mean, running_spread(module), module.num_batches_tracked
     # bfloat16 keeps every sign, which float16 does not. Scores are few, and keep all their digits.
     dtype = dtype if dtype == torch.bfloat16 and plane != (1, 1) else torch.float32
     affine = module.weight, module.bias

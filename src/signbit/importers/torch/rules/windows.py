@@ -22,13 +22,10 @@ def window_of(
 ) -> Window:
     """The window for torch's arguments over one or two axes."""
     require(len(x.shape) == axes + 1, f"it needs an input with a batch, channels and {axes} more")
-    if isinstance(padding, str):
-        total = (np.array(size) - 1) * dilation * (padding == "same")
-        before, after = total // 2, total - total // 2
-    else:
-        before = after = np.array(padding)
-    settings = (size, stride, dilation, before, after)
-    return Window.of(*(np.broadcast_to(sizes, axes).tolist() for sizes in settings))
+    edges = 0 if isinstance(padding, str) else padding
+    settings = (size, stride, dilation, edges, edges)
+    window = Window.of(*(np.broadcast_to(sizes, axes).tolist() for sizes in settings))
+    return window.padded_same() if padding == "same" else window
 
 
 def weighted_sums(
