@@ -1,4 +1,4 @@
-"""Each op as calls to torch: for the GPU where it has no kernel of ours, and for timing torch."""
+"""Each op as calls to torch: for the GPU where it has no kernel of ours, thawing and timing."""
 
 import math
 
@@ -12,7 +12,10 @@ _NEIGHBOURS = ("first", "second", "weights")
 
 
 class TorchOp(torch.nn.Module):
-    """An op in torch's quickest form, computed in the floating type of its input."""
+    """An op in torch's quickest form, computed in the floating type of its input.
+
+    Its convolution is only for timing: it leaves out byte scaling, and pads with zeros.
+    """
 
     def __init__(self, op: ops.Op, input: Tensor, output: Tensor) -> None:
         super().__init__()

@@ -93,3 +93,11 @@ def thresholds_on(
     x.builder.reserve((x.type.channels, len(thresholds)))
     x, (falls, *columns) = x.per_channel(flips, *thresholds)
     return x, ops.Threshold(np.stack(columns, axis=1), falls.astype(np.bool_))
+
+
+def compact(constant: np.ndarray) -> np.ndarray:
+    """A constant with length 1 on each axis along which it does not change."""
+    for axis in range(constant.ndim if constant.size else 0):
+        if (constant == (first := constant.take([0], axis))).all():
+            constant = first
+    return constant

@@ -6,7 +6,6 @@ follows from it. When a layer needs the result, `realized` probes the chain as o
 takes a few values, it becomes thresholds, however it was written.
 """
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,13 +15,12 @@ from typing import TypeVar
 import numpy as np
 
 from signbit.errors import SignbitError, require
-from signbit.graph import BIT, BYTE, ops, reference
-from signbit.graph.fold.ties import Tie
+from signbit.graph import BYTE, ops, reference
 from signbit.graph.limits import PastLimit
 from signbit.importers.builder.activation import Activation
-from signbit.importers.builder.arithmetic import Constant, thresholds_on
+from signbit.importers.builder.arithmetic import Constant
 from signbit.importers.builder.core import Call
-from signbit.importers.builder.pairs import add
+from signbit.importers.builder.step_ops import StepWriter
 from signbit.importers.builder.steps import (
     FEW_PLACES,
     PROBES,
@@ -88,14 +86,6 @@ def pointwise(
 def compare(x: Activation, pivot: Constant, below: Constant, above: Constant) -> Value:
     """`above` where `x` reaches `pivot`, else `below`."""
     return pointwise([x], [pivot, below, above], lambda y: np.where(y >= pivot, above, below))
-
-
-def compact(constant: np.ndarray) -> np.ndarray:
-    """A constant with length 1 on each axis along which it does not change."""
-    for axis in range(constant.ndim if constant.size else 0):
-        if (constant == (first := constant.take([0], axis))).all():
-            constant = first
-    return constant
 
 
 def realized(x: Value) -> Activation:
@@ -211,7 +201,8 @@ class _Function:
         sides = [np.nextafter(seeds, np.float32(end)) for end in (-np.inf, np.inf)]
         common, grid, columns = PROBES, self.x.type.grid, seeds.shape[1]
         if grid and grid.levels * columns <= _MOST_LEVELS_PROBED:
-            common = np.append(common, np.arange(grid.low, grid.high + 1, grid.step, np.float32))
+            levels = np.arange(grid.low, grid.high + 1, grid.step, dtype=np.float32)
+            common = np.append(common, levels)
         x = np.concatenate([common[:, None].repeat(columns, 1), seeds, *sides])
         x = x.clip(grid.low, grid.high) if grid else x
         x = x.clip(-_REACH_OF_SUMS, _REACH_OF_SUMS) if self.real_terms else x
@@ -234,26 +225,9 @@ class _Function:
         return values[last], largest * np.float32(FEW_PLACES * bool(self.real_terms))
 
     def thresholds(self, stairs: Staircase) -> Activation:
-        """The ops that give the staircase: codes or bits, and then their levels."""
         self.x.builder.name = self.name
-        lows, heights = stairs.lows, stairs.heights
-        if stairs.top == 1 or stairs.is_sign_with_tie:
-            x, heights = self.sign(stairs), heights * np.float32(stairs.top / 2)
-            lows = lows + heights
-        elif codes := self.quantized(stairs):
-            x = codes
-        else:
-            x, op = self.comparison(stairs.thresholds, stairs.falls)
-            x = x.pointwise(op)
-        return replace(self.scaled(x, heights, lows, stairs.is_exact), is_integer=self.is_integer)
-
-    def sign(self, stairs: Staircase) -> Activation:
-        x, op = self.comparison(stairs.thresholds, stairs.falls)
-        if stairs.top == 1:
-            return x.pointwise(op)
-        return x.pointwise(
-            replace(op, thresholds=op.thresholds[:, 0], rounded=True), oracle=Tie(op)
-        )
+        codes = None if stairs.is_sign else self.quantized(stairs)
+        return replace(self.writer().staircase(stairs, codes), is_integer=self.is_integer)
 
     def quantized(self, stairs: Staircase) -> Activation | None:
         """The same codes by rounding a tensor on the way, which is cheaper, if there is one."""
@@ -271,31 +245,8 @@ class _Function:
         return None
 
     def sum_of_steps(self, steps: Steps) -> Activation:
-        """The ops for levels that are uneven, or that both rise and fall."""
-        terms, start = [], steps.values[0]
-        for edges, heights in zip(steps.edges, np.diff(steps.values, axis=0), strict=True):
-            x, op = self.comparison(edges[None], np.zeros(len(edges), np.bool_))
-            terms.append(self.scaled(x.pointwise(op), heights / 2, start + heights / 2, False))
-            start = np.zeros_like(start)
-        total = functools.reduce(add, terms)
-        return replace(total, is_integer=self.is_integer)
+        return replace(self.writer().sum_of_steps(steps), is_integer=self.is_integer)
 
-    def comparison(self, rows: ops.Floats, flips: ops.Bools) -> tuple[Activation, ops.Threshold]:
-        x, op = thresholds_on(self.x, rows.reshape(-1, *self.shape), flips.reshape(self.shape))
+    def writer(self) -> StepWriter:
         learned = any(call.call.learned for call in self.calls)
-        return x, replace(op, rounded=bool(self.real_terms), learned=learned)
-
-    def scaled(
-        self, x: Activation, scale: ops.Floats, offset: ops.Floats, is_exact: bool
-    ) -> Activation:
-        name, is_zero_or_one = f"{x.builder.name}.levels", (np.append(scale, offset) == 0.5).all()
-        if (scale == 1).all() and not offset.any():
-            return x
-        if x.type.grid == BIT and x.producer not in x.builder.oracles and is_zero_or_one:
-            return x.pointwise(ops.Clamp(0.0), name)  # which keeps them whole
-        x, (scales, offsets) = x.per_channel(
-            *(compact(a.reshape(self.shape)) for a in (scale, offset))
-        )
-        # This oracle only marks the op as inexact.
-        oracle = None if is_exact else lambda y: y * scales + offsets
-        return x.pointwise(ops.Affine(scales, offsets), name, oracle)
+        return StepWriter(self.x, self.shape, learned, rounded=bool(self.real_terms))

@@ -54,6 +54,11 @@ class Staircase:
         is_near = np.isclose(first, second, FEW_PLACES, _TINY)
         return bool(is_near.all() and (first != second).any())
 
+    @property
+    def is_sign(self) -> bool:
+        """Whether it has two levels, but for a tie."""
+        return self.top == 1 or self.is_sign_with_tie
+
     def codes(self, x: Floats) -> np.ndarray:
         return np.asarray(sum((x >= row) != self.falls for row in self.thresholds))
 

@@ -10,6 +10,7 @@ from signbit.errors import require
 from signbit.graph.onnx_names import CHANNELS_LAST_DOMAIN, QONNX_DOMAINS
 from signbit.importers import builder
 from signbit.importers.builder import Activation, formulas
+from signbit.importers.builder.arithmetic import compact
 from signbit.importers.builder.functions import divided, minus, plus, times
 from signbit.importers.onnx import (
     constants,
@@ -141,9 +142,7 @@ def _formula(call: NodeCall) -> Value:
     operands = [x for x in call.inputs if isinstance(x, formulas.Value)]
     # An exporter may have expanded a constant over its batch.
     inputs = [
-        formulas.compact(x)
-        if isinstance(x, np.ndarray) and x.ndim > 1 and len(x) == call.batch
-        else x
+        compact(x) if isinstance(x, np.ndarray) and x.ndim > 1 and len(x) == call.batch else x
         for x in call.inputs
     ]
 

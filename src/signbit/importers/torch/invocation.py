@@ -10,7 +10,7 @@ import torch
 
 from signbit.errors import SignbitError, require
 from signbit.importers.builder import Activation
-from signbit.importers.builder.formulas import compact
+from signbit.importers.builder.arithmetic import compact
 from signbit.importers.torch.rules import READ_FIRST_ONLY
 from signbit.importers.torch.rules.table import Rule, TorchCall
 
