@@ -162,7 +162,7 @@ def test_the_input_keeps_how_it_is_read(dialect, imported):
     assert imported(model).inputs == (port,)
     for damaged in ["[]", "{", '{"pixels": [1, 1]}', '{"bits": "many"}']:
         model.metadata_props[0].value = damaged
-        with pytest.raises(signbit.SignbitError, match=r"'signbit\.input' is damaged"):
+        with pytest.raises(signbit.SignbitError, match=r"metadata .*input' is damaged"):
             imported(model)
 
 
