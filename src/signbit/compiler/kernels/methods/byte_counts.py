@@ -28,6 +28,7 @@ _BYTES = 0x01010101
 _MOST_STEPS = 31  # whose count fits a byte
 _USUAL_STEPS = 15  # whose count fills four planes
 _MOST_WORK_BYTES = 4096
+_FREE_STEPS = 64  # of one block, whose weights are too few to count
 _MOST_UNROLLED_STEPS = 54
 
 
@@ -36,7 +37,11 @@ class ByteCounts(StagedMethod):
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
-        fits = 4 * target.integer_lanes * _octets(shape) * shape.window.taps <= _MOST_WORK_BYTES
+        width, depth = 4 * target.integer_lanes, _octets(shape) * shape.window.taps
+        # Filters that only fill up a block take flash.
+        spare = -shape.filters % width
+        wastes_little = 8 * spare <= shape.filters or spare * depth <= _FREE_STEPS * width
+        fits = wastes_little and width * depth <= _MOST_WORK_BYTES
         is_binary = shape.multiplies(BIT, BIT) and shape.groups == 1
         return super().accepts(target, shape) and is_binary and fits
 
