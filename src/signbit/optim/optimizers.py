@@ -1,5 +1,6 @@
 """The optimisers' parameter groups and state. `rules.py` has their arithmetic."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from signbit.optim import rules
 
 Group = dict[str, Any]
 
+_form = operator.attrgetter("dtype", "shape", "device")
 _MOMENTS = {
     "adam": ("exp_avg", "exp_avg_sq"),
     "shift_adamax": ("exp_avg", "exp_inf"),
@@ -205,11 +207,14 @@ def _apply(step: StepRule, updates: list[Update]) -> None:
 
 def _suits_kernels(update: Update) -> bool:
     # The moments stay as they were if a parameter's `data` is resized or moved.
-    parameter, *_ = tensors = (update.parameter, update.gradient, *update.moments)
-    forms = {(tensor.dtype, tensor.shape, tensor.device) for tensor in tensors}
-    return forms == {(torch.float32, parameter.shape, parameter.device)} and (
-        all(map(Tensor.is_contiguous, tensors))
-        or all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in tensors)
+    tensors = (update.parameter, update.gradient, *update.moments)
+    return (
+        len(set(map(_form, tensors))) == 1
+        and update.parameter.dtype == torch.float32
+        and (
+            all(map(Tensor.is_contiguous, tensors))
+            or all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in tensors)
+        )
     )
 
 

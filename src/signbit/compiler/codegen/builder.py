@@ -340,6 +340,10 @@ class Builder:
 
     # Threads. These are sequentially consistent, and only the LLVM emitter has them.
 
+    def prefetch(self, memory: Buffer) -> None:
+        """Start to bring a cache line in. It may lie past the end of its array."""
+        self.do("prefetch", memory.address)
+
     def atomic_load(self, cell: Buffer) -> Value:
         return self.emit("atomic_load", cell.element, cell.address)
 

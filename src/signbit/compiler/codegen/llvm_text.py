@@ -222,6 +222,9 @@ class _Writer:
                 write(f"store {_typed(operands[1])}, ptr {_name(operands[0])}")
             case "store":
                 write(f"store {_typed(*operands[::-1])}, align {self.alignment(operands[1].type)}")
+            case "prefetch":
+                self.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+                write(f"call void @llvm.prefetch.p0({_typed(*operands)}, i32 0, i32 2, i32 1)")
             case "atomic_store":
                 write(f"store atomic {_typed(*operands[::-1])} seq_cst, align 8")
             case "call":

@@ -44,14 +44,12 @@ class Constants:
 
 
 class Scratch:
-    """Working memory, of which each of a kernel's `parts` calls has `size` bytes to itself."""
+    """Working memory, of which one call of a kernel has `size` bytes to itself."""
 
-    def __init__(self, start: Buffer, part: Any = 0, parts: Any = 1) -> None:
-        self._start, self._part, self._parts = start, part, parts
-        self.size = 0
+    def __init__(self, start: Buffer) -> None:
+        self._start, self.size = start, 0
 
     def reserve(self, element: Type, count: int) -> Buffer:
-        size = round_up(count * element.bytes, 64)
-        buffer = self._start.at(self._parts * self.size + self._part * size)
-        self.size += size
+        buffer = self._start.at(self.size)
+        self.size += round_up(count * element.bytes, 64)
         return buffer.view(element)

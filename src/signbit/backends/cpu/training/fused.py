@@ -15,6 +15,7 @@ from signbit.backends.cpu.training.kernels.layer import Layer
 from signbit.backends.cpu.training.launcher import program
 from signbit.graph.tensor import as_pair
 from signbit.nn.backend import Block, Product, Rounding
+from signbit.nn.fusion import running_spread
 from signbit.nn.shift import ShiftBatchNorm
 
 
@@ -133,8 +134,13 @@ def _are_pixels(x: Tensor) -> bool:
 def _state(block: Block) -> tuple[Any, ...]:
     """What the forward pass moves along with the batch's statistics."""
     norm: Any = block.norm
-    spread = norm.running_inv_std if isinstance(norm, ShiftBatchNorm) else norm.running_var
-    state = norm.running_mean, spread, norm.num_batches_tracked, norm.momentum, norm.eps
+    state = (
+        norm.running_mean,
+        running_spread(norm),
+        norm.num_batches_tracked,
+        norm.momentum,
+        norm.eps,
+    )
     return state if block.fixed_point is None else (*state, block.fixed_point.limit)
 
 

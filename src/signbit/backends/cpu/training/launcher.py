@@ -21,10 +21,15 @@ from signbit.compiler.kernels.memory import Constants, Scratch, aligned_bytes
 from signbit.sizes import ceil_div, round_up
 
 GROUP = 8  # samples, or filters, that kernels take together
-_CYCLES_WORTH_A_THREAD = 20_000
+# A second thread must first fetch its operands from the first one's cache.
+_CYCLES_WORTH_A_THREAD = 100_000
 # A job's cells, of 64 bits each. Its arguments follow them.
-_TICKET, _PHASE, _PARALLEL, _CONSTANTS, _WORK, _SCRATCH, _THREADS, _SAMPLES, _SAVED = range(9)
+_TICKET, _PHASE, _PARALLEL, _CONSTANTS, _WORK, _SCRATCH, _PITCH, _THREADS, _SAMPLES, _SAVED = range(
+    10
+)
 _CELLS_BYTES = 512
+# Between two threads' arrays, so that neither's prefetcher takes lines that the other is writing.
+GAP_BYTES = 4096
 
 
 class Arena:
@@ -89,7 +94,7 @@ class Job:
         with k.when(cells[_PHASE].equals(phase.number)), k.forever():
             part = k.atomic_add(cells.at(_TICKET), 1)
             k.leave_if(part >= phase.parts)
-            scratch = Scratch(self._bytes_at(_SCRATCH), part, phase.parts)
+            scratch = Scratch(self._bytes_at(_SCRATCH).at(part * cells[_PITCH]))
             start = self._bytes_at(_CONSTANTS)
             yield Context(
                 k, self.constants, start, self.samples, part, phase.parts, scratch=scratch
@@ -143,7 +148,8 @@ class Program:
         self._constants = job.constants.joined()
         self._addresses = openmp.parallel_address(), self._constants.ctypes.data
         self._write_cells = struct.Struct(job.format).pack_into
-        self._work, self._saved, self._scratch = job.work.sizes, job.saved.sizes, job.scratch_bytes
+        self._work, self._saved = job.work.sizes, job.saved.sizes
+        self._pitch = job.scratch_bytes + GAP_BYTES
 
     def saved_bytes(self, samples: int) -> int:
         return _size(self._saved, samples, 0)
@@ -151,10 +157,10 @@ class Program:
     def __call__(self, samples: int, saved: Tensor | None, *arguments: Any) -> None:
         """The arguments are tensors, numbers, or None for a tensor that goes unused."""
         threads = torch.get_num_threads()
-        scratch = _CELLS_BYTES + _size(self._work, samples, threads)
-        memory, start = _workspace.of(scratch + threads * self._scratch + 64)  # as in an arena
+        scratch = _CELLS_BYTES + _size(self._work, samples, threads) + GAP_BYTES
+        memory, start = _workspace.of(scratch + threads * self._pitch)
         cells = [x.data_ptr() if isinstance(x, Tensor) else x or 0 for x in (saved, *arguments)]
-        starts = start + _CELLS_BYTES, start + scratch
+        starts = start + _CELLS_BYTES, start + scratch, self._pitch
         self._write_cells(memory, 0, 0, 0, *self._addresses, *starts, threads, samples, *cells)
         self._run(start)
 

@@ -17,6 +17,8 @@ from signbit.compiler.kernels.memory import aligned_bytes
 
 _LEAST_BYTES = 2**18
 _MOST_IDLE_TURNS = 1024  # a block that so many requests have passed over is given back
+# Kernels walk several tensors side by side. If all began alike, they would share cache sets.
+_STAGGER, _CACHE_PERIOD = 331 * 64, 2**16
 _TYPES: dict[type, torch.dtype] = {np.float32: torch.float32, np.uint8: torch.uint8}
 
 
@@ -36,7 +38,9 @@ class _Recycler:
                 block = self._idle.pop(key, (0, None))[1]
             elif self._turn - since > _MOST_IDLE_TURNS:
                 self._idle.pop(key, None)
-        block = aligned_bytes(size) if block is None else block
+        if block is None:
+            skipped = self._turn * _STAGGER % _CACHE_PERIOD
+            block = aligned_bytes(skipped + size)[skipped:]
         # Views of an array made from a memoryview keep that array alive, and not just the block.
         loan = np.frombuffer(block.data, np.uint8, size)
         weakref.finalize(loan, self._take_back, block).atexit = False

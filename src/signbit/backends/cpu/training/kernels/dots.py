@@ -93,8 +93,9 @@ class SumTables(Shorts):
         assert form.grid
         self.grid, self.bits = form.grid, form.bits
         self.terms = self.terms_for(target, form)
-        self.together, self.table_words = self.steps, target.lanes
-        self.limit = (2**15 - 1) // (GROUP // 2 * form.grid.bound)
+        # A look-up and a widening add share a pipe, so entries are first added in 16 bits.
+        self.together, self.table_words = max(2, self.steps), target.lanes
+        self.limit = (2**15 - 1) // (self.together * self.terms // 2 * form.grid.bound)
 
     @staticmethod
     def terms_for(target: Target, form: Form) -> int:

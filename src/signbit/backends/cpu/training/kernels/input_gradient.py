@@ -87,12 +87,12 @@ class InputGradient:
         blocks: Any = self.chunk
         if self.blocks % self.chunk:
             blocks = k.min(self.blocks - block, self.chunk)
-        self.sheets.fill(
-            count * blocks,
-            lambda n: self.gradient.sheet(
-                group, first + n // self.chunk, (block + n % self.chunk) * COLUMNS
-            ),
+        sheets = (
+            (output * blocks + n, self._sheet(group, first + output, block + n))
+            for output in k.range(count)
+            for n in k.range(blocks)
         )
+        self.sheets.fill(count * blocks, sheets)
         places = context.constant(layer.places())
         for output in k.range(count):
             for tap in k.range(taps):
@@ -101,6 +101,9 @@ class InputGradient:
                 with k.when(place - low < high - low):
                     self._multiply(self._totals(place), tap, output * blocks, block, blocks)
 
+    def _sheet(self, group: Any, output: Any, block: Any) -> list[Value]:
+        return self.gradient.sheet(group, output, block * COLUMNS, ahead=self.span + 1)
+
     def _multiply(self, totals: Buffer, tap: Any, sheet: Any, block: Any, blocks: Any) -> None:
         k, width, pitch = self.k, self.columns.width, self.layer.channel_pitch
         height = dots.tile_lines(self.dot, width)
@@ -108,10 +111,12 @@ class InputGradient:
             for first in k.range(0, GROUP, height):
                 tile, lines = dots.Tile(k, self.dot, width), [first + n for n in range(height)]
                 for number in k.range(blocks):
+                    steps = []
                     for half in range(2):
                         words = self.columns.at(strip, 2 * (block + number) + half, tap)
                         entries = [2 * line + half for line in lines]
-                        tile.add(self.sheets.steps(sheet + number, entries, words, width))
+                        steps += self.sheets.steps(sheet + number, entries, words, width)
+                    tile.add(steps)
                 tile.add_into(totals.at(first * pitch + strip), pitch, self.sheets.units(lines))
 
     def _totals(self, position: Value) -> Buffer:
@@ -127,6 +132,7 @@ class InputGradient:
                 sample = group * GROUP + line
                 where = sample, position, channel, lanes
                 total = totals.load(line * layer.channel_pitch + channel, COLUMNS)
+                self.x.prefetch(self.result, sample, position + self.span + 1, channel)
                 for_x, *terms = self.x.pass_gradient(total, *where)
                 if layer.shortcut == "input":
                     for_x += self.gradient.of_norm(sample * layer.positions + position, channel)

@@ -238,15 +238,20 @@ class SumsGradient(_Pass):
         """The gradient of the norm's result, and so of the shortcut."""
         return self._gradient.load(row * self.layer.filter_pitch + filter, COLUMNS)
 
-    def sheet(self, group: Any, output: Any, filter: Any) -> list[Value]:
-        """The gradient of 16 filters' sums at one output, for each sample of a group, or zeros."""
+    def sheet(self, group: Any, output: Any, filter: Any, ahead: int) -> list[Value]:
+        """The gradient of 16 filters' sums at one output, for each sample of a group, or zeros.
+
+        It fetches what lies so many outputs `ahead`, as the chip cannot follow this many streams.
+        """
         k, layer, samples = self.k, self.layer, self.job.samples
         pooled, pool_tap = layer.pooled_at(k.typed(output, k.index))
         vectors = []
         for sample in (group * GROUP + line for line in range(GROUP)):
             row = k.min(sample, samples - 1) * layer.pooled + pooled
-            gradient = self.of_norm(row, filter)
+            gradient, later = self.of_norm(row, filter), row + ceil_div(ahead, layer.pool[1])
+            k.prefetch(self._gradient.at(later * layer.filter_pitch + filter))
             if layer.norm:
+                self.sums.prefetch(later, filter)
                 level, slope = (
                     self._through_statistics.load(start + filter, COLUMNS)
                     for start in (0, layer.filter_pitch)

@@ -73,10 +73,16 @@ class Form:
         return bool(self.dropout) or (self.rounding is not None and self.rounding.rule != "given")
 
     @property
+    def has_slopes(self) -> bool:
+        """Whether its gradients depend on its values, and not on the mask alone."""
+        return self.rounding is not None and (
+            self.rounding.is_approx or self.rounding.rule == "nearest"
+        )
+
+    @property
     def is_read_again(self) -> bool:
         """Whether the backward pass needs the tensor itself."""
-        rounding = self.rounding
-        return rounding is None or not self.bits or rounding.is_approx or rounding.rule == "nearest"
+        return not self.bits or self.has_slopes
 
 
 class Operand:
@@ -139,7 +145,7 @@ class Operand:
         k, form, rounding = self.k, self.form, self.form.rounding
         if form.is_masked:
             gradient = k.select(vectors.load_mask(self._mask(row, place), channel), gradient, 0)
-        if rounding is None or not (rounding.is_approx or rounding.rule == "nearest"):
+        if rounding is None or not form.has_slopes:
             return gradient, gradient, gradient
         x = self._load(row, place, channel, lanes)
         if rounding.is_approx:
@@ -147,6 +153,11 @@ class Operand:
             return gradient, gradient, gradient
         gradient *= rounding.grid.step
         return gradient * self._scale[0], gradient * x, gradient
+
+    def prefetch(self, result: Buffer, row: Any, place: Any, channel: Any) -> None:
+        """Fetch what `pass_gradient` will read, and where its result will go."""
+        for tensor in (result, self.tensor) if self.form.has_slopes else (result,):
+            self.k.prefetch(tensor.at(self._locate(row, place, channel)[0]))
 
     def store_like(
         self, result: Buffer, vector: Value, row: Any, place: Any, channel: Any, lanes: int

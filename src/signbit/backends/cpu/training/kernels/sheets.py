@@ -8,7 +8,7 @@ For whole columns, the sheets are rounded to 12 to 15 bits with their signs, in 
 largest among them. Totals are exact until they are scaled back and added to floats.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 from signbit.backends.cpu.training.kernels import dots
@@ -42,12 +42,13 @@ class Sheets:
         self._tables = context.reserve(u32, most * COLUMNS * dot.steps * dot.table_words)
         self._units = context.reserve(f32, COLUMNS)
 
-    def fill(self, count: Any, sheet: Callable[[Any], list[Value]]) -> None:
+    def fill(self, count: Any, sheets: Iterable[tuple[Any, list[Value]]]) -> None:
+        """`sheets` is a loop that gives each of `count` sheets after its number."""
         k, dot = self.k, self.dot
         # As integers, magnitudes keep their order, and NaN is the largest.
         largest = k.variable(k.constant(_LEAST_REACH, f32.vector(COLUMNS)).view(i32))
-        for number in k.range(count):
-            for sample, vector in enumerate(sheet(number)):
+        for number, sheet in sheets:
+            for sample, vector in enumerate(sheet):
                 self._floats[number * _SHEET + sample * COLUMNS] = vector
                 largest.set(k.max(largest, magnitude(vector).view(i32)))
         if dot.limit:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from signbit.backends.cpu.training.kernels.vectors import COLUMNS, clear
-from signbit.backends.cpu.training.launcher import Job, Phase
+from signbit.backends.cpu.training.launcher import GAP_BYTES, Job, Phase
 from signbit.compiler.codegen import Buffer, Type, Value
 from signbit.compiler.codegen.ir import f64
 from signbit.compiler.kernels.context import Context
@@ -25,7 +25,8 @@ class Statistics:
     ) -> None:
         self._k, self._parts, self._count, self._combine = job.k, phase.parts, count, combine
         self._pitch = round_up(channels, COLUMNS)
-        self._shares = job.work.reserve(element, count * self._pitch, job.threads)
+        self._share_pitch = count * self._pitch + GAP_BYTES // element.bytes
+        self._shares = job.work.reserve(element, self._share_pitch, job.threads)
 
     def clear(self, context: Context) -> None:
         clear(self._share(context.part), self._count * self._pitch)
@@ -46,4 +47,4 @@ class Statistics:
         return [total.get() for total in totals]
 
     def _share(self, part: Any) -> Buffer:
-        return self._shares.at(part * self._count * self._pitch)
+        return self._shares.at(part * self._share_pitch)

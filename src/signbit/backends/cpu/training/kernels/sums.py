@@ -36,6 +36,12 @@ class Sums:
     def load(self, row: Any, filter: Any) -> Value:
         return self._values.load(row * self.layer.filter_pitch + filter, COLUMNS).to(f32)
 
+    def prefetch(self, row: Any, filter: Any) -> None:
+        start = row * self.layer.filter_pitch + filter
+        self.k.prefetch(self._values.at(start))
+        if self.layer.pool_taps > 1:
+            self.k.prefetch(self._winners.at(start))
+
     def won(self, row: Any, filter: Any, pool_tap: Value) -> Value:
         winners = self._winners.load(row * self.layer.filter_pitch + filter, COLUMNS)
         return winners.equals(pool_tap.to(u8))

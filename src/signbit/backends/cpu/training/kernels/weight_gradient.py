@@ -4,8 +4,7 @@ Threads share out the filters. Where all the totals fit in cache, they share out
 instead, so that each reads only its own part of the sums' gradient.
 """
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from signbit.backends.cpu.training.kernels import dots
@@ -14,7 +13,7 @@ from signbit.backends.cpu.training.kernels.norm import SumsGradient
 from signbit.backends.cpu.training.kernels.operand import Operand
 from signbit.backends.cpu.training.kernels.sheets import Columns, Sheets, most_sheets
 from signbit.backends.cpu.training.kernels.vectors import COLUMNS, clear, columns
-from signbit.backends.cpu.training.launcher import GROUP, Job
+from signbit.backends.cpu.training.launcher import GAP_BYTES, GROUP, Job
 from signbit.compiler.codegen import Buffer, Value
 from signbit.compiler.codegen.ir import f32, u32
 from signbit.compiler.kernels.context import Context
@@ -63,15 +62,16 @@ class WeightGradient:
                         row = totals.at(line * self.pitch)
                         self._finish(result, block * COLUMNS + line, row, 1, 0)
             return
-        shares = job.work.reserve(f32, size, job.threads)
+        pitch = size + GAP_BYTES // f32.bytes
+        shares = job.work.reserve(f32, pitch, job.threads)
         for context in phase:
-            add, totals = self._adder(context), shares.at(context.part * size)
+            add, totals = self._adder(context), shares.at(context.part * pitch)
             clear(totals, size)
             for chunk in context.share(chunks):
                 add(chunk, ((n, totals.at(n * COLUMNS * self.pitch)) for n in k.range(blocks)))
         for context in job.phase(size / 4):
             for filter in context.share(layer.filters):
-                self._finish(result, filter, shares.at(filter * self.pitch), phase.parts, size)
+                self._finish(result, filter, shares.at(filter * self.pitch), phase.parts, pitch)
 
     def _adder(self, context: Context) -> Callable[[Any, Iterable[tuple[Any, Buffer]]], None]:
         """What adds one chunk to the totals of some blocks of 16 filters."""
@@ -94,37 +94,49 @@ class WeightGradient:
             if self.is_unfolded:
                 self._unfold(group, groups * outputs, seen)
             for block, totals in blocks:
-                sheets.fill(groups * outputs, partial(self._sheet, group, output, block))
+                sheets.fill(groups * outputs, self._sheets(group, groups, output, outputs, block))
                 self._multiply(sheets, totals, group, groups, outputs, seen)
 
         return add
 
-    def _sheet(self, group: Any, output: Any, block: Any, number: Any) -> list[Value]:
-        later, further = number // self.chunk_outputs, number % self.chunk_outputs
-        return self.gradient.sheet(group + later, output + further, block * COLUMNS)
+    def _sheets(
+        self, group: Any, groups: Any, output: Any, outputs: Any, block: Any
+    ) -> Iterator[tuple[Any, list[Value]]]:
+        for later in self.k.range(groups):
+            for further in self.k.range(outputs):
+                where = group + later, output + further, block * COLUMNS
+                sheet = self.gradient.sheet(*where, ahead=self.chunk_outputs)
+                yield later * self.chunk_outputs + further, sheet
 
     def _multiply(
         self, sheets: Sheets, totals: Buffer, group: Any, groups: Any, outputs: Any, seen: Buffer
     ) -> None:
-        k, width, taps = self.k, self.width, self.layer.window.taps
-        height = dots.tile_lines(self.dot, width)
-        for start in k.range(0, self.pitch, width):
-            tap, strip = start // self.tap_pitch, start % self.tap_pitch
+        k, height = self.k, dots.tile_lines(self.dot, self.width)
+        for start in k.range(0, self.pitch, self.width):
             for first in k.range(0, COLUMNS, height):
-                tile, lines = dots.Tile(k, self.dot, width), [first + n for n in range(height)]
-                for later in k.range(groups):
-                    for output in k.range(outputs):
-                        number = later * self.chunk_outputs + output
-                        if self.is_unfolded:
-                            words = self.windows.view(u32).at(number * GROUP * self.pitch + start)
-                            tile.add(sheets.steps(number, lines, words, self.pitch))
-                            continue
-                        place = seen[output * taps + tap]
-                        with k.when(place.differs(OUTSIDE)):
-                            words = self.columns.at(strip, group + later, place.to(k.index))
-                            tile.add(sheets.steps(number, lines, words, width))
+                tile, lines = dots.Tile(k, self.dot, self.width), [first + n for n in range(height)]
+                if self.is_unfolded:
+                    for number in k.range(groups * outputs):
+                        words = self.windows.view(u32).at(number * GROUP * self.pitch + start)
+                        tile.add(sheets.steps(number, lines, words, self.pitch))
+                else:
+                    for number, words in self._terms(start, group, groups, outputs, seen):
+                        tile.add(sheets.steps(number, lines, words, self.width))
                 row = totals.at(first * self.pitch + start)
                 tile.add_into(row, self.pitch, sheets.units(lines))
+
+    def _terms(
+        self, start: Any, group: Any, groups: Any, outputs: Any, seen: Buffer
+    ) -> Iterator[tuple[Any, Buffer]]:
+        """Loop over the sheets at which a strip's tap sees the input, each with its columns."""
+        k, taps = self.k, self.layer.window.taps
+        tap, strip = start // self.tap_pitch, start % self.tap_pitch
+        for later in k.range(groups):
+            for output in k.range(outputs):
+                place = seen[output * taps + tap]
+                with k.when(place.differs(OUTSIDE)):
+                    words = self.columns.at(strip, group + later, place.to(k.index))
+                    yield later * self.chunk_outputs + output, words
 
     def _unfold(self, group: Any, count: Any, seen: Buffer) -> None:
         """Copy each sheet's windows, in the order [sheet][sample][tap][channel]."""
