@@ -36,7 +36,7 @@ class Grid:
     @staticmethod
     def of(values: np.ndarray | float) -> "Grid | None":
         """The smallest grid that holds these numbers, if they are whole."""
-        distinct = np.unique(values)
+        distinct, _ = np.unique(values, return_counts=True)  # without, it imports numpy.ma
         if (distinct % 1).any():
             return None
         low, *others = map(int, distinct)

@@ -1,5 +1,8 @@
 """Running a graph on this CPU: one native call for a whole batch."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -27,11 +30,10 @@ def piece_size(single: Plan) -> int:
 
 
 class Compiled:
-    """Machine code and packed weights for pieces of up to `samples` samples."""
+    """Machine code and packed weights for pieces of up to a plan's samples."""
 
-    def __init__(self, graph: Graph, target: Target, samples: int, thread_count: int) -> None:
-        plan = Plan(graph, target, samples)
-        program = generate(plan, shared=True)
+    def __init__(self, plan: Plan, thread_count: int) -> None:
+        target, program = plan.target, generate(plan, shared=True)
         library = llvm.load(driver.Driver(plan, program).functions, target)
         self._alone, self._by_piece, self._by_layer = map(library.function, driver.ENTRIES)
         self._constants = program.constants
@@ -90,6 +92,7 @@ class CpuExecutor:
             self._usual = inputs.dtype_of(graph.input), graph.input.shape
         # Replaced as one, so that a call sees one set of weights from start to end.
         self._current: tuple[Graph, dict[int, Compiled]] = (graph, {})
+        self._planned = graph
 
     def __call__(self, x: Any, *others: Any) -> Any:
         is_usual = type(x) is np.ndarray and (x.dtype, x.shape[1:]) == self._usual and not others
@@ -117,13 +120,31 @@ class CpuExecutor:
     def _compiled(self, count: int) -> Compiled:
         (graph, compiled), samples = self._current, self._piece if count > 1 else 1
         if samples not in compiled:
-            compiled[samples] = Compiled(graph, self._target, samples, self._threads)
+            compiled[samples] = self._compile(graph, samples)
         return compiled[samples]
+
+    def _compile(self, graph: Graph, samples: int) -> Compiled:
+        is_planned = graph is self._planned and samples == 1
+        plan = self._plan if is_planned else Plan(graph, self._target, samples)
+        with _collector_paused():
+            return Compiled(plan, self._threads)
 
     def update(self, graph: Graph) -> None:
         # The same structure generates the same code, which `llvm.load` finds already loaded.
         sizes = list(self._current[1])
-        self._current = graph, {n: Compiled(graph, self._target, n, self._threads) for n in sizes}
+        self._current = graph, {samples: self._compile(graph, samples) for samples in sizes}
 
     def kernels(self) -> dict[str, str]:
         return self._plan.kernels()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Generating makes objects enough to set off a search for cycles through the whole process."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -208,6 +208,8 @@ class Builder:
         """A number or a value of this element type, with the lanes of `type`."""
         if not isinstance(operand, Value):
             return self.constant(operand, type)
+        if operand.type == type:
+            return operand
         assert operand.type.scalar == type.scalar, f"{operand.type} where {type} is needed"
         return operand.broadcast(type.lanes)
 
@@ -368,7 +370,7 @@ class Builder:
 
     def do(self, op: str, *operands: Value | Term, detail: Any = None) -> None:
         """Append an instruction that has no result."""
-        terms = tuple(x.term if isinstance(x, Value) else x for x in operands)
+        terms = tuple([x.term if isinstance(x, Value) else x for x in operands])
         self._block.append(Instruction(op, None, terms, detail))
 
     @contextmanager

@@ -1,14 +1,13 @@
 """What the builder writes and the emitters read: typed instructions in nested blocks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Type:
+class Type(NamedTuple):
     """A scalar, or a vector of `lanes` scalars."""
 
     kind: Literal["int", "uint", "float", "bool", "pointer"]
@@ -16,7 +15,7 @@ class Type:
     lanes: int = 1
 
     def vector(self, lanes: int) -> "Type":
-        return self if lanes == self.lanes else replace(self, lanes=lanes)
+        return self if lanes == self.lanes else Type(self.kind, self.bits, lanes)
 
     @property
     def scalar(self) -> "Type":
@@ -31,7 +30,7 @@ class Type:
         return {"i": i32, "u": u32, "f": f32}[dtype.kind].with_bits(8 * dtype.itemsize)
 
     def with_bits(self, bits: int) -> "Type":
-        return replace(self, bits=bits)
+        return Type(self.kind, bits, self.lanes)
 
 
 i8, i16, i32 = (Type("int", bits) for bits in (8, 16, 32))
@@ -43,8 +42,7 @@ pointer = Type("pointer", 0)
 _CONTROL = ("for", "if", "call")  # whose details change no result
 
 
-@dataclass(frozen=True)
-class Term:
+class Term(NamedTuple):
     """An instruction's operand or result: a name, or a constant (one for all lanes, or a tuple)."""
 
     type: Type

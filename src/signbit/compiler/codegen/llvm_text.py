@@ -1,5 +1,6 @@
 """The LLVM emitter: functions from the builder as the text of an LLVM module."""
 
+import functools
 import itertools
 import struct
 from collections.abc import Iterable, Sequence
@@ -74,6 +75,7 @@ def data_text(name: str, data: np.ndarray, alignment: int) -> str:
     return f'@{name} = internal constant [{data.size} x i8] c"{escaped}", align {alignment}\n'
 
 
+@functools.cache
 def _type(type: Type) -> str:
     scalar = f"i{type.bits}"
     if type.kind in ("float", "pointer"):
@@ -101,7 +103,7 @@ def _name(term: Term) -> str:
 
 
 def _typed(*terms: Term) -> str:
-    return ", ".join(f"{_type(term.type)} {_name(term)}" for term in terms)
+    return ", ".join([f"{_type(term.type)} {_name(term)}" for term in terms])
 
 
 def _hidden(x: Term) -> str:
@@ -134,10 +136,11 @@ class _Writer:
         self.serial = itertools.count()
 
     def function(self, function: Function) -> str:
+        self.has_alongs = any(each.op == "along" for each in within(function.body))
         self.block(function.body)
         linkage, inlining = ("", "") if function.exported else ("internal ", "noinline ")
         head = f"define {linkage}void @{function.name}({_typed(*function.parameters)}) {inlining}#0"
-        if function.exported and self.target.triple.startswith("wasm"):
+        if function.exported and self.target.is_webassembly:
             head += f' "wasm-export-name"="{function.name}"'
         return "\n".join([head + " {", *self.slots, *self.lines, "ret void", "}"])
 
@@ -171,7 +174,7 @@ class _Writer:
 
     def loop(self, instruction: Instruction, counter: Term) -> None:
         start, stop, step = instruction.operands
-        inside = within(instruction.body)
+        inside = within(instruction.body) if self.has_alongs else ()
         if alongs := [x for x in inside if x.op == "along" and counter in x.operands]:
             self.loop_along(instruction, counter, alongs)
             return

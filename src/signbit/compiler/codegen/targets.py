@@ -58,6 +58,10 @@ class Target:
         """Whether code may depend on the weights' values."""
         return self.is_microcontroller and not self.is_updatable
 
+    @property
+    def is_webassembly(self) -> bool:
+        return self.triple.startswith("wasm")
+
 
 _X86 = "x86_64-unknown-linux-gnu"
 _AVX2_FEATURES = ("avx2", "fma", "bmi", "bmi2", "popcnt")

@@ -5,11 +5,11 @@ position it walks the window in *runs* of contiguous input, a *step* at a time. 
 block by block in the order of that walk, so they are read straight through.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ class Geometry:
     def plane(self) -> tuple[int, int]:
         return self.window.output_plane(self.source.plane)
 
-    @cached_property
+    @functools.cached_property
     def _reach(self) -> tuple[np.ndarray, int]:
         """The first input element that each block reads at a position, and how many all read."""
         per_element = self.source.storage.channels_per_element
@@ -80,6 +80,11 @@ class Geometry:
     def steps(self) -> int:
         return math.prod(turns for turns, _ in self.loops)
 
+    def offsets(self) -> np.ndarray:
+        """Where each step's input lies from the window's corner."""
+        strides = [np.arange(turns, dtype=np.uint32) * pitch for turns, pitch in self.loops]
+        return functools.reduce(np.add.outer, strides).ravel()
+
     def spread(self, weights: np.ndarray) -> np.ndarray:
         """Weights shaped (filters, channels, height, width) as (filters, runs, channels in a run).
 
@@ -88,8 +93,10 @@ class Geometry:
         starts, span = self._reach
         per_element = self.source.storage.channels_per_element
         filters, inputs = weights.shape[:2]
-        spread = np.zeros((filters, *self.window.size, span * per_element), weights.dtype)
         by_position = weights.transpose(0, 2, 3, 1)
+        if self.groups == 1 and inputs == span * per_element:
+            return by_position.reshape(filters, self.runs, -1)
+        spread = np.zeros((filters, *self.window.size, span * per_element), weights.dtype)
         if self.groups == 1:
             spread[..., :inputs] = by_position
         else:

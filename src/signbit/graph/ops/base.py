@@ -40,13 +40,15 @@ class Op:
 
     def parameters(self) -> dict[str, np.ndarray]:
         """The values that kernels read from memory, in the order of their fields."""
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        return {name: x for name, x in self._values().items() if isinstance(x, np.ndarray)}
+
+    def _values(self) -> dict[str, object]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def structure(self) -> tuple[object, ...]:
         """All that generated code depends on: its settings, and its parameters' shapes."""
         forms = {name: (array.shape, array.dtype) for name, array in self.parameters().items()}
-        return type(self), *sorted((vars(self) | forms | {"learned": None}).items())
+        return type(self), *sorted((self._values() | forms | {"learned": None}).items())
 
     def multiply_adds(self, result: Tensor) -> int:
         """For one sample. An element of a pool's window counts as one."""

@@ -1,6 +1,7 @@
 """Ops that slide a window over each sample: convolutions, pools and padding."""
 
 import math
+from functools import cached_property
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,6 +56,11 @@ class Conv(Op):
         """Whether its weights are codes, and not signs."""
         return self.grid not in (None, BIT)
 
+    @cached_property
+    def _highest_code(self) -> int:
+        """Every pass over a graph checks it again."""
+        return int(self.weights.max(initial=0))
+
     def values(self) -> np.ndarray:
         """The weights as numbers: levels in int8, or float32."""
         if self.grid is None:
@@ -72,7 +78,7 @@ class Conv(Op):
                 self.grid.is_within(INT8)
                 and self.grid.levels > 1
                 and self.weights.dtype == np.uint8
-                and self.weights.max(initial=0) < self.grid.levels,
+                and self._highest_code < self.grid.levels,
                 f"weights must be codes on a grid within -128 and 127, and have {self.grid}",
             )
         require(

@@ -118,6 +118,11 @@ class ShortDot(ByteDot):
     special = "dot2"
     unroll = 2
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self.target.is_webassembly:  # V8 would spill a longer block's loads
+            self.unroll = 1
+
     def instructions(self) -> float:
         return 2
 

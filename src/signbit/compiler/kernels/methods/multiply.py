@@ -179,5 +179,5 @@ def _needs_integers(target: Target, shape: ConvShape) -> bool:
 
 
 def _multiply_add(target: Target) -> int:
-    """Its instructions. One lane has no tile large enough to hide the two loads."""
-    return 1 if target.lanes > 1 else 3
+    """Its instructions. WebAssembly fuses none, and one lane has no tile to hide the two loads."""
+    return 3 if target.lanes == 1 else 2 if target.is_webassembly else 1

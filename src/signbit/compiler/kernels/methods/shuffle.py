@@ -9,17 +9,19 @@ is and once shifted right by four in 16-bit lanes. Both wrap, but while no count
 counts of each 16-bit lane can be recovered from them, so they are emptied every seven words.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from signbit.compiler.codegen import Buffer, Builder, Target, Value
+from signbit.compiler.codegen import Buffer, Builder, Target, Value, Variable
 from signbit.compiler.codegen.ir import i32, u8, u16
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.methods.base import BinaryMethod, ConvShape
 from signbit.compiler.kernels.strips import WORD, pack_bits
 from signbit.graph import ops
-from signbit.sizes import ceil_div, round_up
+from signbit.sizes import round_up
 
 _NIBBLES = 8  # in a word
 _WORDS_BETWEEN_WIDENINGS = 255 // WORD
@@ -63,29 +65,49 @@ class Shuffle(BinaryMethod):
         weights = weights.at(block * geometry.steps * _NIBBLES * geometry.width)
         pairs = list(zip(corners[::2], [*corners[1::2], corners[-1]], strict=False))
         tile = [[_PairCounter(k) for _ in range(0, geometry.width, size)] for _ in pairs]
-        last = geometry.steps - 1
-        widen_at = k.variable(min(_WORDS_BETWEEN_WIDENINGS - 1, last), k.index)
-        for (step,) in geometry.walk(k, unroll=1):
-            nibbles = weights.at(step.number * _NIBBLES * geometry.width)
-            choices = [_choices(first[step.offset], second[step.offset]) for first, second in pairs]
-            for nibble in range(_NIBBLES):
-                start = nibble * geometry.width
-                indices = [nibbles.load(start + at, size) for at in range(0, geometry.width, size)]
-                for both, counters in zip(choices, tile, strict=True):
-                    choice = (both[nibble // 4] >> (nibble % 4 * 8) & 255).to(k.index)
-                    table = tables.load(choice * 16, 16).shuffle([*range(16)] * ceil_div(size, 16))
-                    for counter, index in zip(counters, indices, strict=True):
-                        counter.add(k.special("lookup", table.type, table, index), nibble)
-            with k.when(widen_at.equals(step.number)):
-                widen_at.set(k.min(widen_at + _WORDS_BETWEEN_WIDENINGS, last))
-                for counters in tile:
-                    for counter in counters:
-                        counter.widen()
+        offsets = context.constant(geometry.offsets())
+        for first in k.range(0, geometry.steps, _WORDS_BETWEEN_WIDENINGS):
+            for step in k.range(first, k.min(first + _WORDS_BETWEEN_WIDENINGS, geometry.steps)):
+                offset = offsets[step].to(k.index)
+                choices = [_choices(one[offset], other[offset]) for one, other in pairs]
+                self._add_word(tile, choices, weights.at(step * _NIBBLES * geometry.width), tables)
+            for counter in itertools.chain(*tile):
+                counter.widen()
         return [
             [vector for counter in counters for vector in counter.totals(row)]
             for counters in tile
             for row in (0, 1)
         ][: len(corners)]
+
+    def _add_word(
+        self,
+        tile: list[list["_PairCounter"]],
+        choices: list[list[Variable]],
+        nibbles: Buffer,
+        tables: Buffer,
+    ) -> None:
+        k, width = tables.address.k, self.geometry.width
+        size = 4 * k.lanes
+        for group in self._groups(k):
+            for half, byte in group:
+                start = nibbles.at((4 * half + byte) * width)
+                indices = [start.load(at, size) for at in range(0, width, size)]
+                for both, counters in zip(choices, tile, strict=True):
+                    table = tables.load((both[half] << 4 & 0xFF0).to(k.index), 16)
+                    table = table.shuffle([*range(16)] * (size // 16))
+                    both[half].set(both[half] >> 8)
+                    for counter, index in zip(counters, indices, strict=True):
+                        counter.entries += k.special("lookup", table.type, table, index)
+            for counter in itertools.chain(*tile):
+                counter.settle()
+
+    def _groups(self, k: Builder) -> Iterator[list[tuple[int, Any]]]:
+        """A word's nibbles whose entries are added together, each as a half of one of its bytes."""
+        if self.target.is_webassembly:
+            # V8 does all of a block's loads first, so a long block would spill them.
+            return ([(0, byte), (1, byte)] for byte in k.range(4))
+        nibbles = [(half, byte) for half in (0, 1) for byte in range(4)]
+        return (nibbles[first : first + 3] for first in range(0, _NIBBLES, 3))
 
 
 class _PairCounter:
@@ -97,12 +119,10 @@ class _PairCounter:
         self.wide = [k.variable(0, u16.vector(2 * k.lanes)) for _ in range(4)]
         self.entries: Any = 0
 
-    def add(self, entry: Value, nibble: int) -> None:
-        self.entries += entry
-        if nibble % 3 == 2 or nibble == _NIBBLES - 1:
-            self.plain += self.entries
-            self.shifted += (self.entries.view(u16) >> 4).view(u8)
-            self.entries = 0
+    def settle(self) -> None:
+        self.plain += self.entries
+        self.shifted += (self.entries.view(u16) >> 4).view(u8)
+        self.entries = 0
 
     def widen(self) -> None:
         plain, shifted = self.plain.view(u16), self.shifted.view(u16)
@@ -119,10 +139,10 @@ class _PairCounter:
         return [counts.shuffle(half).to(i32) for counts in self.wide[row::2] for half in halves]
 
 
-def _choices(first: Value, second: Value) -> tuple[Value, Value]:
+def _choices(first: Value, second: Value) -> list[Variable]:
     """Table numbers, one a byte, for two words' low nibbles and for their high nibbles."""
     swapped = ((first >> 4) ^ second) & _LOW_NIBBLES
-    return first ^ (swapped << 4), second ^ swapped
+    return [first.k.variable(word) for word in (first ^ (swapped << 4), second ^ swapped)]
 
 
 def _tables() -> np.ndarray:
