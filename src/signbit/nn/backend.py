@@ -13,7 +13,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -128,6 +128,10 @@ class Backend:
     def block(self, block: Block) -> Tensor:
         raise NotImplementedError
 
+    def average(self, x: Tensor, size: tuple[int, int]) -> Tensor | None:
+        """The means of the windows that tile float32 images exactly, or None to decline."""
+        return None
+
     def step(self, step: StepRule, updates: list[Update]) -> bool:
         """Change the parameters and their moments in place, or return False to decline."""
         return False
@@ -166,13 +170,18 @@ def backend_for(*tensors: Tensor) -> Backend | None:
 def can_bypass(module: torch.nn.Module, *kinds: type[torch.nn.Module]) -> bool:
     """Whether calling `module` would run the `forward` of one of `kinds`, and no hook."""
     forward = getattr(module.forward, "__func__", None)
-    return any(isinstance(module, kind) and forward is kind.forward for kind in kinds) and not (
+    return isinstance(module, _owners(forward, kinds)) and not (
         module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
         or torch_module._has_any_global_hook()
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _owners(forward: object, kinds: tuple[Any, ...]) -> tuple[type, ...]:
+    return tuple(kind for kind in kinds if kind.forward is forward)
 
 
 @functools.cache

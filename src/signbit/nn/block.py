@@ -29,7 +29,7 @@ class BinaryBlock(torch.nn.Sequential):
             return super().forward(input)
         x, modules = input, list(self._modules.values())
         while modules:
-            fused = _offer(modules, x)
+            fused = _offer(modules, x) or _offer_average(modules, x)
             x, modules = fused or (modules[0](x), modules[1:])
         return x
 
@@ -52,7 +52,7 @@ def _offer(
     layer = modules[0]
     if len(modules) < 2 or not (backend := _backend_of(layer, x)):
         return None
-    pool = fusion.tiling(modules[1], x.dim()) if len(modules) > 2 else None
+    pool = fusion.max_pool_size(modules[1], x.dim()) if len(modules) > 2 else None
     norm, *rest = modules[2 if pool else 1 :]
     filters, pool = layer.weight.shape[0], pool or (1, 1)
     height, width = fusion.output_plane(fusion.window_of(layer), x.shape)
@@ -76,6 +76,14 @@ def _offer(
     else:
         product = Product(x, layer.weight, None, None, fusion.window_of(layer))
     return backend.block(Block(product, pool, norm, shortcut, slopes, fixed_point)), rest
+
+
+def _offer_average(modules: list[Any], x: Tensor) -> tuple[Tensor, list[Any]] | None:
+    """The same for an average pool alone."""
+    backend = backend_for(x)
+    size = backend and fusion.average_size(modules[0], x)
+    result = backend.average(x, size) if backend and size else None
+    return None if result is None else (result, modules[1:])
 
 
 def _backend_of(layer: Any, x: Tensor) -> Backend | None:

@@ -5,7 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import BatchNorm1d, BatchNorm2d, Conv1d, Conv2d, MaxPool1d, MaxPool2d, Module
+from torch.nn import (
+    AvgPool2d,
+    BatchNorm1d,
+    BatchNorm2d,
+    Conv1d,
+    Conv2d,
+    MaxPool1d,
+    MaxPool2d,
+    Module,
+)
 
 from signbit.graph.tensor import Window, as_pair
 from signbit.nn.backend import PLAIN_TYPES, Backend, backend_for, can_bypass
@@ -96,13 +105,26 @@ def running_spread(norm: Any) -> Tensor:
     return norm.running_inv_std if isinstance(norm, ShiftBatchNorm) else norm.running_var
 
 
-def tiling(pool: Module, rank: int) -> tuple[int, int] | None:
-    """The size of a small max-pool whose windows lie side by side, or None for any other module."""
-    kind: Any = {3: MaxPool1d, 4: MaxPool2d}.get(rank)
+def max_pool_size(pool: Any, rank: int) -> tuple[int, int] | None:
+    """That of a small max-pool whose windows lie side by side, or None for any other module."""
+    kind = {3: MaxPool1d, 4: MaxPool2d}.get(rank)
     if kind is None or not can_bypass(pool, kind) or pool.ceil_mode or pool.return_indices:
         return None
+    return _tile_size(pool, rank)
+
+
+def average_size(pool: Any, x: Tensor) -> tuple[int, int] | None:
+    """That of a small average pool whose windows tile these images, or None."""
+    is_plain = can_bypass(pool, AvgPool2d) and pool.divisor_override is None
+    size = is_plain and x.dim() == 4 and x.dtype == torch.float32 and _tile_size(pool, 4)
+    return (
+        size if size and x.numel() and x.shape[2] % size[0] == x.shape[3] % size[1] == 0 else None
+    )
+
+
+def _tile_size(pool: Module, rank: int) -> tuple[int, int] | None:
     size, stride, padding, dilation = (
-        as_pair(_on_each_axis(getattr(pool, name), rank), missing)
+        as_pair(_on_each_axis(vars(pool).get(name, missing), rank), missing)
         for name, missing in (("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1))
     )
     tiles = stride == size and padding == (0, 0) and dilation == (1, 1)

@@ -16,6 +16,7 @@ from signbit.optim import rules
 
 Group = dict[str, Any]
 
+_ONE = torch.ones((), device="cpu")
 _form = operator.attrgetter("dtype", "shape", "device")
 _MOMENTS = {
     "adam": ("exp_avg", "exp_avg_sq"),
@@ -60,14 +61,13 @@ class _LatentOptimizer(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient, and clip latent weights to [-1, 1]."""
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
+        loss = None if closure is None else torch.enable_grad()(closure)()
         for group in self.param_groups:
             step = self._describe(group)
             updates = [self._update(p, group, step) for p in group["params"] if p.grad is not None]
             if updates:
                 _require_live_rate(group, updates[0].parameter)
-                torch._foreach_add_([update.count for update in updates], 1)
+                _count_step([update.count for update in updates])
                 _apply(step, updates)
         return loss
 
@@ -183,6 +183,13 @@ def _fills_range(weight: Tensor) -> bool:
     """Such weights have a mean magnitude near a half. A float layer's are smaller, or pass 1."""
     magnitudes = weight.abs()
     return not weight.is_meta and bool(magnitudes.mean() > 0.25 and magnitudes.max() <= 1)
+
+
+def _count_step(counts: list[Tensor]) -> None:
+    if counts[0].is_cpu:  # where a number would be made a tensor anew for each
+        torch._foreach_add_(counts, _ONE, alpha=1)
+    else:
+        torch._foreach_add_(counts, 1)
 
 
 def _apply(step: StepRule, updates: list[Update]) -> None:

@@ -18,6 +18,7 @@ from signbit.compiler.codegen import targets
 def kernels_for_every_size(monkeypatch):
     monkeypatch.setattr(cpu, "LEAST_MULTIPLY_ADDS", 0)
     monkeypatch.setattr(launcher, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(launcher, "_CYCLES_WORTH_SHARING", 0)
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     torch.manual_seed(0)
@@ -160,6 +161,17 @@ def test_residual_units_and_what_follows_a_norm(unit):
     x = torch.randn(5, first.in_channels, 6, 5)
     assert type(copy.deepcopy(unit)(x).grad_fn).__name__ == "_FusedOnCpuBackward"
     assert_as_plain(unit, x)
+
+
+@pytest.mark.parametrize(
+    "pool", [tnn.AvgPool2d(2), tnn.AvgPool2d((3, 1)), tnn.AvgPool2d(4, ceil_mode=True)]
+)
+def test_an_average_in_a_block(pool):
+    block = nn.BinaryBlock(pool, tnn.Conv2d(19, 8, 1, bias=False), tnn.BatchNorm2d(8))
+    x = torch.randn(5, 19, 6, 8).to(memory_format=torch.channels_last)
+    first = type(block[:1](x.clone().requires_grad_()).grad_fn).__name__
+    assert (first == "AverageBackward") == (not pool.ceil_mode)
+    assert_as_plain(block, x)
 
 
 def test_small_gradients_keep_their_digits_beside_large_ones():

@@ -8,7 +8,8 @@ import functools
 import torch
 from torch import Tensor
 
-from signbit.backends.cpu.training import fused
+from signbit.backends.cpu.training import fused, images
+from signbit.backends.cpu.training.average import Average
 from signbit.backends.cpu.training.kernels import steps
 from signbit.backends.cpu.training.launcher import program
 from signbit.backends.cpu.training.openmp import SpinControl
@@ -38,6 +39,10 @@ class CpuBackend(Backend):
 
     def block(self, block: Block) -> Tensor:
         return fused.run(block.product, block)
+
+    def average(self, x: Tensor, size: tuple[int, int]) -> Tensor | None:
+        is_covered = images.prefers_channels_last(x) and images.is_channels_last(x)
+        return Average.apply(x, size) if is_covered else None
 
     def step(self, step: StepRule, updates: list[Update]) -> bool:
         self._spinning.adapt()

@@ -99,11 +99,12 @@ class _FusedOnCpu(torch.autograd.Function):
         for_x = memory.empty_images(ctx.x_shape) if wants_input else None
         for_weight = empty_weights(ctx.weight_shape) if wanted[1] else None
         # Autograd adds up a vector's gradient where the vector has one number for all channels.
-        for_scale, for_shift = (
-            _vector(layer.channels, each is not None) for each in (scale, shift)
-        )
-        for_gamma, for_beta = _vector(layer.filters, layer.norm), _vector(layer.filters, layer.norm)
-        for_slopes = _vector(layer.filters, layer.slopes)
+        vector = gradient.new_empty
+        for_scale = None if scale is None else vector(layer.channels)
+        for_shift = None if shift is None else vector(layer.channels)
+        for_gamma = vector(layer.filters) if layer.norm else None
+        for_beta = vector(layer.filters) if layer.norm else None
+        for_slopes = vector(layer.filters) if layer.slopes else None
         for_shortcut = None
         if layer.shortcut == "other":
             for_shortcut = memory.empty_images(gradient.shape) if layer.slopes else gradient
@@ -147,7 +148,3 @@ def _state(block: Block) -> tuple[Any, ...]:
 def _seed(rounding: Rounding | None, dropout: float = 0.0) -> int:
     is_random = dropout or (rounding is not None and rounding.rule == "stochastic")
     return int(torch.randint(2**63 - 1, (), device="cpu")) if is_random else 0
-
-
-def _vector(length: int, is_needed: object) -> Tensor | None:
-    return memory.empty((length,)) if is_needed else None

@@ -16,7 +16,7 @@ def is_channels_last(x: Tensor) -> bool:
 
 def prefers_channels_last(x: Tensor) -> bool:
     """Whether torch's convolution would give a channels-last result for this operand."""
-    return x.stride(1) == 1 and x.shape[2:].numel() > 1
+    return x.dim() > 2 and x.stride(1) == 1 and x.shape[2:].numel() > 1
 
 
 def channels_last(x: Tensor) -> Tensor:

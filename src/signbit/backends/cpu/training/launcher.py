@@ -18,11 +18,13 @@ from signbit.compiler.codegen import Buffer, Builder, Function, Target, Type, Va
 from signbit.compiler.codegen.ir import f32, f64, pointer, u8, u64
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.memory import Constants, Scratch, aligned_bytes
+from signbit.nn.backend import PLAIN_TYPES
 from signbit.sizes import ceil_div, round_up
 
 GROUP = 8  # samples, or filters, that kernels take together
-# A second thread must first fetch its operands from the first one's cache.
-_CYCLES_WORTH_A_THREAD = 100_000
+_CYCLES_WORTH_A_THREAD = 30_000  # in one phase
+# Other threads must first fetch the operands from the caller's cache, so a short job runs alone.
+_CYCLES_WORTH_SHARING = 600_000
 # A job's cells, of 64 bits each. Its arguments follow them.
 _TICKET, _PHASE, _PARALLEL, _CONSTANTS, _WORK, _SCRATCH, _PITCH, _THREADS, _SAMPLES, _SAVED = range(
     10
@@ -69,7 +71,7 @@ class Job:
         self.work, self.saved = (Arena(self._bytes_at(at), counts) for at in (_WORK, _SAVED))
         self.constants, self.scratch_bytes = Constants(target), 0
         self.format = "Q" * (_SAVED + 1)  # of the cells, for `struct`
-        self._costs: list[tuple[float, float]] = []
+        self.costs: list[tuple[float, float]] = []  # each phase's cycles: once, and a sample
 
     def tensor(self, element: Type = f32) -> Buffer:
         return Buffer(self._argument("Q", pointer), element)
@@ -86,8 +88,8 @@ class Job:
         `for_each` is a number, or `samples`.
         """
         cost = (cycles * for_each, 0.0) if isinstance(for_each, int) else (0.0, cycles)
-        self._costs.append(cost)
-        return Phase(self, len(self._costs) - 1, _parts(self._cells, *cost))
+        self.costs.append(cost)
+        return Phase(self, len(self.costs) - 1, _parts(self._cells, *cost))
 
     def claimed_parts(self, phase: "Phase") -> Iterator[Context]:
         k, cells = self.k, self._cells
@@ -105,7 +107,7 @@ class Job:
         """The function that runs the phases in turn, each on as many threads as it is worth."""
         k = Builder(self.k.target, "run", exported=True)
         cells, work = k.buffer_parameter(u64), self.k.function
-        for number, cost in enumerate(self._costs):
+        for number, cost in enumerate(self.costs):
             cells[_PHASE], cells[_TICKET], parts = number, 0, _parts(cells, *cost)
             with k.when(parts > 1):
                 parallel = cells.view(pointer)[_PARALLEL]
@@ -149,6 +151,7 @@ class Program:
         self._addresses = openmp.parallel_address(), self._constants.ctypes.data
         self._write_cells = struct.Struct(job.format).pack_into
         self._work, self._saved = job.work.sizes, job.saved.sizes
+        self._cycles, self._cycles_a_sample = map(sum, zip(*job.costs, strict=True))
         self._pitch = job.scratch_bytes + GAP_BYTES
 
     def saved_bytes(self, samples: int) -> int:
@@ -156,10 +159,11 @@ class Program:
 
     def __call__(self, samples: int, saved: Tensor | None, *arguments: Any) -> None:
         """The arguments are tensors, numbers, or None for a tensor that goes unused."""
-        threads = torch.get_num_threads()
+        is_shared = self._cycles + self._cycles_a_sample * samples >= _CYCLES_WORTH_SHARING
+        threads = torch.get_num_threads() if is_shared else 1
         scratch = _CELLS_BYTES + _size(self._work, samples, threads) + GAP_BYTES
         memory, start = _workspace.of(scratch + threads * self._pitch)
-        cells = [x.data_ptr() if isinstance(x, Tensor) else x or 0 for x in (saved, *arguments)]
+        cells = [x.data_ptr() if type(x) in PLAIN_TYPES else x or 0 for x in (saved, *arguments)]
         starts = start + _CELLS_BYTES, start + scratch, self._pitch
         self._write_cells(memory, 0, 0, 0, *self._addresses, *starts, threads, samples, *cells)
         self._run(start)

@@ -19,6 +19,7 @@ _LEAST_BYTES = 2**18
 _MOST_IDLE_TURNS = 1024  # a block that so many requests have passed over is given back
 # Kernels walk several tensors side by side. If all began alike, they would share cache sets.
 _STAGGER, _CACHE_PERIOD = 331 * 64, 2**16
+_CPU = torch.device("cpu")
 _TYPES: dict[type, torch.dtype] = {np.float32: torch.float32, np.uint8: torch.uint8}
 
 
@@ -62,8 +63,8 @@ def empty(
         steps = strides and [stride * kind.itemsize for stride in strides]
         return torch.from_numpy(np.ndarray(shape, dtype, _recycler.lend(size), strides=steps))
     if strides is None:
-        return torch.empty(shape, dtype=kind, device="cpu")
-    return torch.empty_strided(shape, strides, dtype=kind, device="cpu")
+        return torch.empty(shape, dtype=kind, device=_CPU)
+    return torch.empty_strided(shape, strides, dtype=kind, device=_CPU)
 
 
 def empty_images(shape: tuple[int, ...]) -> Tensor:
