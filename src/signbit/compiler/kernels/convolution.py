@@ -68,7 +68,7 @@ def corrections(op: ops.Conv, method: Method) -> tuple[int, np.ndarray | None]:
         return scale, None
     offsets = np.broadcast_to(start, (1, op.filters))
     if op.byte_offset or op.window.is_padded:
-        tap_sums = op.values().sum(axis=1, dtype=np.int32 if op.grid else np.float64)
+        tap_sums = np.einsum("fchw->fhw", op.values(), dtype=np.int32 if op.grid else np.float64)
         if border != op.pad_value or not method.target.is_microcontroller:
             offsets = offsets + edge_corrections(geometry, tap_sums, op.pad_value - border)
         offsets = offsets + op.byte_offset * tap_sums.sum(axis=(1, 2))
