@@ -82,7 +82,9 @@ def _show(found: "Summary") -> None:
         display.say(f"  {operands}: {count:,} multiply-adds ({count / total.multiply_adds:.1%})")
     for each in weighted:
         if each.on_floats:
-            display.say(f"  {each.name} runs on floats: {each.on_floats}.")
+            reason = f"{each.name} runs on floats: {each.on_floats}."
+            for line in textwrap.wrap(reason, 78, subsequent_indent="  "):
+                display.say(f"  {line}")
     display.say()
 
     energies = [(each.name, *_energy(each)) for each in weighted]

@@ -167,7 +167,7 @@ def backend_for(*tensors: Tensor) -> Backend | None:
     return _load(*names)
 
 
-def can_bypass(module: torch.nn.Module, *kinds: type[torch.nn.Module]) -> bool:
+def can_bypass(module: torch.nn.Module, *kinds: Any) -> bool:
     """Whether calling `module` would run the `forward` of one of `kinds`, and no hook."""
     forward = getattr(module.forward, "__func__", None)
     return isinstance(module, _owners(forward, kinds)) and not (

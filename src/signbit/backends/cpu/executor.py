@@ -9,7 +9,7 @@ import numpy as np
 
 from signbit.backends.cpu import driver, threads
 from signbit.backends.cpu.cores import usable_cores
-from signbit.compiler.codegen import Target, llvm, targets
+from signbit.compiler.codegen import llvm, targets
 from signbit.compiler.kernels.memory import aligned_bytes
 from signbit.compiler.plan.launches import Plan
 from signbit.compiler.plan.program import generate

@@ -1,7 +1,5 @@
 """A kernel's memory other than its tensors: constants, and room to work in."""
 
-from typing import Any
-
 import numpy as np
 
 from signbit.compiler.codegen import Buffer, Target, Type

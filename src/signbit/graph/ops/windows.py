@@ -1,8 +1,8 @@
 """Ops that slide a window over each sample: convolutions, pools and padding."""
 
 import math
-from functools import cached_property
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 

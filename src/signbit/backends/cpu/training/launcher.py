@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from signbit.backends.cpu.training import openmp
 from signbit.compiler.codegen import Buffer, Builder, Function, Target, Type, Value, llvm, targets
@@ -157,8 +156,8 @@ class Program:
     def saved_bytes(self, samples: int) -> int:
         return _size(self._saved, samples, 0)
 
-    def __call__(self, samples: int, saved: Tensor | None, *arguments: Any) -> None:
-        """The arguments are tensors, numbers, or None for a tensor that goes unused."""
+    def __call__(self, samples: int, saved: Any, *arguments: Any) -> None:
+        """`saved` is a tensor of bytes or None. The rest are tensors, numbers, or None if unused."""
         is_shared = self._cycles + self._cycles_a_sample * samples >= _CYCLES_WORTH_SHARING
         threads = torch.get_num_threads() if is_shared else 1
         scratch = _CELLS_BYTES + _size(self._work, samples, threads) + GAP_BYTES
