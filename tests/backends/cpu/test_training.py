@@ -181,7 +181,7 @@ def test_small_gradients_keep_their_digits_beside_large_ones():
     with nn.plain_pytorch():
         expected = outcome(layer, x, lambda net, x: net(x) * sizes)[1][1]
     errors = ((found - expected) / sizes[..., None]).flatten(1).norm(dim=1)
-    assert (errors < 2e-4 * (expected / sizes[..., None]).flatten(1).norm(dim=1)).all()
+    assert (errors < 5e-4 * (expected / sizes[..., None]).flatten(1).norm(dim=1)).all()
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])

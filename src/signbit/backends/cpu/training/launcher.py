@@ -157,7 +157,7 @@ class Program:
         return _size(self._saved, samples, 0)
 
     def __call__(self, samples: int, saved: Any, *arguments: Any) -> None:
-        """`saved` is a tensor of bytes or None. The rest are tensors, numbers, or None if unused."""
+        """`saved` is a tensor of bytes. The rest are tensors or numbers. None goes unused."""
         is_shared = self._cycles + self._cycles_a_sample * samples >= _CYCLES_WORTH_SHARING
         threads = torch.get_num_threads() if is_shared else 1
         scratch = _CELLS_BYTES + _size(self._work, samples, threads) + GAP_BYTES
