@@ -53,7 +53,7 @@ def test_the_command_writes_the_same_files_each_time(run, saved, tmp_path, targe
     bundle = export.write(saved, target, "again", "digits")
     assert status == 0 and sorted(path.name for path in (tmp_path / "a/b").glob("[!.]*")) == files
     assert f"{bundle.footprint.flash:,} bytes" in out and f"{bundle.footprint.ram:,} bytes" in out
-    assert ("about" in out) == (target == "c")
+    assert (f"about {bundle.footprint.flash:,} bytes" in out) == (target == "c")
     for path in bundle.files:
         assert path.read_bytes() == (tmp_path / "a/b" / path.name).read_bytes()
 

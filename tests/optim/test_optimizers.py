@@ -166,9 +166,10 @@ def test_a_bad_argument_is_refused_by_name(kind, options):
 @pytest.mark.parametrize("kind", [Adam, ShiftAdaMax])
 def test_the_default_step_suits_the_size_of_the_weights(kind):
     torch.manual_seed(0)
-    for deviation, scale in ((0.03, 1.0), (0.6, "glorot")):
+    for deviation, limit, scale in ((0.03, 1, 1.0), (0.6, 1, "glorot"), (0.6, 9, 1.0)):
         layers = [nn.BinaryLinear(256, 256), nn.BinaryLinear(256, 256)]
-        start, gradient = torch.randn(256, 256) * deviation, torch.randn(256, 256)
+        start = (torch.randn(256, 256) * deviation).clamp(-limit, limit)
+        gradient = torch.randn(256, 256)
         for layer, options in zip(layers, ({}, {"scale": scale}), strict=True):
             layer.weight.data, layer.weight.grad = start.clone(), gradient
             kind(layer.parameters(), **options).step()
