@@ -9,7 +9,7 @@ from sound_models import as_rows, streamed
 from toolchains import TOOLCHAINS
 
 import signbit
-from signbit import data
+from signbit import data, export
 from signbit.report.summary import summarize_file
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
@@ -23,8 +23,14 @@ def test_every_layer_is_binary_with_whole_sums(name):
     assert others[-1].exact
 
 
-def test_the_residual_network_is_exact_from_end_to_end():
-    assert summarize_file(PRETRAINED / "cifar10-resnet.safetensors").total.exact
+@pytest.mark.parametrize("name", ["cifar10-resnet", "cifar10-tiny"])
+def test_the_residual_networks_are_exact_from_end_to_end(name):
+    assert summarize_file(PRETRAINED / f"{name}.safetensors").total.exact
+
+
+def test_the_tiny_network_fits_its_budget():
+    needs = export.measure(signbit.load(PRETRAINED / "cifar10-tiny.safetensors"), "cortex-m4")
+    assert needs.flash <= 64 * 1024 and needs.ram <= 32 * 1024 and needs.instructions <= 12e6
 
 
 def errors(name, dataset):
@@ -43,7 +49,9 @@ def test_fashion_mnist(missing):
     assert errors("fashion", data.official("fashion-mnist", folder)) == 720
 
 
-@pytest.mark.parametrize(("name", "count"), [("cifar10", 912), ("cifar10-resnet", 1476)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("cifar10", 912), ("cifar10-resnet", 1476), ("cifar10-tiny", 1297)]
+)
 def test_cifar10(name, count):
     if not (folder := os.environ.get("SIGNBIT_CIFAR10")):
         pytest.skip("SIGNBIT_CIFAR10 does not name a folder with CIFAR-10")

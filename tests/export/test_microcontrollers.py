@@ -51,7 +51,7 @@ def test_small_networks_are_exact_and_their_needs_predicted(toolchain, tmp_path,
     quick = export.measure(graph, chip, exact=False)
     assert quick.instructions == pytest.approx(sum(x.instructions for x in counts), rel=0.2)
     assert quick.flash == pytest.approx(needs.flash, rel=0.15)
-    assert quick.ram == pytest.approx(needs.ram, abs=256)
+    assert quick.ram == pytest.approx(needs.ram, abs=512)  # the stack depends on LLVM
 
 
 def layers_for(method, target):
