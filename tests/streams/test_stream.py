@@ -64,6 +64,13 @@ def test_a_series_is_scored_once_its_window_is_full():
     np.testing.assert_array_equal([each.scores for each in reports], model(windows))
 
 
+def test_a_series_first_report_has_its_windows_own_scores():
+    model = signbit.Model(window_graph((3, 8), None, grid=None)).with_sliding(stride=3, smoothing=4)
+    steps = np.random.default_rng(0).integers(9, size=(8, 3))
+    (report,) = model.stream().push(steps)
+    np.testing.assert_allclose(report.scores, model([steps.T])[0], rtol=1e-6)
+
+
 def test_bad_samples_are_refused_and_leave_the_stream_as_it_was():
     model = signbit.Model(window_graph((20, 6), Sliding(2), FRONT_END))
     stream, sound = model.stream(), np.arange(700)

@@ -38,7 +38,8 @@ class StreamCode:
         port, tables = graph.inputs[0], Constants(target)
         if not port.sliding:
             return None
-        functions = [decision.decide(target, f"{name}_decide", port.sliding, graph.output.size)]
+        rule = port.sliding, graph.output.size, bool(port.front_end)
+        functions = [decision.decide(target, f"{name}_decide", *rule)]
         if front_end := port.front_end:
             functions.append(_bands(target, name, front_end, port.tensor.shape[1], tables))
             workspace = max(workspace, 4 * log_mel.workspace_words(front_end))

@@ -63,7 +63,7 @@ class Stream:
         self._port = port = only(graph.inputs)
         self._sliding, self._score, self._classes = sliding_of(port), score, graph.classes
         target, outputs = targets.host(), graph.output.size
-        function = decision.decide(target, "decide", self._sliding, outputs)
+        function = decision.decide(target, "decide", self._sliding, outputs, bool(port.front_end))
         self._decide = llvm.load([function], target).function(function.name)
         self._memory = np.zeros(decision.memory_words(self._sliding, outputs), np.uint32)
         front_end = port.front_end

@@ -1,6 +1,6 @@
 """Which class a stream reports after each window, by the rule that `Sliding` states.
 
-Its memory is words that start as zeros: the three below, and then each class's earlier scores.
+Its memory is words that start as zeros: the four below, and then each class's earlier scores.
 """
 
 import math
@@ -9,16 +9,20 @@ from signbit.compiler.codegen import Builder, Function, Target
 from signbit.compiler.codegen.ir import f32, u32
 from signbit.graph.stream import Sliding
 
-# One more than the class to report now, or 0; the same for the last one; windows left to pause.
-REPORT, _LAST, _PAUSE, _HISTORY = range(4)
+# One more than the class to report now, or 0; the same for the last one; windows left to pause;
+# and whether there has been a window.
+REPORT, _LAST, _PAUSE, _HAS_BEGUN, _HISTORY = range(5)
 
 
 def memory_words(sliding: Sliding, classes: int) -> int:
     return _HISTORY + classes * max(0, sliding.smoothing - 1)
 
 
-def decide(target: Target, name: str, sliding: Sliding, classes: int) -> Function:
-    """A function of a window's scores, which it replaces by their recent means, and the memory."""
+def decide(target: Target, name: str, sliding: Sliding, classes: int, is_sound: bool) -> Function:
+    """A function of a window's scores, which it replaces by their recent means, and the memory.
+
+    Sound begins in silence, which favours no class. A series' first window stands for those before.
+    """
     k, kept = Builder(target, name, exported=True), sliding.smoothing - 1
     scores, memory = k.buffer_parameter(f32), k.buffer_parameter(u32)
     if not sliding.smoothing:
@@ -30,6 +34,8 @@ def decide(target: Target, name: str, sliding: Sliding, classes: int) -> Functio
     for index in k.range(classes):
         history = memory.at(_HISTORY + index * kept).view(f32)
         recent = [scores[index], *(history[age] for age in range(kept))]
+        if not is_sound:
+            recent[1:] = [k.select(memory[_HAS_BEGUN].equals(0), recent[0], x) for x in recent[1:]]
         for age in range(kept):
             history[age] = recent[age]
         mean = scores[index] = sum(recent[1:], recent[0]) * (1 / sliding.smoothing)
@@ -37,6 +43,8 @@ def decide(target: Target, name: str, sliding: Sliding, classes: int) -> Functio
         leader.set(k.select(mean > best, k.typed(index + 1, k.index).to(u32), leader))
         best.set(k.max(best, mean))
 
+    if not is_sound:
+        memory[_HAS_BEGUN] = 1
     memory[REPORT], pause = 0, memory[_PAUSE]
     memory[_PAUSE] = k.max(pause, 1) - 1
     for index in sliding.quiet:
