@@ -125,7 +125,10 @@ def _label_names(table: TableFile, wanted: Wanted) -> Sequence[str]:
         spare = [name for name in spare if _could_be_classes(table, name)]
     # A wrong guess at classes shows in their names, but any numbers would pass for measurements.
     if wanted.columns and len(spare) == 1 and wanted.task in ("classification", "anomaly"):
-        return spare
+        # A detector would take any constant, such as a machine's name, for a kind of anomaly.
+        is_doubtful = wanted.task == "anomaly" and len(_counts(table, spare[0])) == 1
+        if not is_doubtful:
+            return spare
     require(
         wanted.task == "anomaly" and not (wanted.columns and spare),
         f"name the column of labels with --label. It has {listed(table.names)}",
@@ -147,9 +150,13 @@ def _spare_columns(table: TableFile, wanted: Wanted) -> list[str]:
 
 def _could_be_classes(table: TableFile, name: str) -> bool:
     """Not if it has many values and most rows their own, as a counter or free text does."""
-    at = table.column(name)
-    counts = Counter(cells[at] for _, cells in table.body())
+    counts = _counts(table, name)
     return len(counts) <= max(FEW_VALUES, counts.total() / 2)
+
+
+def _counts(table: TableFile, name: str) -> Counter[str]:
+    at = table.column(name)
+    return Counter(cells[at] for _, cells in table.body())
 
 
 def _may_be_measured(labels: list[str], wanted: Wanted) -> bool:
