@@ -39,7 +39,9 @@ def test_freezing_loading_and_the_summary_give_the_reason(
         signbit.load(path)
     with pytest.raises(SystemExit):
         cli.main(["summary", str(path)])
-    assert str(caught[0].message).removeprefix("layer '0'") in capsys.readouterr().out
+    assert str(caught[0].message).removeprefix("layer '0'") in " ".join(
+        capsys.readouterr().out.split()
+    )
 
 
 @pytest.mark.filterwarnings("error")
