@@ -21,8 +21,8 @@ from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip, joined, 
 from signbit.graph import Grid, Node, Tensor, ops
 from signbit.sizes import round_up
 
-_ROUNDING = 1.5 * 2**23  # adding this to a small float leaves no bits for a fraction
-_ROUNDING_BITS = int(np.float32(_ROUNDING).view(np.int32))
+ROUNDER = 1.5 * 2**23  # adding this to a small float leaves no bits for a fraction
+_ROUNDING_BITS = int(np.float32(ROUNDER).view(np.int32))
 _MOST_UNROLLED_ROWS = 3
 _SHORT = Grid(-(2**15), 2**15 - 2)  # a threshold that no value reaches fits 16 bits too
 
@@ -190,7 +190,7 @@ class TailWriter:
                 return 1 / x
             case ops.Quantize(zero_point, top):
                 x = k.min(k.max(x, -zero_point), top - zero_point)
-                return (x + _ROUNDING).view(i32) + (zero_point - _ROUNDING_BITS)
+                return (x + ROUNDER).view(i32) + (zero_point - _ROUNDING_BITS)
         raise AssertionError(op)
 
 

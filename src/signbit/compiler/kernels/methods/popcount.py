@@ -35,12 +35,9 @@ class Popcount(BinaryMethod):
 
     def pack(self, op: ops.Conv) -> np.ndarray:
         planes = [op.weights, np.ones_like(op.weights)] if self.is_masked else [op.weights]
-        blocks = [self.arrange(pack_bits(self.geometry.spread(plane))) for plane in planes]
+        runs = (pack_bits(self.geometry.spread(plane)) for plane in planes)
+        blocks = [self.geometry.in_blocks(each) for each in runs]
         return np.stack(blocks, axis=2)
-
-    def arrange(self, runs: np.ndarray) -> np.ndarray:
-        """Filters that are packed into words already, as `totals` reads them."""
-        return self.geometry.in_blocks(runs)
 
     def totals(
         self, context: Context, corners: list[Buffer], weights: Buffer, block: Any

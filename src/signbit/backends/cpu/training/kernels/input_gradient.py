@@ -20,6 +20,7 @@ from signbit.backends.cpu.training.launcher import GROUP, Job
 from signbit.compiler.codegen import Buffer, Value
 from signbit.compiler.codegen.ir import f32
 from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.layout import fill_zeros
 from signbit.sizes import ceil_div
 
 
@@ -51,7 +52,7 @@ class InputGradient:
             self.learned.clear(context)
             self.sheets = Sheets(context, self.dot, by_filter=False)
             self.ring = context.reserve(f32, self.slots * GROUP * layer.channel_pitch)
-            vectors.clear(self.ring, self.slots * GROUP * layer.channel_pitch)
+            fill_zeros(self.ring, self.slots * GROUP * layer.channel_pitch)
             each, parts = layer.positions, context.parts
             start, stop = (job.groups * each * (context.part + end) // parts for end in (0, 1))
             for group in k.range(start // each, ceil_div(stop, each)):
@@ -140,7 +141,7 @@ class InputGradient:
                 for held, term in zip(learned, terms, strict=False):
                     held += term
             self.learned.include(context, channel, [*learned])
-        vectors.clear(totals, GROUP * layer.channel_pitch)
+        fill_zeros(totals, GROUP * layer.channel_pitch)
 
 
 def _progress(layer: Layer) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from signbit.compiler.codegen import Buffer, Value
 from signbit.compiler.codegen.ir import boolean, f32, i32, u16, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.strips import WORD
+from signbit.compiler.kernels.tail import ROUNDER
 from signbit.graph import Grid
 from signbit.nn.backend import Rounding
 from signbit.sizes import ceil_div
@@ -222,7 +223,7 @@ class Operand:
         if not (grid := self.form.grid):
             return []
         # Unlike a conversion, this gives some code for NaN too.
-        codes = ((levels - grid.low) * (1 / grid.step) + vectors.ROUNDER).view(i32)
+        codes = ((levels - grid.low) * (1 / grid.step) + ROUNDER).view(i32)
         bits = [(codes & 1 << bit).differs(0) for bit in range(self.form.bits)]
         return [*bits, self.k.constant(1, boolean.vector(COLUMNS))]
 

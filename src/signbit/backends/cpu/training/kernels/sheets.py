@@ -13,12 +13,13 @@ from typing import Any
 
 from signbit.backends.cpu.training.kernels import dots
 from signbit.backends.cpu.training.kernels.operand import Operand
-from signbit.backends.cpu.training.kernels.vectors import COLUMNS, ROUNDER, columns, magnitude
+from signbit.backends.cpu.training.kernels.vectors import COLUMNS, columns, magnitude
 from signbit.backends.cpu.training.launcher import GROUP, Job
 from signbit.compiler.codegen import Buffer, Value
 from signbit.compiler.codegen.ir import f32, i16, i32, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.strips import reduce_lanes
+from signbit.compiler.kernels.tail import ROUNDER
 from signbit.sizes import round_up
 
 _CACHE_BYTES = 16 * 1024

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from signbit.backends.cpu.training.kernels.vectors import COLUMNS, clear
+from signbit.backends.cpu.training.kernels.vectors import COLUMNS
 from signbit.backends.cpu.training.launcher import GAP_BYTES, Job, Phase
 from signbit.compiler.codegen import Buffer, Type, Value
 from signbit.compiler.codegen.ir import f64
 from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.layout import fill_zeros
 from signbit.sizes import round_up
 
 
@@ -29,7 +30,7 @@ class Statistics:
         self._shares = job.work.reserve(element, self._share_pitch, job.threads)
 
     def clear(self, context: Context) -> None:
-        clear(self._share(context.part), self._count * self._pitch)
+        fill_zeros(self._share(context.part), self._count * self._pitch)
 
     def include(self, context: Context, channel: Any, terms: list[Value]) -> None:
         for number, term in enumerate(terms):

@@ -8,9 +8,9 @@ from signbit.compiler.codegen import Buffer, Builder, Value
 from signbit.compiler.codegen.ir import f32, i32, u16, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.layout import exact_vectors
+from signbit.compiler.kernels.tail import ROUNDER
 
 COLUMNS = 16  # floats in a cache line
-ROUNDER = 1.5 * 2**23  # a sum with this has no fraction, and its low bits are the other term's
 
 _ONE = 1 << 23
 # Adding this carries into the exponent just when the significand is above sqrt(2).
@@ -47,13 +47,6 @@ def store(buffer: Buffer, start: Any, vector: Value, lanes: int) -> None:
 def per_channel(vector: Buffer, length: int, channel: Any, lanes: int) -> Value:
     """From a vector that has a number for each channel, or one for all."""
     return vector[0].broadcast(COLUMNS) if length == 1 else load(vector, channel, lanes)
-
-
-def clear(buffer: Buffer, count: Any) -> None:
-    """Write zeros over whole vectors."""
-    k = buffer.address.k
-    for start in k.range(0, count, COLUMNS):
-        buffer[start] = k.constant(0, buffer.element.vector(COLUMNS))
 
 
 def load_mask(words: Buffer, channel: Any) -> Value:

@@ -12,11 +12,12 @@ from signbit.backends.cpu.training.kernels.layer import OUTSIDE, Layer
 from signbit.backends.cpu.training.kernels.norm import SumsGradient
 from signbit.backends.cpu.training.kernels.operand import Operand
 from signbit.backends.cpu.training.kernels.sheets import Columns, Sheets, most_sheets
-from signbit.backends.cpu.training.kernels.vectors import COLUMNS, clear, columns
+from signbit.backends.cpu.training.kernels.vectors import COLUMNS, columns
 from signbit.backends.cpu.training.launcher import GAP_BYTES, GROUP, Job
 from signbit.compiler.codegen import Buffer, Value
 from signbit.compiler.codegen.ir import f32, u32
 from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.layout import fill_zeros
 from signbit.sizes import ceil_div, round_up
 
 _CACHED_TOTALS = 80 * 1024  # floats
@@ -55,7 +56,7 @@ class WeightGradient:
             for context in phase:
                 add, totals = self._adder(context), context.reserve(f32, COLUMNS * self.pitch)
                 for block in context.share(blocks):
-                    clear(totals, COLUMNS * self.pitch)
+                    fill_zeros(totals, COLUMNS * self.pitch)
                     for chunk in k.range(chunks):
                         add(chunk, [(block, totals)])
                     for line in k.range(k.min(layer.filters - block * COLUMNS, COLUMNS)):
@@ -66,7 +67,7 @@ class WeightGradient:
         shares = job.work.reserve(f32, pitch, job.threads)
         for context in phase:
             add, totals = self._adder(context), shares.at(context.part * pitch)
-            clear(totals, size)
+            fill_zeros(totals, size)
             for chunk in context.share(chunks):
                 add(chunk, ((n, totals.at(n * COLUMNS * self.pitch)) for n in k.range(blocks)))
         for context in job.phase(size / 4):
@@ -80,7 +81,7 @@ class WeightGradient:
         if self.is_unfolded:
             size = most_sheets(self.dot) * GROUP * self.pitch
             self.windows = context.reserve(f32, size + COLUMNS)
-            clear(self.windows, size + COLUMNS)
+            fill_zeros(self.windows, size + COLUMNS)
 
         def add(chunk: Any, blocks: Iterable[tuple[Any, Buffer]]) -> None:
             group = chunk // self.chunks_a_group * self.chunk_groups
