@@ -15,7 +15,6 @@ from typing import Any
 from signbit.backends.cpu import threads
 from signbit.compiler.codegen import Buffer, Builder, Function, Value
 from signbit.compiler.codegen.ir import pointer, u8, u32, u64
-from signbit.compiler.kernels.layout import exact_vectors
 from signbit.compiler.kernels.strips import reduce_lanes
 from signbit.compiler.plan.launches import Launch, Plan
 from signbit.compiler.plan.program import Program
@@ -157,7 +156,7 @@ class Driver:
         input, count, header = k.buffer_parameter(u32), k.parameter(u64), k.buffer_parameter(u8)
         exponents = k.variable(0, u32.vector(k.lanes))
         for sample in k.range(count):
-            for start, lanes in exact_vectors(k, size):
+            for start, lanes in k.in_turns(size, k.lanes):
                 vector = input.load(sample * size + start, lanes) & _EXPONENT
                 filled = vector.shuffle([lane % lanes for lane in range(k.lanes)])
                 exponents.set(k.max(exponents, filled))

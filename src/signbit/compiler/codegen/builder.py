@@ -156,7 +156,8 @@ class Buffer:
 
     def words(self, count: int) -> Iterator[Value]:
         """The first words, each loaded when it is asked for, or in pairs if the chip can."""
-        k, paired = self.address.k, count // 2 * 2 * ("load_pair" in self.address.k.target.special)
+        k = self.address.k
+        paired = count - count % 2 if "load_pair" in k.target.special else 0
         for index in range(0, paired, 2):
             both = k.special("load_pair", u64, self.at(index).address)
             yield from (both.to(u32), (both >> 32).to(u32))
@@ -307,6 +308,14 @@ class Builder:
         with self._inside():
             yield counter
 
+    def in_turns(self, count: int, most: int) -> Iterator[tuple[Any, int]]:
+        """Loop over `count` items, `most` at a time and then the rest: the first, and how many."""
+        rest = count % most
+        for first in self.range(0, count - rest, most):
+            yield first, most
+        if rest:
+            yield count - rest, rest
+
     @contextmanager
     def when(self, condition: Value, chance: float | None = None) -> Iterator[None]:
         """A body that runs only if `condition` holds, as it does by about this `chance`."""
@@ -334,13 +343,13 @@ class Builder:
             self.do("call", callee, *values)
 
     def hidden(self, x: Value) -> Value:
-        """The same scalar, of which LLVM then knows nothing, and so cannot rearrange the making."""
+        """The same scalar, opaque to LLVM, which so cannot merge its arithmetic with what follows."""
         return self.emit("hidden", x.type, x)
 
     def address_of(self, function: Function) -> Value:
         return self.constant(function.name, pointer)  # type: ignore[arg-type]
 
-    # Threads. These are sequentially consistent, and only the LLVM emitter has them.
+    # Caches and threads. Only the LLVM emitter has these. Atomics are sequentially consistent.
 
     def prefetch(self, memory: Buffer) -> None:
         """Start to bring a cache line in. It may lie past the end of its array."""

@@ -145,8 +145,5 @@ def _walk(
     # A body that divides the loop evenly saves a second copy for the rest.
     most = unroll // inner_steps
     together = next((n for n in range(most, most // 2, -1) if turns % n == 0), most)
-    rest = turns % together
-    for turn in k.range(0, turns - rest, together):
-        yield unrolled(advanced(turn), together)
-    if rest:
-        yield unrolled(advanced(turns - rest), rest)
+    for turn, count in k.in_turns(turns, together):
+        yield unrolled(advanced(turn), count)

@@ -103,10 +103,6 @@ class Layout:
         return self.plane_pitch * max(1, self.code_bits)
 
     @property
-    def bordered_positions(self) -> int:
-        return self.sample_pitch // self.pitch
-
-    @property
     def sample_bytes(self) -> int:
         return self.sample_pitch * self.storage.element.bytes
 
@@ -232,32 +228,14 @@ def store_vectors(destination: Buffer, vectors: list[Value], count: int) -> None
 
 def fill_zeros(destination: Buffer, count: int) -> None:
     k = destination.address.k
-    for start, lanes in exact_vectors(k, count):
+    for start, lanes in k.in_turns(count, k.lanes):
         destination[start] = k.constant(0, destination.element.vector(lanes))
 
 
 def copy_elements(source: Buffer, destination: Buffer, count: int) -> None:
-    for start, lanes in exact_vectors(source.address.k, count):
+    k = source.address.k
+    for start, lanes in k.in_turns(count, k.lanes):
         destination[start] = source.load(start, lanes)
-
-
-def exact_vectors(k: Builder, count: int, lanes: int = 0) -> Iterator[tuple[Any, int]]:
-    """Loop over `count` elements and no more: the start and the lanes of each vector."""
-    lanes = lanes or k.lanes
-    rest = count % lanes
-    for start in k.range(0, count - rest, lanes):
-        yield start, lanes
-    if rest:
-        yield count - rest, rest
-
-
-def in_turns(k: Builder, count: int, unroll: int) -> Iterator[tuple[Any, int]]:
-    """Loop over `count` items, `unroll` at a time and then the rest: the first, and how many."""
-    rest = count % unroll
-    for first in k.range(0, count - rest, unroll):
-        yield first, unroll
-    if rest:
-        yield count - rest, rest
 
 
 def _store_bits(destination: Buffer, channel: Any, bits: Bits, count: int) -> None:

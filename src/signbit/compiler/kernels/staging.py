@@ -17,7 +17,7 @@ from signbit.compiler.codegen import Buffer, Value
 from signbit.compiler.codegen.ir import i32, u8, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.convolution import EdgeTable, Pooling, corrections
-from signbit.compiler.kernels.layout import Position, StoredTensor, in_turns
+from signbit.compiler.kernels.layout import Position, StoredTensor
 from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod, Tile
 from signbit.compiler.kernels.strips import WORD, Bits, Numbers, RunningMaximum, Strip, pack_bits
 from signbit.compiler.kernels.tail import Tail, TailWriter
@@ -55,7 +55,7 @@ def convolve_row(
     def stage(first: Any, count: int) -> None:
         (down, across), (_, left) = op.window.stride, op.window.before
         for y in k.range(height):
-            for x, length in in_turns(k, count * breadth, method.most_rows):
+            for x, length in k.in_turns(count * breadth, method.most_rows):
                 corner = source.at(Position(0, y * down, (first * breadth + x) * across - left))
                 method.stage(context, Tile(corner, length, weights, scratch, layer.slot(y, x)))
 
@@ -118,7 +118,7 @@ class _Sums:
         shape, lanes = self.layer.method.shape, self.k.lanes
         taps = [*self._taps(index, at, range)] if shape.pooled <= _MOST_UNROLLED_POOL else []
         width = STRIP if lanes > 1 or shape.pooled == 1 else STRIP // 2
-        for first, count in in_turns(self.k, round_up(shape.filters, lanes), width):
+        for first, count in self.k.in_turns(round_up(shape.filters, lanes), width):
             channels = (first + start for start in range(0, count, lanes))
             strips = (
                 self._result(taps or self._taps(index, at, self.k.range), x) for x in channels

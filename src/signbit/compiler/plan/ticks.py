@@ -12,7 +12,7 @@ from typing import Any
 from signbit.compiler.codegen import Buffer, Builder, Value
 from signbit.compiler.codegen.ir import u8, u32
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.layout import Layout, StoredTensor, in_turns
+from signbit.compiler.kernels.layout import Layout, StoredTensor
 from signbit.compiler.kernels.memory import Scratch
 from signbit.compiler.plan.launches import Launch, Place, Plan
 from signbit.compiler.plan.schedule import Reach, Schedule, behind, goes_by_rows, reaches
@@ -136,7 +136,7 @@ def _row_bytes(layout: Layout) -> int:
 
 def _move_up(words: int, distance: int, context: Context, start: Buffer) -> None:
     lanes = context.k.target.integer_lanes
-    for first, count in in_turns(context.k, words, _WORDS_AT_ONCE * min(lanes, 2)):
+    for first, count in context.k.in_turns(words, _WORDS_AT_ONCE * min(lanes, 2)):
         part = start.along(first, 1)
         vectors = count // lanes * lanes if lanes > 1 else 0
         for at in range(0, vectors, lanes):
@@ -146,7 +146,7 @@ def _move_up(words: int, distance: int, context: Context, start: Buffer) -> None
 
 
 def _fill(words: int, context: Context, start: Buffer, pattern: Value) -> None:
-    for first, count in in_turns(context.k, words, _WORDS_AT_ONCE):
+    for first, count in context.k.in_turns(words, _WORDS_AT_ONCE):
         part = start.along(first, 1)
         for index in range(count):
             part[index] = pattern

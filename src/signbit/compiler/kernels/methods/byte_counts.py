@@ -18,7 +18,6 @@ from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
 from signbit.compiler.codegen.ir import u8, u16, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.counters import add_three
-from signbit.compiler.kernels.layout import in_turns
 from signbit.compiler.kernels.methods.base import ConvShape
 from signbit.compiler.kernels.methods.staged import StagedMethod, Tile
 from signbit.graph import BIT, ops
@@ -100,7 +99,7 @@ class ByteCounts(StagedMethod):
         k, lanes, octets = context.k, self.target.integer_lanes, _octets(self.shape)
         if self.depth > _MOST_UNROLLED_STEPS:
             for (tap,) in self.geometry.walk_taps(k, unroll=1):
-                for first, count in in_turns(k, octets, 8):
+                for first, count in k.in_turns(octets, 8):
                     source = corner.at(4 * tap.offset + first)
                     own = steps.at((tap.number * octets + first) * lanes)
                     for index in range(count):
@@ -132,7 +131,7 @@ class ByteCounts(StagedMethod):
         lanes = self.target.integer_lanes
         even = (n for n in (18, _USUAL_STEPS, 12) if self.depth % n == 0)
         unroll = self.depth if self.total == u8 else next(even, _USUAL_STEPS)
-        for first, count in in_turns(k, self.depth, unroll):
+        for first, count in k.in_turns(self.depth, unroll):
             own = (_loads(x.along(first, lanes), count, lanes) for x in (inputs, weights))
             tally, threes = Tally(), count // 3 * 3 if self.threes else 0
             words = (a ^ b for a, b in zip(*own, strict=True))

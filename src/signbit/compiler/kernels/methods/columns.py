@@ -20,7 +20,6 @@ import numpy as np
 from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
 from signbit.compiler.codegen.ir import i32, u8, u16, u32
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.layout import in_turns
 from signbit.compiler.kernels.methods.base import ConvShape
 from signbit.compiler.kernels.methods.staged import StagedMethod, Tile
 from signbit.graph import BIT, BYTE, INT8, Grid, ops
@@ -157,7 +156,7 @@ class ColumnDot(StagedMethod):
             for run in each(runs):
                 source = corner.at(row * down + run * across)
                 start = self.skip(column, (row * runs + run) * length)
-                for first, count in in_turns(k, moves, moves if moves <= 12 else 8):
+                for first, count in k.in_turns(moves, moves if moves <= 12 else 8):
                     here, there = (
                         source.at(first * self.copied),
                         self.skip(start, first * self.copied),
@@ -282,7 +281,7 @@ class ColumnDot(StagedMethod):
         found = k.on_stack(u32, self.columns)
         for column in k.range(count):
             total = k.variable(0, u32)
-            for first, steps in in_turns(k, self.depth, 8):
+            for first, steps in k.in_turns(self.depth, 8):
                 start = work.at(self.place(column, first))
                 for step in range(0, steps, 2):
                     for x in self.loads(start.at(self.place(0, step)), min(2, steps - step)):

@@ -49,7 +49,7 @@ def find_other_than_pixels(job: Job) -> None:
         for start, lanes in flat(context, job.samples):
             vector = x.load(start, lanes)
             is_other = nearest(vector).differs(vector) | (magnitude(vector) > PIXELS.bound)
-            with k.when(k.mask_to_bits(is_other).differs(0)):
+            with k.when(k.any(is_other)):
                 found[0] = 1
 
 

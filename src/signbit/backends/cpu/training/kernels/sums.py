@@ -159,12 +159,6 @@ class ForwardProduct:
                 at[0] = vector
 
     def _walk(self, tile: dots.Tile, lines: list[Buffer], columns: Buffer) -> None:
-        def add(first: Any, count: int) -> None:
+        for first, count in self.k.in_turns(self.steps, self.dot.unroll):
             steps = [first + step for step in range(count)]
             tile.add([([line.at(n) for line in lines], columns.at(n * self.width)) for n in steps])
-
-        unroll = self.dot.unroll
-        for first in self.k.range(0, self.steps - self.steps % unroll, unroll):
-            add(first, unroll)
-        if rest := self.steps % unroll:
-            add(self.steps - rest, rest)

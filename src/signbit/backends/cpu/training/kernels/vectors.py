@@ -7,7 +7,6 @@ from typing import Any
 from signbit.compiler.codegen import Buffer, Builder, Value
 from signbit.compiler.codegen.ir import f32, i32, u16, u32
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.layout import exact_vectors
 from signbit.compiler.kernels.tail import ROUNDER
 
 COLUMNS = 16  # floats in a cache line
@@ -19,7 +18,7 @@ _CARRY = 2 * _ONE - 1 - math.isqrt(2 * _ONE * _ONE)
 
 def columns(k: Builder, count: int) -> Iterator[tuple[Any, int]]:
     """Loop over `count` channels: the start and the lanes of each vector."""
-    return exact_vectors(k, count, COLUMNS)
+    return k.in_turns(count, COLUMNS)
 
 
 def flat(context: Context, count: Value) -> Iterator[tuple[Any, int]]:
