@@ -59,6 +59,11 @@ class Target:
         return self.is_microcontroller and not self.is_updatable
 
     @property
+    def is_source(self) -> bool:
+        """Whether it is C, for the user's own compiler."""
+        return not self.triple
+
+    @property
     def is_webassembly(self) -> bool:
         return self.triple.startswith("wasm")
 

@@ -26,45 +26,25 @@ from signbit.compiler.kernels.methods import Method
 from signbit.compiler.kernels.strips import WORD, Numbers, RunningMaximum, Strip
 from signbit.compiler.kernels.tail import Tail, TailWriter
 from signbit.graph import ops
-from signbit.sizes import ceil_div
-
-
-@dataclass(frozen=True)
-class Filters:
-    """A layer's packed weights. Its true sums are `scale * total + offsets[edge, filter]`."""
-
-    weights: Buffer
-    scale: int
-    offsets: Buffer | None
-    by_edge: bool = True  # else all edges have the same offsets
+from signbit.sizes import ceil_div, round_up
 
 
 @dataclass(frozen=True)
 class Pooling:
-    """Max-pooling over windows that do not overlap, with the tail that runs ahead of it."""
+    """The tail that runs ahead of a fused max-pool, and which of its results is pooled."""
 
-    size: tuple[int, int]
     tail: Tail
     input: str
 
 
-def pack_filters(context: Context, op: ops.Conv, method: Method) -> Filters:
-    """Put a frozen layer's weights and corrections among the constants."""
-    weights, (scale, offsets) = context.constant(method.pack(op)), corrections(op, method)
-    if offsets is None:
-        return Filters(weights, scale, None)
-    return Filters(
-        weights, scale, context.per_channel(offsets, method.geometry.width), len(offsets) > 1
-    )
-
-
 def corrections(op: ops.Conv, method: Method) -> tuple[int, np.ndarray | None]:
-    """What turns a method's totals into true sums: a scale, and a row of offsets for each edge."""
+    """A layer's true sums are `scale * total + offsets[edge, filter]`. One row serves all edges."""
     geometry, source = method.geometry, method.geometry.source
     is_signs = source.storage is Storage.BITS and not source.code_bits
     border = -1 if is_signs else op.byte_offset + op.byte_scale * source.fill
     scale, start = (op.byte_scale * part for part in method.scaling(op))
-    if not (np.ndim(start) or start or border or op.pad_value or op.byte_offset):
+    has_start = np.ndim(start) or start  # an array counts, whatever its values
+    if not (has_start or border or op.pad_value or op.byte_offset):
         return scale, None
     offsets = np.broadcast_to(start, (1, op.filters))
     if op.byte_offset or op.window.is_padded:
@@ -76,10 +56,11 @@ def corrections(op: ops.Conv, method: Method) -> tuple[int, np.ndarray | None]:
 
 
 class EdgeTable:
-    """Constants with a row of `pitch` elements for each kind of edge, or with none, one for all."""
+    """Constants with a row for each kind of edge, or one for all, padded to whole strips."""
 
-    def __init__(self, context: Context, method: Method, rows: Buffer, pitch: int) -> None:
-        self.rows, self.index = rows, context.k.index
+    def __init__(self, context: Context, method: Method, rows: np.ndarray, strip: int = 1) -> None:
+        self.rows, self.index = context.per_channel(rows, strip), context.k.index
+        pitch = round_up(rows.shape[1], strip) if len(rows) > 1 else 0
         self.first_row = 0 if context.row is None else context.row * method.shape.pool[0]
         self.starts: list[Buffer | None] = []
         for axis in (1, 0):
@@ -102,25 +83,23 @@ class EdgeTable:
 def convolve(
     context: Context,
     method: Method,
+    op: ops.Conv,
     source: StoredTensor,
-    filters: Filters,
     tail: Tail,
-    pooling: Pooling | None = None,
+    pooling: Pooling | None,
 ) -> None:
     """Generate one layer. With `pooling`, `tail` starts from the pooled strips."""
-    k, geometry = context.k, method.geometry
-    size = pooling.size if pooling else (1, 1)
-    sums = _Sums(context, method, source, filters)
+    k, geometry, size = context.k, method.geometry, method.shape.pool
+    sums = _Sums(context, method, op, source)
     finish = TailWriter(context, tail, geometry.width)
     plane = (geometry.plane[0] // size[0], geometry.plane[1] // size[1])
     count = context.samples * plane[0] * plane[1]
     rows = method.tile_rows(context.usual_samples * plane[0] * plane[1])
-    if context.row is not None:  # and no position is repeated, since a store may add
+    if context.row is not None:  # its tiles repeat no position, since a store may add to a total
         count, rows = plane[1], math.gcd(plane[1], rows)
     for block, tile in _tiles(context, geometry, ceil_div(count, rows), plane):
         if context.row is None:
-            # The last tile repeats its last position, which is simpler than a shorter copy of the
-            # code.
+            # The last tile repeats its last position, and so needs no shorter copy of the code.
             indices = [
                 k.min(tile * rows + row, count - 1) if row else tile * rows for row in range(rows)
             ]
@@ -139,17 +118,15 @@ class _Sums:
     """The true sums of one block of filters at some positions."""
 
     def __init__(
-        self,
-        context: Context,
-        method: Method,
-        source: StoredTensor,
-        filters: Filters,
+        self, context: Context, method: Method, op: ops.Conv, source: StoredTensor
     ) -> None:
-        self.context, self.method, self.source, self.filters = context, method, source, filters
-        self.geometry = geometry = method.geometry
-        self.element = i32 if method.shape.is_whole else f32
-        pitch = geometry.blocks * geometry.width * filters.by_edge
-        self.offsets = filters.offsets and EdgeTable(context, method, filters.offsets, pitch)
+        self.context, self.method, self.source = context, method, source
+        self.geometry, self.element = method.geometry, i32 if method.shape.is_whole else f32
+        self.weights = context.constant(method.pack(op))
+        self.scale, offsets = corrections(op, method)
+        self.offsets = None
+        if offsets is not None:
+            self.offsets = EdgeTable(context, method, offsets, self.geometry.width)
 
     def corner(self, at: Position) -> Buffer:
         (down, across), (top, left) = self.geometry.window.stride, self.geometry.window.before
@@ -158,9 +135,9 @@ class _Sums:
 
     def __call__(self, positions: list[Position], block: Any) -> Iterator[Strip]:
         corners, width = [self.corner(at) for at in positions], self.geometry.width
-        tile = self.method.totals(self.context, corners, self.filters.weights, block)
+        tile = self.method.totals(self.context, corners, self.weights, block)
         for at, totals in zip(positions, tile, strict=True):
-            sums = [total.to(self.element) * self.filters.scale for total in totals]
+            sums = [total.to(self.element) * self.scale for total in totals]
             if self.offsets:
                 offsets = Numbers.load(self.offsets.at(at, block * width), 0, width)
                 sums = [b + a for a, b in zip(sums, offsets.vectors, strict=True)]
@@ -173,7 +150,7 @@ def _pooled(
     k, width = context.k, sums.geometry.width
     ahead = TailWriter(context, pooling.tail, width)
     maxima = [RunningMaximum(k, width, pooling.tail.tensors[pooling.input].grid) for _ in positions]
-    height, breadth = pooling.size
+    height, breadth = sums.method.shape.pool
     for tap in k.range(height * breadth):
         y, x = tap // breadth, tap % breadth
         taps = [Position(at.sample, at.y * height + y, at.x * breadth + x) for at in positions]

@@ -115,6 +115,31 @@ class ScalarCounter(CarrySaveCounter):
         return 1, 1
 
 
+class Tally:
+    """Adds words carry-save, column by column. Each word at level i is worth 2^i."""
+
+    def __init__(self) -> None:
+        self.levels: list[list[Value]] = []
+
+    def add(self, word: Value, level: int = 0) -> None:
+        self.levels += [[] for _ in range(level + 1 - len(self.levels))]
+        held = self.levels[level]
+        held.append(word)
+        if len(held) == 3:
+            total, carry = add_three(*held)
+            held[:] = [total]
+            self.add(carry, level + 1)
+
+    def planes(self, most: int = 1) -> list[list[Value]]:
+        """The words at each level, once none has more than `most`."""
+        for level, held in enumerate(self.levels):
+            if len(held) > most:
+                a, b = held
+                held[:] = [a ^ b]
+                self.add(a & b, level + 1)
+        return self.levels
+
+
 def add_three(plane: Value, a: Value, b: Value) -> tuple[Value, Value]:
     """The sum and the carry in each column of three words."""
     differ = a ^ b

@@ -41,10 +41,8 @@ def convolve_row(
     k, (height, breadth) = context.k, method.shape.pool
     if not (tail.uses_floats or (pooling and pooling.tail.uses_floats)):
         k.lanes = k.target.integer_lanes
-    weights, scratch = (
-        context.constant(method.pack(op)),
-        context.reserve(u8, 4 * method.scratch_words),
-    )
+    weights = context.constant(method.pack(op))
+    scratch = context.reserve(u8, 4 * method.scratch_words)
     scale, offsets = corrections(op, method)
     offsets = np.zeros((1, op.filters)) if offsets is None else offsets
     layer = _Layer(context, method, scratch, scale, offsets.astype(np.int64))
@@ -95,10 +93,6 @@ class _Layer:
             for x in each(breadth):
                 yield self.slot(y, index * breadth + x), Position(0, y, at.x * breadth + x)
 
-    def by_edge(self, rows: np.ndarray) -> EdgeTable:
-        table = self.context.constant(rows)
-        return EdgeTable(self.context, self.method, table, rows.shape[1] if len(rows) > 1 else 0)
-
 
 class _Sums:
     """Hands a result's true sums to the tail, a vector at a time."""
@@ -108,20 +102,22 @@ class _Sums:
         self.finish = TailWriter(layer.context, tail, self.k.lanes)
         self.ahead = TailWriter(layer.context, pooling.tail, self.k.lanes) if pooling else None
         specializes = self.k.target.specializes
+        # An offset that all filters and edges share needs no table.
         self.offsets: int | EdgeTable = int(layer.offsets.flat[0]) if specializes else 0
         if (layer.offsets != self.offsets).any():
             dtype = np.int16 if specializes and np.abs(layer.offsets).max() < 2**15 else np.int32
-            padded = np.pad(layer.offsets, [(0, 0), (0, -layer.offsets.shape[1] % self.k.lanes)])
-            self.offsets = layer.by_edge(padded.astype(dtype))
+            rows = layer.offsets.astype(dtype)
+            self.offsets = EdgeTable(layer.context, layer.method, rows, self.k.lanes)
 
     def __call__(self, index: Any, at: Position) -> None:
         shape, lanes = self.layer.method.shape, self.k.lanes
+        # A small pool's taps are found once. A larger one loops over them for each vector.
         taps = [*self._taps(index, at, range)] if shape.pooled <= _MOST_UNROLLED_POOL else []
         width = STRIP if lanes > 1 or shape.pooled == 1 else STRIP // 2
         for first, count in self.k.in_turns(round_up(shape.filters, lanes), width):
-            channels = (first + start for start in range(0, count, lanes))
             strips = (
-                self._result(taps or self._taps(index, at, self.k.range), x) for x in channels
+                self._result(taps or self._taps(index, at, self.k.range), first + start)
+                for start in range(0, count, lanes)
             )
             self.finish.one_by_one(strips, at, first, width)
 
@@ -155,12 +151,11 @@ class _Signs:
 
     def __init__(self, layer: _Layer, tail: Tail, pooling: Pooling | None) -> None:
         self.layer, context, ahead = layer, layer.context, pooling.tail.nodes if pooling else []
-        nodes = [node for node in (*ahead, *tail.nodes) if isinstance(node.op, ops.Threshold)]
-        first, *second = (node.op for node in nodes if isinstance(node.op, ops.Threshold))
+        first, *second = (x.op for x in (*ahead, *tail.nodes) if isinstance(x.op, ops.Threshold))
         gaps = first.whole_thresholds()[:, 0].astype(np.int64) - layer.offsets
         is_falling = layer.scale < 0
         limits = gaps // layer.scale + 1 if is_falling else ceil_div(gaps, layer.scale)
-        self.limits = layer.by_edge(layer.method.pack_limits(limits))
+        self.limits = EdgeTable(context, layer.method, layer.method.pack_limits(limits))
         # The result is `any(reached ^ before) & kept ^ after`.
         before, kept, after = first.flips ^ is_falling, None, None
         if second:
@@ -168,9 +163,9 @@ class _Signs:
             kept, after = low ^ high, low
         elif pooling and not ahead:
             before, after = np.full_like(before, is_falling), first.flips
-        self.before, self.kept, self.after = (
-            None if bits is None else context.constant(pack_bits(bits))
-            for bits in (before, kept, after)
+        self.before = context.constant(pack_bits(before))
+        self.kept, self.after = (
+            None if bits is None else context.constant(pack_bits(bits)) for bits in (kept, after)
         )
         last = tail.nodes[-1].name if tail.nodes else tail.source
         stores = [(last, stored) for _, stored in tail.stores]
@@ -180,14 +175,16 @@ class _Signs:
         layer, k, method = self.layer, self.layer.context.k, self.layer.method
         signs, words = layer.scratch.at(method.signs_at), ceil_div(method.shape.filters, WORD)
         is_pooled = method.shape.pooled > 1
-        found = k.on_stack(u32, words) if is_pooled else signs.view(u32)
-        assert self.before
-        for word in k.range(words * is_pooled):
-            found[word] = 0
+        found = signs.view(u32)
+        if is_pooled:
+            found = k.on_stack(u32, words)
+            for word in k.range(words):
+                found[word] = 0
         for slot, tap in layer.pooled(index, at, k.range):
             method.compare(layer.context, slot, self.limits.at(tap), signs)
-            for word in k.range(words * is_pooled):
-                found[word] |= signs.view(u32)[word] ^ self.before[word]
+            if is_pooled:
+                for word in k.range(words):
+                    found[word] |= signs.view(u32)[word] ^ self.before[word]
         for word in k.range(words):
             bits: Value = found[word] if is_pooled else found[word] ^ self.before[word]
             bits = bits & self.kept[word] if self.kept else bits

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from signbit.compiler.kernels import channels, convolution, methods, planes
+from signbit.compiler.kernels import channels, methods, planes
 from signbit.compiler.kernels.concat import concatenate
 from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.convolution import Pooling, convolve
 from signbit.compiler.kernels.layout import StoredTensor
 from signbit.compiler.kernels.pooling import Pool, add_up, pool
 from signbit.compiler.kernels.resampling import Resampling, resample
@@ -59,14 +60,12 @@ class LaunchWriter:
         step, pooling = self.launch.step, None
         assert self.launch.method
         method = type(self.launch.method)(self.plan.target, self.launch.method.shape, source.layout)
-        if step.pool and isinstance(step.pool.op, ops.MaxPool):
-            ahead = self.tail(step.source, step.ahead, [])
-            pooling = convolution.Pooling(step.pool.op.window.size, ahead, step.pool.inputs[0])
+        if step.pool:
+            pooling = Pooling(self.tail(step.source, step.ahead, []), step.pool.inputs[0])
         if isinstance(method, methods.StagedMethod):
             convolve_row(self.context, method, op, source, tail, pooling)
         else:
-            filters = convolution.pack_filters(self.context, op, method)
-            convolution.convolve(self.context, method, source, filters, tail, pooling)
+            convolve(self.context, method, op, source, tail, pooling)
 
     def tail(self, source: str, nodes: list[Node], stores: list[tuple[str, StoredTensor]]) -> Tail:
         loads = {place.name: x for place, x in zip(self.launch.loads, self.loads, strict=True)}

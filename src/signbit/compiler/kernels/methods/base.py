@@ -33,9 +33,7 @@ class ConvShape:
     is_whole: bool = False  # its sums
     samples: int = 1
     pool: tuple[int, int] = (1, 1)  # a max-pool's window, if one is fused into it
-    total_bits: int = (
-        32  # that bytes times its weights need: less only if code may depend on values
-    )
+    total_bits: int = 32  # of a sum over bytes; fewer only where code may depend on the weights
     gives_signs: bool = False  # nothing else is made of its sums
 
     @property
@@ -86,9 +84,9 @@ class Method(ABC):
         )
 
     @classmethod
-    @abstractmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
-        """Whether it can run a layer with these grids and this geometry."""
+        """Whether it can run a layer with these grids and this geometry. Subclasses narrow this."""
+        return True
 
     def instructions(self) -> float:
         """About how many one step of the walk takes, for one vector of filters at one position."""

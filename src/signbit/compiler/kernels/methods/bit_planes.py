@@ -33,11 +33,8 @@ class PopcountPlanes(Method):
     binary: ClassVar[type[Method]] = Popcount
 
     def __init__(self, target: Target, shape: ConvShape, source: Layout | None = None) -> None:
-        self.target, self.shape, self.inner = (
-            target,
-            shape,
-            self.binary(target, _binary(shape), source),
-        )
+        self.target, self.shape = target, shape
+        self.inner = self.binary(target, _binary(shape), source)
         self.geometry, self.most_rows = self.inner.geometry, self.inner.most_rows
         assert shape.weights
         self.weight_grid, self.shares = shape.weights, _shares(shape.weights)

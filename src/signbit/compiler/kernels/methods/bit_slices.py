@@ -22,10 +22,10 @@ from signbit.compiler.codegen import Buffer, Builder, Target, Value, Variable
 from signbit.compiler.codegen.ir import u8, u16, u32
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.counters import add_three
-from signbit.compiler.kernels.methods.base import ConvShape
+from signbit.compiler.kernels.methods.base import BinaryMethod, ConvShape
 from signbit.compiler.kernels.methods.staged import StagedMethod, Tile
 from signbit.compiler.kernels.strips import WORD, pack_bits
-from signbit.graph import BIT, ops
+from signbit.graph import ops
 from signbit.sizes import ceil_div, round_up
 
 _DEPTH = 4  # planes that the inner loop keeps in registers
@@ -36,7 +36,7 @@ _MOST_LISTED_WORDS = 2816  # which also keeps the planes within a half word
 _USUAL_SHARE = 0.45  # of the inputs that are listed
 
 
-class BitSlices(StagedMethod):
+class BitSlices(StagedMethod, BinaryMethod):
     name = "bit slices"
     total = u16
 
@@ -47,7 +47,6 @@ class BitSlices(StagedMethod):
         by_channel = round_up(shape.source.channels, 8) / shape.source.channels
         return (
             super().accepts(target, shape)
-            and shape.multiplies(BIT, BIT)
             and shape.groups == 1
             and by_filter <= max(by_channel, 1.125)
             and sum(_list_sizes(shape.fan_in)) <= _MOST_LISTED_WORDS
@@ -60,9 +59,6 @@ class BitSlices(StagedMethod):
     @property
     def slot_bytes(self) -> int:
         return 2 * round_up(self.shape.filters, WORD)
-
-    def scaling(self, op: ops.Conv) -> tuple[int, Any]:
-        return -2, op.fan_in
 
     @property
     def planes(self) -> int:

@@ -17,10 +17,10 @@ import numpy as np
 from signbit.compiler.codegen import Buffer, Builder, Target, Type, Value
 from signbit.compiler.codegen.ir import u8, u16, u32
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.counters import add_three
-from signbit.compiler.kernels.methods.base import ConvShape
+from signbit.compiler.kernels.counters import Tally
+from signbit.compiler.kernels.methods.base import BinaryMethod, ConvShape
 from signbit.compiler.kernels.methods.staged import StagedMethod, Tile
-from signbit.graph import BIT, ops
+from signbit.graph import ops
 from signbit.sizes import ceil_div, round_up
 
 _BYTES = 0x01010101
@@ -31,7 +31,7 @@ _FREE_STEPS = 64  # of one block, whose weights are too few to count
 _MOST_UNROLLED_STEPS = 54
 
 
-class ByteCounts(StagedMethod):
+class ByteCounts(StagedMethod, BinaryMethod):
     name = "byte counts"
 
     @classmethod
@@ -41,8 +41,7 @@ class ByteCounts(StagedMethod):
         spare = -shape.filters % width
         wastes_little = 8 * spare <= shape.filters or spare * depth <= _FREE_STEPS * width
         fits = wastes_little and width * depth <= _MOST_WORK_BYTES
-        is_binary = shape.multiplies(BIT, BIT) and shape.groups == 1
-        return super().accepts(target, shape) and is_binary and fits
+        return super().accepts(target, shape) and shape.groups == 1 and fits
 
     @property
     def depth(self) -> int:
@@ -74,9 +73,6 @@ class ByteCounts(StagedMethod):
     @property
     def slot_bytes(self) -> int:
         return round_up(self.shape.filters, self.width) * self.total.bytes
-
-    def scaling(self, op: ops.Conv) -> tuple[int, Any]:
-        return -2, op.fan_in
 
     def pack(self, op: ops.Conv) -> np.ndarray:
         octets = np.packbits(op.weights.transpose(0, 2, 3, 1), axis=-1, bitorder="little")
@@ -149,39 +145,13 @@ class ByteCounts(StagedMethod):
             return
         for octet in context.k.range(ceil_div(self.shape.filters, 8)):
             totals, ends = (x.view(u32).along(octet, 2).words(2) for x in (slot, limits))
-            # The mean of a total and 255 less its limit, rounded up, is 128 or more if it is
-            # reached.
+            # A limit is reached where the mean of the total and 255 - limit is above 127.
             means = (
                 (a | ~b) - (~(a ^ b) >> 1 & 127 * _BYTES) for a, b in zip(totals, ends, strict=True)
             )
             low, high = (mean & 128 * _BYTES for mean in means)
             # The multiply moves the eight bits side by side, and no two of its terms meet.
             signs[octet] = ((low >> 4 | high) * 0x00204081 >> 24).to(u8)
-
-
-class Tally:
-    """Adds words carry-save, column by column. Each word at level i is worth 2^i."""
-
-    def __init__(self) -> None:
-        self.levels: list[list[Value]] = []
-
-    def add(self, word: Value, level: int = 0) -> None:
-        self.levels += [[] for _ in range(level + 1 - len(self.levels))]
-        held = self.levels[level]
-        held.append(word)
-        if len(held) == 3:
-            total, carry = add_three(*held)
-            held[:] = [total]
-            self.add(carry, level + 1)
-
-    def planes(self, most: int = 1) -> list[list[Value]]:
-        """The words at each level, once none has more than `most`."""
-        for level, held in enumerate(self.levels):
-            if len(held) > most:
-                a, b = held
-                held[:] = [a ^ b]
-                self.add(a & b, level + 1)
-        return self.levels
 
 
 def _count_in_bytes(levels: list[list[Value]]) -> Value:

@@ -37,7 +37,7 @@ class ColumnDot(StagedMethod):
     name = "column dot"
     special: ClassVar[str | None] = None
     lane: ClassVar[Type] = u8
-    lanes: ClassVar[int] = 1
+    lanes: ClassVar[int] = 1  # in an operand
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
@@ -49,7 +49,8 @@ class ColumnDot(StagedMethod):
         )
 
     def tile(self) -> tuple[int, int]:
-        return {8: 1, 14: 2}.get(self.target.registers, 4), 4
+        columns_by_registers = {8: 1, 14: 2}
+        return columns_by_registers.get(self.target.registers, 4), 4
 
     def _tall_tile(self) -> tuple[int, int]:
         """Weights that take work to unpack serve many columns, if those are not too long."""
@@ -157,10 +158,8 @@ class ColumnDot(StagedMethod):
                 source = corner.at(row * down + run * across)
                 start = self.skip(column, (row * runs + run) * length)
                 for first, count in k.in_turns(moves, moves if moves <= 12 else 8):
-                    here, there = (
-                        source.at(first * self.copied),
-                        self.skip(start, first * self.copied),
-                    )
+                    here = source.at(first * self.copied)
+                    there = self.skip(start, first * self.copied)
                     for element in range(0, count * self.copied, self.copied):
                         self.copy(here.at(element), self.skip(there, element))
         if spare := -self.shape.fan_in % self.lanes:
@@ -243,9 +242,8 @@ class ColumnDot(StagedMethod):
         for first in range(0, steps, self._together):
             together = min(self._together, steps - first)
             for column, row in enumerate(sums):
-                for step, x in enumerate(
-                    self.loads(work.at(self.place(column, first)), together), first
-                ):
+                inputs = self.loads(work.at(self.place(column, first)), together)
+                for step, x in enumerate(inputs, first):
                     for index, total in enumerate(row):
                         total.set(self.product(total.get(), x, operand(step * width + index)))
 
@@ -269,7 +267,7 @@ class ColumnDot(StagedMethod):
     def _unroll(self, count: int) -> int:
         """The steps in a turn of the inner loop: of the longer ones, what leaves the least rest."""
         # A C compiler cannot be kept from regrouping the sums of a longer turn.
-        products = _UNROLLED_PRODUCTS // (1 if self.special else 2 if self.target.triple else 8)
+        products = _UNROLLED_PRODUCTS // (1 if self.special else 8 if self.target.is_source else 2)
         most = max(1, products // (count * self.filters_at_once * self._period))
         if self.depth <= 1.5 * most * self._period:
             return self.depth

@@ -38,7 +38,7 @@ class StagedMethod(Method):
 
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
-        return target.is_microcontroller
+        return target.is_microcontroller and super().accepts(target, shape)
 
     @abstractmethod
     def stage(self, context: Context, tile: Tile) -> None:
@@ -86,9 +86,8 @@ class StagedMethod(Method):
 
     def trial(self, context: Context, memory: Buffer) -> int:
         k, count = context.k, min(self.most_rows, self.group * self.shape.pool[1])
-        self.stage(
-            context, Tile(memory.view(self.storage().element), count, memory, memory, memory)
-        )
+        corner = memory.view(self.storage().element)
+        self.stage(context, Tile(corner, count, memory, memory, memory))
         for _ in k.range(count):
             if self.shape.gives_signs:
                 self.compare(context, memory, memory, memory)

@@ -9,12 +9,12 @@ import numpy as np
 from signbit.compiler.codegen import Buffer, Target, Value
 from signbit.compiler.codegen.ir import i8, i32, u8, u32
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.methods.base import ConvShape
-from signbit.compiler.kernels.methods.byte_counts import Tally
+from signbit.compiler.kernels.counters import Tally
+from signbit.compiler.kernels.methods.base import BinaryMethod, ConvShape
 from signbit.compiler.kernels.methods.multiply import read_levels
 from signbit.compiler.kernels.methods.staged import STRIP, StagedMethod, Tile
 from signbit.compiler.kernels.strips import WORD, Bits, pack_bits
-from signbit.graph import BIT, BYTE, INT8, ops
+from signbit.graph import BYTE, INT8, ops
 from signbit.graph.packing import pack_codes
 from signbit.sizes import ceil_div
 
@@ -34,7 +34,9 @@ class SlidingDepthwise(StagedMethod):
         return super().accepts(target, shape) and fits and shape.multiplies(BYTE, INT8)
 
     def tile(self) -> tuple[int, int]:
-        return 2 if self.target.registers <= 8 else 4 if self.lanes > 1 else 5, STRIP
+        if self.target.registers <= 8:
+            return 2, STRIP
+        return (4 if self.lanes > 1 else 5), STRIP
 
     @property
     def is_packed(self) -> bool:
@@ -93,7 +95,7 @@ class SlidingDepthwise(StagedMethod):
         return [row.load(column * self.lanes, self.lanes).to(i32) for column in range(columns)]
 
 
-class SlicedDepthwise(StagedMethod):
+class SlicedDepthwise(StagedMethod, BinaryMethod):
     """Bits times bits, 32 channels at once.
 
     For each word of channels, a slot holds the *planes* of their counts of mismatches, the lowest
@@ -105,7 +107,7 @@ class SlicedDepthwise(StagedMethod):
     @classmethod
     def accepts(cls, target: Target, shape: ConvShape) -> bool:
         fits = shape.is_depthwise and shape.window.taps <= _MOST_UNROLLED_TAPS
-        return super().accepts(target, shape) and fits and shape.multiplies(BIT, BIT)
+        return super().accepts(target, shape) and fits
 
     @property
     def planes(self) -> int:
@@ -120,9 +122,6 @@ class SlicedDepthwise(StagedMethod):
     def slot_bytes(self) -> int:
         return 4 * self.words * self.planes
 
-    def scaling(self, op: ops.Conv) -> tuple[int, Any]:
-        return -2, op.fan_in
-
     def pack(self, op: ops.Conv) -> np.ndarray:
         return pack_bits(op.weights.reshape(op.filters, -1).T).T
 
@@ -134,11 +133,8 @@ class SlicedDepthwise(StagedMethod):
     def _count(self, context: Context, corner: Buffer, weights: Buffer, slot: Buffer) -> None:
         k, taps = context.k, self.shape.window.taps
         for word in k.range(self.words):
-            inputs, own, tally = (
-                corner.along(word, 1),
-                weights.along(word, taps).words(taps),
-                Tally(),
-            )
+            inputs, own = corner.along(word, 1), weights.along(word, taps).words(taps)
+            tally = Tally()
             for steps in self.geometry.walk_taps(k, unroll=taps):
                 for step in steps:
                     tally.add(inputs[step.offset] ^ next(own))
