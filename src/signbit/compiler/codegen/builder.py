@@ -343,7 +343,7 @@ class Builder:
             self.do("call", callee, *values)
 
     def hidden(self, x: Value) -> Value:
-        """The same scalar, opaque to LLVM, which so cannot merge its arithmetic with what follows."""
+        """The same scalar, opaque to LLVM, so that its arithmetic is not merged with later ops."""
         return self.emit("hidden", x.type, x)
 
     def address_of(self, function: Function) -> Value:

@@ -93,17 +93,19 @@ def _written(function: Function) -> set[Term]:
         ):
             written.add(each.operands[0])
         elif each.op == "call":
-            inner, pairs = (
-                _written(each.detail),
-                zip(each.detail.parameters, each.operands[1:], strict=True),
-            )
+            inner = _written(each.detail)
+            pairs = zip(each.detail.parameters, each.operands[1:], strict=True)
             written.update(argument for parameter, argument in pairs if parameter in inner)
     return written
 
 
+def _reads(instruction: Instruction) -> Sequence[Term]:
+    """Its operands, but for a variable that it sets."""
+    return instruction.operands[1:] if instruction.op == "set" else instruction.operands
+
+
 def _uses(body: Sequence[Instruction]) -> Counter[Term]:
-    """How often each value is read. Setting a variable is no use of it."""
-    return Counter(term for x in within(body) for term in x.operands[x.op == "set" :])
+    return Counter(term for instruction in within(body) for term in _reads(instruction))
 
 
 def _without_dead_code(body: list[Instruction]) -> list[Instruction]:
@@ -116,7 +118,7 @@ def _without_dead_code(body: list[Instruction]) -> list[Instruction]:
             if subject is None or instruction.op == "for" or uses[subject]:
                 kept.append(replace(instruction, body=pruned(instruction.body)))
             else:
-                uses.subtract(instruction.operands[instruction.op == "set" :])
+                uses.subtract(_reads(instruction))
         return kept[::-1]
 
     while True:

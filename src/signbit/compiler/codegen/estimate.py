@@ -66,22 +66,14 @@ BYTES: _Table = {
 }
 
 _KINDS = {
-    **dict.fromkeys(("add", "sub"), "add"),
+    **dict.fromkeys(("add", "sub", "along"), "add"),
     **dict.fromkeys(("and", "or", "xor"), "logic"),
     **dict.fromkeys(("shl", "shr"), "shift"),
     **dict.fromkeys(("lt", "le", "eq", "ne"), "compare"),
     **dict.fromkeys(("div", "rem"), "divide"),
     **dict.fromkeys(("mask_to_bits", "bits_to_mask"), "mask"),
-    **{op: op for op in ("load", "store", "select", "popcount", "call")},
-    **{
-        "mul": "multiply",
-        "load_pair": "pair",
-        "convert": "convert",
-        "set": "move",
-        "along": "add",
-        "for": "loop",
-        "if": "branch",
-    },
+    **{op: op for op in ("load", "store", "select", "popcount", "call", "convert")},
+    **{"mul": "multiply", "load_pair": "pair", "set": "move", "for": "loop", "if": "branch"},
 }
 _FREE = ("variable", "get", "stack", "hidden", "view", "offset", "broadcast")
 
@@ -138,16 +130,17 @@ def _weighed(counts: dict[str, float], table: _Table, target: Target) -> float:
 def _kinds(instruction: Instruction, target: Target, is_index: bool) -> Iterator[str]:
     op, terms = instruction.op, (*instruction.operands, instruction.result)
     on_floats = any(term and term.type.kind == "float" for term in terms)
+    takes_upper_word = op == "shr" and instruction.operands[0].type.bits == 64  # of a loaded pair
     if on_floats and op not in ("load", "store", "select", "set", *_FREE):
-        soft = (
-            "soft float" if op in ("add", "sub", "mul", "div", "multiply_add") else "soft compare"
-        )
-        yield from ["float" if target.has_fpu else soft] * (1 + (op == "multiply_add"))
+        is_arithmetic = op in ("add", "sub", "mul", "div", "multiply_add")
+        kind = "float" if target.has_fpu else "soft float" if is_arithmetic else "soft compare"
+        yield from (kind, kind) if op == "multiply_add" else (kind,)
     elif op in ("div", "rem") and _is_power_of_two(instruction.operands[1]):
         yield "index"
-    elif op not in _FREE and not (op == "shr" and instruction.operands[0].type.bits == 64):
+    elif op not in _FREE and not takes_upper_word:
         is_addressing = is_index and op in ("add", "sub", "mul", "shl", "shr", "and")
-        yield from ["vector"] * any(term and term.type.lanes > 1 for term in terms)
+        if any(term and term.type.lanes > 1 for term in terms):
+            yield "vector"
         yield "index" if is_addressing else _KINDS.get(op, "product")
 
 

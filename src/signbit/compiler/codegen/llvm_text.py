@@ -32,6 +32,7 @@ _SPELLING = {"bool": 0, "uint": 0, "int": 1, "float": 2}
 
 # LLVM completes the name of an overloaded intrinsic from its types.
 _INTRINSICS = {"popcount": "llvm.ctpop", "sqrt": "llvm.sqrt", "multiply_add": "llvm.fmuladd"}
+# By an op's name, and the machine or else the target's lanes.
 _SPECIAL = {
     ("lookup", 8): "llvm.x86.avx2.pshuf.b",
     ("lookup", 16): "llvm.x86.avx512.pshuf.b.512",
@@ -107,7 +108,7 @@ def _typed(*terms: Term) -> str:
 
 
 def _hidden(x: Term) -> str:
-    """Empty assembly, through which no pass can follow a value. Numbers keep their order too."""
+    """Empty assembly, through which no pass can follow a value. For numbers it cannot move."""
     if x.type != pointer:
         return f'call {_type(x.type)} asm sideeffect "", "=r,0"({_typed(x)})'
     return f'call ptr asm "", "=r,0"({_typed(x)}) memory(none)'
@@ -134,6 +135,7 @@ class _Writer:
         self.lines: list[str] = []
         self.exits: list[str] = []
         self.serial = itertools.count()
+        self.has_alongs = False  # without any, no loop need be searched for them
 
     def function(self, function: Function) -> str:
         self.has_alongs = any(each.op == "along" for each in within(function.body))

@@ -103,6 +103,10 @@ class Layout:
         return self.plane_pitch * max(1, self.code_bits)
 
     @property
+    def row_bytes(self) -> int:
+        return self.row_pitch * self.storage.element.bytes
+
+    @property
     def sample_bytes(self) -> int:
         return self.sample_pitch * self.storage.element.bytes
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from signbit.compiler.codegen import Buffer, Value
 from signbit.compiler.codegen.ir import i32
-from signbit.compiler.kernels.context import Context
+from signbit.compiler.kernels.context import Context, Parameter
 from signbit.compiler.kernels.strips import Bits, Numbers, Strip
 from signbit.graph import BIT, Grid, Node, Tensor, ops
 
@@ -95,13 +95,14 @@ class Requantizer:
 
     def __init__(self, context: Context, op: Requantize, width: int, floats: FloatWriter) -> None:
         self.k, self.op, self.width, self.floats = context.k, op, width, floats
-        self.is_ranged = op.grid != BIT and len({*zip(op.low, op.high, strict=True)}) > 1
-        bend = [] if op.bend is None else [op.bend.left, op.bend.right, op.bend.offsets]
-        ends = [op.low, op.high - op.low] if self.is_ranged else []
-        self.parameters = [
-            context.parameter(x.astype(np.int32), width)
-            for x in (*(term.factors for term in op.terms), op.offsets, *bend, *ends)
-        ]
+
+        def parameters(*vectors: np.ndarray) -> list[Parameter]:
+            return [context.parameter(vector.astype(np.int32), width) for vector in vectors]
+
+        *self.factors, self.offsets = parameters(*(term.factors for term in op.terms), op.offsets)
+        self.bend = parameters(op.bend.left, op.bend.right, op.bend.offsets) if op.bend else []
+        ends_differ = op.grid != BIT and len({*zip(op.low, op.high, strict=True)}) > 1
+        self.ends = parameters(op.low, op.high - op.low) if ends_differ else []
         if op.settle:
             self.sure = context.constant(np.array([op.sure], np.int32))[0]
             self.cells = self.k.on_stack(i32, (1 + len(op.terms)) * self.k.lanes)
@@ -109,33 +110,31 @@ class Requantizer:
 
     def __call__(self, inputs: list[Strip], channel: Any) -> Strip:
         k, op, found = self.k, self.op, []
+        common_ends = int(op.low[0]), int(op.high[0] - op.low[0])
         operands = zip(*(strip.numbers(i32) for strip in inputs), strict=True)
         for start, xs in zip(range(0, self.width, k.lanes), operands, strict=True):
-            parameters = (each.vector(channel, start) for each in self.parameters)
-            y = self._line(xs, parameters)
+            y = self._line(xs, channel, start)
             if op.settle:
                 y = self._settled(y, xs, channel + start)
             if op.grid == BIT:
                 found.append(y >= 0)
                 continue
-            ends: Any = (
-                parameters if self.is_ranged else [int(op.low[0]), int((op.high - op.low)[0])]
-            )
-            low, span = ends
+            low, span = [each.vector(channel, start) for each in self.ends] or common_ends
             found.append(k.min(k.max(y >> op.point, 0), span) + low)
         return Bits.where(found) if op.grid == BIT else Numbers(found)
 
-    def _line(self, xs: Sequence[Value], parameters: Any) -> Value:
+    def _line(self, xs: Sequence[Value], channel: Any, start: int) -> Value:
         k = self.k
         y: Any = 0
-        for term, x in zip(self.op.terms, xs, strict=True):
-            factor = next(parameters)
+        for term, factors, x in zip(self.op.terms, self.factors, xs, strict=True):
+            factor = factors.vector(channel, start)
             y = (x * factor if term.shift is None else k.multiply_high(x << term.shift, factor)) + y
-        line: Value = y + next(parameters)
-        if self.op.bend is None:
+        line: Value = y + self.offsets.vector(channel, start)
+        if not self.bend:
             return line
-        slope = k.select(line < 0, next(parameters), next(parameters))
-        return k.multiply_high(line, slope) + next(parameters)
+        left, right, offsets = self.bend
+        slope = k.select(line < 0, left.vector(channel, start), right.vector(channel, start))
+        return k.multiply_high(line, slope) + offsets.vector(channel, start)
 
     def _settled(self, y: Value, xs: Sequence[Value], channel: Any) -> Value:
         k, settled = self.k, self.k.variable(y)

@@ -5,26 +5,25 @@ applies thresholds, scales, residual adds and activations, and stores the result
 kernels need, each in its reader's layout.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from signbit.compiler.codegen import Buffer, Type, Value
-from signbit.compiler.codegen.ir import f32, i32, u32
+from signbit.compiler.codegen import Type, Value
+from signbit.compiler.codegen.ir import f32, i32
 from signbit.compiler.kernels import elementary
 from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.layout import Position, Storage, StoredTensor
 from signbit.compiler.kernels.requantize import FloatOps, Requantize, Requantizer
-from signbit.compiler.kernels.strips import WORD, Bits, Numbers, Strip, joined, pack_bits
-from signbit.graph import Grid, Node, Tensor, ops
-from signbit.sizes import round_up
+from signbit.compiler.kernels.strips import Numbers, Strip, joined
+from signbit.compiler.kernels.thresholds import Thresholder
+from signbit.graph import Node, Tensor, ops
 
 ROUNDER = 1.5 * 2**23  # adding this to a small float leaves no bits for a fraction
 _ROUNDING_BITS = int(np.float32(ROUNDER).view(np.int32))
-_MOST_UNROLLED_ROWS = 3
-_SHORT = Grid(-(2**15), 2**15 - 2)  # a threshold that no value reaches fits 16 bits too
+_OpWriter = Callable[[list[Strip], Any], Strip]  # from a node's inputs and their first channel
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class TailWriter:
 
     def __init__(self, context: Context, tail: Tail, width: int) -> None:
         self.k, self.tail, self.width = context.k, tail, width
-        self.parameters = {node.name: self._constants(context, node) for node in tail.nodes}
+        self.writers = {node.name: self._writer(context, node) for node in tail.nodes}
 
     def __call__(self, strip: Strip, at: Position, channel: Any) -> dict[str, Strip]:
         """Finish one strip, and return all that was computed from it."""
@@ -89,76 +88,31 @@ class TailWriter:
                 strips.get(name) or self.tail.loads[name].broadcast(at, channel, self.width)
                 for name in node.inputs
             ]
-            strips[node.name] = self.apply(node, inputs, channel)
+            strips[node.name] = self.writers[node.name](inputs, channel)
         return strips
 
-    def _constants(self, context: Context, node: Node) -> Any:
-        is_whole = self.tail.element(node) == i32
-        if isinstance(node.op, Requantize):
-            return Requantizer(context, node.op, self.width, _in_floats)
-        if isinstance(op := node.op, ops.Threshold):
-            rows: np.ndarray = (op.whole_thresholds() if is_whole else op.thresholds).T
-            is_short = self.tail.tensors[node.inputs[0]].is_within(_SHORT)
-            if is_short and self.k.target.is_microcontroller:
-                rows = rows.clip(_SHORT.low, _SHORT.high + 1).astype(np.int16)
-            flips = context.per_channel(pack_bits(op.flips), max(1, self.width // WORD))
-            if self._bisects(op):
-                return [flips, context.constant(_for_bisection(rows.T, self.width))]
-            return [flips, context.per_channel(rows, self.width)]
-        channels = self.tail.tensors[node.name].channels
-        dtype = np.int32 if is_whole else np.float32
-        vectors = (np.broadcast_to(array, channels) for array in op.parameters().values())
-        return [context.parameter(vector.astype(dtype), self.width) for vector in vectors]
+    def _writer(self, context: Context, node: Node) -> _OpWriter:
+        """Put a node's parameters among the constants."""
+        op, element, tensors = node.op, self.tail.element(node), self.tail.tensors
+        match op:
+            case Requantize():
+                return Requantizer(context, op, self.width, _in_floats)
+            case ops.Threshold():
+                return Thresholder(context, op, tensors[node.inputs[0]], element, self.width)
+            case ops.Reshape():
+                return lambda inputs, channel: inputs[0]
+        dtype = np.int32 if element == i32 else np.float32
+        vectors = (
+            np.broadcast_to(x, tensors[node.name].channels) for x in op.parameters().values()
+        )
+        parameters = [context.parameter(vector.astype(dtype), self.width) for vector in vectors]
 
-    def apply(self, node: Node, inputs: list[Strip], channel: Any) -> Strip:
-        element = self.tail.element(node)
-        if isinstance(node.op, Requantize):
-            return self.parameters[node.name](inputs, channel)
-        if isinstance(node.op, ops.Reshape):
-            return inputs[0]
-        if isinstance(node.op, ops.Threshold):
-            return self._compare(
-                node.op, inputs[0].numbers(element), channel, *self.parameters[node.name]
-            )
-        parameters = [each.strip(channel, self.width) for each in self.parameters[node.name]]
-        operands = [strip.numbers(element) for strip in inputs + parameters]
-        return Numbers([self._arithmetic(node.op, *group) for group in zip(*operands, strict=True)])
+        def write(inputs: list[Strip], channel: Any) -> Strip:
+            strips = inputs + [each.strip(channel, self.width) for each in parameters]
+            operands = [strip.numbers(element) for strip in strips]
+            return Numbers([self._arithmetic(op, *group) for group in zip(*operands, strict=True)])
 
-    def _bisects(self, op: ops.Threshold) -> bool:
-        is_scalar = self.k.target.is_microcontroller and self.k.lanes == 1
-        return is_scalar and op.thresholds.shape[1] > 1
-
-    def _compare(
-        self, op: ops.Threshold, x: list[Value], channel: Any, flips: Buffer, rows: Buffer
-    ) -> Strip:
-        """Bits for one row of thresholds, and for more, how many of them are passed."""
-        k, (channels, count) = self.k, op.thresholds.shape
-        flipped = Bits.load(flips, channel, self.width)
-        if k.target.specializes and not op.flips.any():
-            flipped = Bits([k.constant(0, u32) for _ in flipped.words], self.width)
-
-        def reached(row: Any) -> list[Value]:
-            thresholds = Numbers.load(
-                rows, row * round_up(channels, self.width) + channel, self.width
-            )
-            return [a >= b for a, b in zip(x, thresholds.vectors, strict=True)]
-
-        if count == 1:
-            words = zip(Bits.where(reached(0)).words, flipped.words, strict=True)
-            return Bits([word ^ flip for word, flip in words], self.width)
-        codes = [k.variable(0, i32.vector(k.lanes)) for _ in x]
-        if self._bisects(op):
-            for index, (code, value) in enumerate(zip(codes, x, strict=True)):
-                own = rows.at((channel + index) * (2**op.grid.bits - 1))
-                for step in (2**bit for bit in reversed(range(op.grid.bits))):
-                    threshold = own.at(code.to(k.index))[step - 1].to(value.type)
-                    code.set(k.select(value >= threshold, code + step, code))
-        else:
-            for row in range(count) if count <= _MOST_UNROLLED_ROWS else k.range(count):
-                for code, mask in zip(codes, reached(row), strict=True):
-                    code += mask.to(i32)
-        pairs = zip(codes, flipped.masks(), strict=True)
-        return Numbers([k.select(flip, count - code, code) for code, flip in pairs])
+        return write
 
     def _arithmetic(self, op: ops.Op, x: Value, *others: Value) -> Value:
         """An op on one vector. `others` are its other inputs, and then its parameters."""
@@ -194,17 +148,9 @@ class TailWriter:
         raise AssertionError(op)
 
 
-def _for_bisection(thresholds: np.ndarray, strip: int) -> np.ndarray:
-    """Each channel's thresholds in order, and unreached ones up to a power of two, less one."""
-    channels, count = thresholds.shape
-    never = np.nan if thresholds.dtype == np.float32 else np.iinfo(thresholds.dtype).max
-    padding = [(0, -channels % strip), (0, 2 ** count.bit_length() - 1 - count)]
-    return np.pad(np.sort(thresholds), padding, constant_values=never)
-
-
 def _in_floats(context: Context, floats: FloatOps, inputs: list[Value], channel: Any) -> Value:
-    writer = TailWriter(context, Tail("", floats.nodes, floats.tensors), 1)
+    writers = TailWriter(context, Tail("", floats.nodes, floats.tensors), 1).writers
     strips: dict[str, Strip] = {x: Numbers([y]) for x, y in zip(floats.inputs, inputs, strict=True)}
     for node in floats.nodes:
-        strips[node.name] = writer.apply(node, [strips[name] for name in node.inputs], channel)
+        strips[node.name] = writers[node.name]([strips[name] for name in node.inputs], channel)
     return strips[floats.nodes[-1].name].numbers(i32)[0]

@@ -41,7 +41,7 @@ def cut(graph: Graph) -> tuple[list[Step], set[str]]:
     readers = graph.consumers()
     steps: list[Step] = []
     home: dict[str, int] = {}  # the step in whose tail each result is at hand
-    waiting: dict[str, Node] = {}
+    waiting: dict[str, Node] = {}  # to join the tail of their reader
     planar = {port.name for port in graph.inputs}
 
     def begin(step: Step) -> int:
@@ -60,9 +60,8 @@ def cut(graph: Graph) -> tuple[list[Step], set[str]]:
             waiting[node.name] = node
             continue
         late = [waiting.pop(name) for name in node.inputs if name in waiting]
-        inputs = [
-            x for each in (*late, node) for x in each.inputs if x not in (y.name for y in late)
-        ]
+        own = {each.name for each in late}
+        inputs = [name for each in (*late, node) for name in each.inputs if name not in own]
         for name in inputs:
             if name not in home:
                 home[name] = begin(Step(name))

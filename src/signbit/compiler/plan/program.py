@@ -54,10 +54,8 @@ class Program:
             for kernel in self.kernels:
                 k.call(kernel.function, *addresses)
             return
-        addresses = [
-            *addresses[:-1],
-            k.hidden(addresses[-1]),
-        ]  # or each use spells out the constants'
+        # If LLVM knew the constants' address, it would spell that out at each use.
+        addresses = [*addresses[:-1], k.hidden(addresses[-1])]
         for segment in self.schedule.segments:
             for tick in k.range(self.ticks(self.kernels[segment.start])):
                 for number in segment:
@@ -81,16 +79,8 @@ def generate(plan: Plan, shared: bool) -> Program:
             for place in launch.reads + launch.loads + launch.writes
             if place in workspace.offsets
         }
-        context = Context(
-            k,
-            constants,
-            constants_start,
-            samples,
-            part,
-            parts,
-            usual_samples,
-            subroutines=subroutines,
-        )
+        share = samples, part, parts, usual_samples
+        context = Context(k, constants, constants_start, *share, subroutines=subroutines)
         if schedule:
             scratch = memory.at(workspace.offsets.get(launch, 0))
             write_tick(plan, schedule, launch, context, buffers, scratch)

@@ -30,7 +30,7 @@ class Reach(NamedTuple):
     span: int = 1
 
 
-_WHOLE = Reach(0)
+WHOLE = Reach(0)
 
 
 @dataclass(frozen=True)
@@ -73,16 +73,16 @@ def reaches(plan: Plan, launch: Launch) -> list[tuple[Place, Reach]]:
     """The rows that it reads of each of its reads and loads."""
     step, pooled = launch.step, launch.method.shape.pool[0] if launch.method else 1
     if not goes_by_rows(launch):
-        return [(place, _WHOLE) for place in launch.reads + launch.loads]
+        return [(place, WHOLE) for place in launch.reads + launch.loads]
     window = getattr(step.op, "window", Window())
     down = window.stride[0]
     head = Reach(down * pooled, window.before[0], (pooled - 1) * down + window.span(0))
-    found = [(place, _WHOLE if place.is_planes else head) for place in launch.reads]
+    found = [(place, WHOLE if place.is_planes else head) for place in launch.reads]
     ahead = {name for node in step.ahead for name in node.inputs}
     for place in launch.loads:
         rows = pooled if place.name in ahead else 1
         is_broadcast = plan.layouts[place].plane[0] == 1
-        found.append((place, _WHOLE if is_broadcast else Reach(rows, 0, rows)))
+        found.append((place, WHOLE if is_broadcast else Reach(rows, 0, rows)))
     return found
 
 
@@ -98,10 +98,11 @@ def scheduled(plan: Plan) -> Schedule:
     for first in range(count):
         for segment in search.segments_from(first):
             endings[segment.numbers.stop].append(segment)
-    least = [0]
+    least = [0]  # the bytes in which the first so many launches can run
     for options in endings[1:]:
         least.append(min(max(least[x.numbers.start], x.bytes) for x in options))
     limit = least[-1] / (1 - _LEAST_SAVING)
+    # For the first so many launches: the fewest bytes moved within that limit, and the segments.
     best: dict[int, tuple[int, tuple[_Segment, ...]]] = {0: (0, ())}
     for stop, options in enumerate(endings):
         fitting = [x for x in options if x.bytes <= limit and x.numbers.start in best]
@@ -148,14 +149,14 @@ class _Search:
         timings: dict[Launch, Timing] = {}
         held: dict[Place, int] = {}  # the rows that each tensor's readers need
         places = set(self.alive[first])
-        for number, launch in enumerate(
-            self.plan.launches[first : first + _LONGEST_SEGMENT], first
-        ):
+        launches = self.plan.launches[first : first + _LONGEST_SEGMENT]
+        for number, launch in enumerate(launches, first):
             if not (timing := self._timing(launch, timings)):
                 return
             for place, reach in self.reaches[launch]:
-                if writer := timings.get(self.writers.get(place, launch)):
-                    held[place] = max(held.get(place, 0), behind(timing, writer, reach) + 1)
+                if self.writers.get(place) in timings:
+                    rows = behind(timing, timings[self.writers[place]], reach) + 1
+                    held[place] = max(held.get(place, 0), rows)
             timings[launch] = timing
             places.update(x for x in launch.writes if x in self.last_use)
             layouts = {place: self.plan.layouts[place] for place in places}
@@ -178,9 +179,8 @@ class _Search:
 
     def _timing(self, launch: Launch, earlier: dict[Launch, Timing]) -> Timing | None:
         """When it can run among the earlier launches of a segment, if it can."""
-        rows = (
-            self.plan.graph.tensors[launch.step.results[0]].plane[0] if goes_by_rows(launch) else 1
-        )
+        result = self.plan.graph.tensors[launch.step.results[0]]
+        rows = result.plane[0] if goes_by_rows(launch) else 1
         if not earlier:
             return Timing(rows)
         leader = next(iter(earlier.values()))
@@ -205,6 +205,6 @@ def _rolling(layout: Layout, rows: int) -> Layout:
         before=(0, layout.before[1]),
         after=(0, layout.after[1]),
     )
-    while layout.row_pitch * layout.storage.element.bytes % 4:
+    while layout.row_bytes % 4:
         layout = replace(layout, after=(0, layout.after[1] + 1))
     return layout

@@ -12,10 +12,10 @@ from typing import Any
 from signbit.compiler.codegen import Buffer, Builder, Value
 from signbit.compiler.codegen.ir import u8, u32
 from signbit.compiler.kernels.context import Context
-from signbit.compiler.kernels.layout import Layout, StoredTensor
+from signbit.compiler.kernels.layout import StoredTensor
 from signbit.compiler.kernels.memory import Scratch
 from signbit.compiler.plan.launches import Launch, Place, Plan
-from signbit.compiler.plan.schedule import Reach, Schedule, behind, goes_by_rows, reaches
+from signbit.compiler.plan.schedule import WHOLE, Reach, Schedule, behind, goes_by_rows, reaches
 from signbit.compiler.plan.writer import LaunchWriter
 from signbit.sizes import ceil_div
 
@@ -67,28 +67,26 @@ class _Tick:
         if place not in self.schedule.rolling:
             return
         k, layout = self.context.k, self.schedule.layouts[place]
-        rows, size = self.schedule.timings[self.launch].rows, _row_bytes(layout)
+        rows, size = self.schedule.timings[self.launch].rows, layout.row_bytes
         kept = (layout.plane[0] - 1) * size
         for bit in k.range(max(1, layout.code_bits)):
             plane = self.buffers[place].at(bit * (kept + size))
             if kept:
-                self.context.call(
-                    "roll", functools.partial(_move_up, kept // 4, size // 4), plane.view(u32)
-                )
+                move_up = functools.partial(_move_up, kept // 4, size // 4)
+                self.context.call("roll", move_up, plane.view(u32))
             if self.plan.layouts[place].after[0]:
                 with k.when(row >= rows, 1 - rows / turns):
                     self._fill(plane.at(kept), size, place.fill)
 
     def _fill(self, start: Buffer, size: int, byte: int) -> None:
         pattern = self.context.k.constant(byte * 0x01010101, u32)
-        self.context.call(
-            "fill", functools.partial(_fill, ceil_div(size, 4)), start.view(u32), pattern
-        )
+        fill = functools.partial(_fill, ceil_div(size, 4))
+        self.context.call("fill", fill, start.view(u32), pattern)
 
     def _call(self, row: Value, scratch: Buffer) -> None:
         launch, by_rows = self.launch, goes_by_rows(self.launch)
         reads = [self._rows(place, reach, row) for place, reach in reaches(self.plan, launch)]
-        writes = [self._rows(x, Reach(by_rows and not x.is_total), row) for x in launch.writes]
+        writes = [self._rows(x, WHOLE if x.is_total else Reach(), row) for x in launch.writes]
         tensors = reads + writes
 
         def write(context: Context, *parameters: Any) -> None:
@@ -103,35 +101,25 @@ class _Tick:
     def _rows(self, place: Place, reach: Reach, row: Value) -> StoredTensor:
         """A tensor from the first row that this call reads or writes."""
         layout, timings = self.schedule.layouts[place], self.schedule.timings
-        first: Any = 0
+        buffer = self.buffers[place].view(place.storage.element)
+        if not goes_by_rows(self.launch):
+            return StoredTensor(layout, buffer)
+        first: Any = layout.before[0]
         if writer := self.schedule.rolling.get(place):
             first = layout.plane[0] - 1 - behind(timings[self.launch], timings[writer], reach)
         elif reach.stride:
-            first = row * int(reach.stride) + (layout.before[0] - reach.top)
-        elif not goes_by_rows(self.launch):
-            return StoredTensor(layout, self.buffers[place].view(place.storage.element))
-        else:
-            first = layout.before[0]
-        # The plane is as it would be with no rolling, since a kernel takes its geometry from it.
-        spare = (
-            layout.before[0] + layout.plane[0] + layout.after[0] - self.plan.layouts[place].plane[0]
-        )
-        seen = replace(
-            layout,
-            plane=self.plan.layouts[place].plane,
-            before=(0, layout.before[1]),
-            after=(spare, layout.after[1]),
-        )
-        start = self.buffers[place].view(place.storage.element).at(first * layout.row_pitch)
-        return StoredTensor(seen, start)
+            first = row * reach.stride + (layout.before[0] - reach.top)
+        # A kernel takes its geometry from the plane, so it sees the whole one. The bottom border
+        # makes up the difference, even if negative, so that bit planes lie as far apart as they do.
+        plane = self.plan.layouts[place].plane
+        bottom = layout.before[0] + layout.plane[0] + layout.after[0] - plane[0]
+        before, after = (0, layout.before[1]), (bottom, layout.after[1])
+        seen = replace(layout, plane=plane, before=before, after=after)
+        return StoredTensor(seen, buffer.at(first * layout.row_pitch))
 
 
 def _when(k: Builder, test: Value, chance: float, always: bool) -> AbstractContextManager[None]:
     return nullcontext() if always else k.when(test, chance)
-
-
-def _row_bytes(layout: Layout) -> int:
-    return layout.row_pitch * layout.storage.element.bytes
 
 
 def _move_up(words: int, distance: int, context: Context, start: Buffer) -> None:

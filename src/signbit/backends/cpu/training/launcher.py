@@ -25,9 +25,8 @@ _CYCLES_WORTH_A_THREAD = 30_000  # in one phase
 # Other threads must first fetch the operands from the caller's cache, so a short job runs alone.
 _CYCLES_WORTH_SHARING = 600_000
 # A job's cells, of 64 bits each. Its arguments follow them.
-_TICKET, _PHASE, _PARALLEL, _CONSTANTS, _WORK, _SCRATCH, _PITCH, _THREADS, _SAMPLES, _SAVED = range(
-    10
-)
+_TICKET, _PHASE, _PARALLEL, _CONSTANTS, _WORK = range(5)
+_SCRATCH, _PITCH, _THREADS, _SAMPLES, _SAVED = range(5, 10)
 _CELLS_BYTES = 512
 # Between two threads' arrays, so that neither's prefetcher takes lines that the other is writing.
 GAP_BYTES = 4096
@@ -45,7 +44,7 @@ class Arena:
         if isinstance(times, int):
             count, times, kind = count * times, 1, 0
         else:
-            kind = 1 + [times is each for each in self._counts].index(True)
+            kind = 1 + self._counts.index(times)
         # One cache line more lets a vector be read from any element.
         size, start = round_up(count * element.bytes, 64), self._next
         self.sizes[0] += 64

@@ -19,7 +19,7 @@ def gradients(
     padding_value: int,
 ) -> tuple[Tensor | None, Tensor | None]:
     """The gradients of the input and of the weights, where they are wanted."""
-    if is_dense(x, window, groups):
+    if window == Window() and groups == 1 and x.shape[2:] == (1, 1):  # a dense layer
         g = gradient.flatten(1)
         # Asking for float32 spares a pass over the largest tensor of the step.
         wide: Any = {"out_dtype": torch.float32} if g.is_cuda and g.element_size() < 4 else {}
@@ -36,10 +36,6 @@ def gradients(
         (top, left), (height, width) = window.before, x.shape[2:]
         for_x = for_x[:, :, top : top + height, left : left + width]
     return for_x if wanted[0] else None, for_weight if wanted[1] else None
-
-
-def is_dense(x: Tensor, window: Window, groups: int) -> bool:
-    return window == Window() and groups == 1 and x.shape[2:] == (1, 1)
 
 
 def _padded(x: Tensor, window: Window, value: int) -> tuple[Tensor, tuple[int, int]]:

@@ -100,8 +100,8 @@ class SumTables(Shorts):
     @staticmethod
     def terms_for(target: Target, form: Form) -> int:
         """How many one look-up covers. A table has 32 entries, or 8 where only bytes are picked."""
-        choice_bits = 4 if "permute" in target.special else 2 * ("lookup" in target.special)
-        return form.bits and 2 * (choice_bits // form.bits)
+        choice_bits = 4 if "permute" in target.special else 2 if "lookup" in target.special else 0
+        return 2 * (choice_bits // form.bits) if form.bits else 0
 
     def table(self, words: list[Value]) -> Value:
         """The table of one step's terms, which come in pairs."""

@@ -29,6 +29,7 @@ class InputGradient:
         self, job: Job, layer: Layer, x: Operand, weights: Operand, gradient: SumsGradient
     ) -> None:
         self.job, self.k, self.layer, self.x, self.gradient = job, job.k, layer, x, gradient
+        self.learned_terms = 2 if layer.shifts else 0  # the scale's gradient and the shift's
         self.dot = dots.backward_dot(job.k.target, weights.form)
         self.columns = Columns(job, self.dot, weights, layer.filter_pitch // GROUP, by_place=True)
         # The sheets at one time are those of a few outputs, or some of those of one.
@@ -39,6 +40,7 @@ class InputGradient:
         ends = np.minimum(np.arange(layer.outputs) + self.span, layer.outputs)
         self.slots = max(1, int((reached[ends] - self.finished[:-1]).max()))
         everywhere = np.arange(layer.positions + 1)
+        # The outputs that see the positions from `low` up to `high` are `firsts[low]:stops[high]`.
         self.firsts = np.searchsorted(reached[1:], everywhere, "right").astype(np.uint32)
         self.stops = np.searchsorted(self.finished, everywhere).astype(np.uint32)
 
@@ -46,7 +48,7 @@ class InputGradient:
         job, k, layer = self.job, self.k, self.layer
         steps = layer.window.taps * layer.channel_pitch / COLUMNS * self.dot.steps
         phase = job.phase(layer.outputs * self.blocks * (steps + 10), job.samples)
-        self.learned = Statistics(job, phase, layer.channels, 2 * bool(layer.shifts))
+        self.learned = Statistics(job, phase, layer.channels, self.learned_terms)
         self.result = for_x
         for context in phase:
             self.learned.clear(context)
@@ -58,7 +60,9 @@ class InputGradient:
             for group in k.range(start // each, ceil_div(stop, each)):
                 low = k.max(start, group * each) - group * each
                 self._sweep(context, group, low, k.min(stop - group * each, each))
-        for _ in job.phase() if layer.shifts else []:
+        if not layer.shifts:
+            return
+        for _ in job.phase():
             for channel, lanes in columns(k, layer.channels):
                 of_scale, of_shift = self.learned.totals(channel)
                 vectors.store(for_shift, channel, of_shift.to(f32), lanes)
@@ -128,7 +132,7 @@ class InputGradient:
         k, layer, totals = self.k, self.layer, self._totals(position)
         count = k.min(self.job.samples - group * GROUP, GROUP)
         for channel, lanes in columns(k, layer.channels):
-            learned = [k.variable(0, f32.vector(COLUMNS)) for _ in range(2 * bool(layer.shifts))]
+            learned = [k.variable(0, f32.vector(COLUMNS)) for _ in range(self.learned_terms)]
             for line in k.range(count):
                 sample = group * GROUP + line
                 where = sample, position, channel, lanes

@@ -40,10 +40,11 @@ class Form:
     def grid(self) -> Grid | None:
         if self.rounding is None:
             return None
-        extras = [0] * bool(self.dropout) + [self.padding_value] * bool(self.padding_value)
         grid = self.rounding.grid
-        for level in extras:
-            grid |= Grid(level, level)
+        if self.dropout:
+            grid |= Grid(0, 0)
+        if self.padding_value:
+            grid |= Grid(self.padding_value, self.padding_value)
         return grid
 
     @property
@@ -117,8 +118,9 @@ class Operand:
                     narrow = levels if copy.element == f32 else levels.to(i32).to(copy.element)
                     vectors.store(copy, index * copy_pitch + channel, narrow, lanes)
             # What fills a place's last word must add nothing to a product.
-            for plane in planes if ceil_div(form.channels, COLUMNS) % 2 else []:
-                plane.view(u16)[2 * form.words - 1] = 0
+            if ceil_div(form.channels, COLUMNS) % 2:
+                for plane in planes:
+                    plane.view(u16)[2 * form.words - 1] = 0
             if copy is not None and copy_pitch > form.channels:
                 copy[index * copy_pitch + form.channels] = 0
 
