@@ -12,20 +12,16 @@ from signbit.compiler.plan.launches import Plan
 from signbit.compiler.plan.program import Program, generate
 from signbit.errors import needs_extra, require
 from signbit.export import footprint, machine_code
-from signbit.export.destination import Contents, write_files
+from signbit.export.c_sources import CSources
+from signbit.export.destination import write_files
 from signbit.export.footprint import Footprint
+from signbit.export.javascript import JavaScriptSources
 from signbit.export.library import library_files
-from signbit.export.machine_code import MachineCode
-from signbit.export.sources import Sources
 from signbit.export.stream import StreamCode
-from signbit.export.weights_file import WeightsFile
 from signbit.graph import Graph, file
 
 FORMATS = {"onnx": ".onnx", "qonnx": ".onnx", "safetensors": ".safetensors"}  # with their suffixes
 TARGETS = (*targets.DEVICES, *FORMATS)
-
-# Whose sizes stand in for those of C source, which depend on the compiler.
-_LIKE_PORTABLE = targets.DEVICES["cortex-m4"]["hard"]
 
 
 class Frozen(Protocol):
@@ -68,7 +64,7 @@ def write(
     """
     graph, out = model if isinstance(model, Graph) else model.graph, Path(out)
     chip = None if target in FORMATS else find_chip(target, float_abi, others=tuple(FORMATS))
-    is_for_c = chip and chip.target != targets.WASM
+    is_for_c = chip and not chip.target.is_webassembly
     for option, is_given in (("--library", library), ("--updatable", updatable)):
         require(is_for_c or not is_given, f"{option} is for targets that C calls, not {target}.")
     if not chip:
@@ -88,9 +84,17 @@ def write(
         "underscores, with a letter first.",
     )
     limits = footprint.parse_size(flash, "flash"), footprint.parse_size(ram, "RAM")
-    texts, code, needs = _compiled(graph, chip.target, name, updatable)
+    device = replace(chip.target, is_updatable=updatable)
+    program, stream = _generated(graph, device, name)
+    code = machine_code.build(program, device, name, stream)
+    needs = footprint.measure(graph, device, program, stream, code)
     needs.check(*limits)
-    contents = library_files(texts, chip, code) if library else _plain_files(texts, code)
+    if device.is_webassembly:
+        contents = JavaScriptSources(graph, program, device, name, stream).files(code)
+        return Bundle(write_files(out, name, contents, overwrite), needs)
+    texts = CSources(graph, program, device, name, stream)
+    texts = texts.with_weights(code) if updatable else texts
+    contents = library_files(texts, chip, code) if library else texts.files(code)
     if texts.weights:
         contents[f"{name}.weights"] = texts.weights.content
     signature = texts.weights.signature if texts.weights else None
@@ -106,41 +110,17 @@ def measure(
 
     Without `exact`, a microcontroller's code and stack are predicted too, and nothing is compiled.
     """
-    graph, chip = model if isinstance(model, Graph) else model.graph, find_chip(target, float_abi)
-    if exact or not chip.target.is_microcontroller:
-        return _compiled(graph, chip.target, "net", updatable=False)[2]
-    return footprint.measure(graph, chip.target, *_generated(graph, chip.target, "net"), code=None)
+    graph = model if isinstance(model, Graph) else model.graph
+    device = find_chip(target, float_abi).target
+    program, stream = _generated(graph, device, "net")
+    compiles = exact or not device.is_microcontroller
+    code = machine_code.build(program, device, "net", stream) if compiles else None
+    return footprint.measure(graph, device, program, stream, code)
 
 
 def _generated(graph: Graph, target: Target, name: str) -> tuple[Program, StreamCode | None]:
     program = generate(Plan(graph, target, 1), shared=False)
     return program, StreamCode.of(graph, target, name, footprint.workspace_bytes(program))
-
-
-def _compiled(
-    graph: Graph, target: Target, name: str, updatable: bool
-) -> tuple[Sources, MachineCode, Footprint]:
-    is_source = target == targets.PORTABLE
-    target = replace(target, is_updatable=updatable)
-    program, stream = _generated(graph, target, name)
-    machine = replace(_LIKE_PORTABLE, is_updatable=updatable) if is_source else target
-    code = machine_code.build(program, machine, name, stream)
-    texts = Sources(graph, program, target, name, stream)
-    if updatable:
-        weights = WeightsFile.of(graph, program.constants, target, [code.source, texts.header()])
-        texts = replace(texts, weights=weights)
-    return texts, code, footprint.measure(graph, target, program, stream, code)
-
-
-def _plain_files(texts: Sources, code: MachineCode) -> Contents:
-    by_ending: Contents
-    if texts.target == targets.WASM:
-        by_ending = {".wasm": code.file, **texts.for_javascript(len(code.file))}
-    elif texts.target.triple:
-        by_ending = {".o": code.file, **texts.for_c()}
-    else:
-        by_ending = {".c": texts.kernels(), **texts.for_c()}
-    return {texts.name + ending: content for ending, content in by_ending.items()}
 
 
 def _format_file(graph: Graph, target: str) -> bytes:

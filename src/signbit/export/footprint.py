@@ -115,9 +115,8 @@ def measure(
     def layer(kernel: Kernel, in_use: int) -> KernelFootprint:
         instructions = None
         if target.is_microcontroller:
-            instructions = round(
-                estimate.instructions(kernel.function, target) * program.ticks(kernel)
-            )
+            each_tick = estimate.instructions(kernel.function, target)
+            instructions = round(each_tick * program.ticks(kernel))
         launch = kernel.launch
         return KernelFootprint(
             layer_name(launch), launch.kernel, kernel.constant_bytes, in_use, instructions
@@ -135,7 +134,7 @@ def measure(
         workspace_bytes(program),
         sum(argument.bytes for argument in arguments(graph)),
         code.stack if code else _USUAL_STACK,
-        not (code and target.triple),
+        code is None or target.is_source,
         stream.state_bytes + stream.workspace - workspace_bytes(program) if stream else 0,
     )
 

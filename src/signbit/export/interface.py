@@ -30,6 +30,10 @@ class Argument:
         return f"{inputs.dtype_of(self.type)}_t" if self.type.is_whole else "float"
 
     @property
+    def c_parameter(self) -> str:
+        return f"{'const ' if self.is_input else ''}{self.c_type} *{self.variable}"
+
+    @property
     def js_type(self) -> str:
         return f"{inputs.dtype_of(self.type).name.capitalize()}Array"
 

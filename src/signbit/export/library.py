@@ -10,11 +10,10 @@ from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
 
-from signbit.compiler.codegen import targets
 from signbit.compiler.codegen.chips import Chip
+from signbit.export.c_sources import CSources
 from signbit.export.destination import Contents
 from signbit.export.machine_code import MachineCode
-from signbit.export.sources import Sources
 
 # What the preprocessor knows of a build that can run each device's code.
 _CORTEX_M = "__ARM_ARCH_PROFILE == 'M'"
@@ -50,9 +49,9 @@ _RESPELLINGS = {
 _DIRECTIVES = {"aarch64-dotprod": "\t.arch\tarmv8.2-a+dotprod\n", "armv7": "\t.arch\tarmv7-a\n"}
 
 
-def library_files(texts: Sources, chip: Chip, code: MachineCode) -> Contents:
+def library_files(texts: CSources, chip: Chip, code: MachineCode) -> Contents:
     """The folder's files. C source removes the assembly that an earlier export may have left."""
-    name, is_source = texts.name, chip.target == targets.PORTABLE
+    name, is_source = texts.name, chip.target.is_source
     compiled = {
         f"src/{name}.c": texts.kernels() if is_source else _chip_check(texts, chip),
         f"src/{name}_code.S": None if is_source else _for_gnu(code.assembly(), chip),
@@ -75,7 +74,7 @@ def library_files(texts: Sources, chip: Chip, code: MachineCode) -> Contents:
     }
 
 
-def _calls(texts: Sources) -> dict[str, str]:
+def _calls(texts: CSources) -> dict[str, str]:
     """How the examples run the network and print its class, in C and in a sketch."""
     arguments = f"({texts.variables}, workspace)"
     if not texts.has_class:
@@ -87,7 +86,7 @@ def _calls(texts: Sources) -> dict[str, str]:
     }
 
 
-def _chip_check(texts: Sources, chip: Chip) -> str:
+def _chip_check(texts: CSources, chip: Chip) -> str:
     on_floats = _FPU_CONDITIONS if chip.target.has_fpu else _SOFT_CONDITIONS
     conditions = (x[chip.device] for x in (_CONDITIONS, on_floats) if chip.device in x)
     return texts.filled("chip_check.c", condition=" && ".join(conditions), **vars(chip))

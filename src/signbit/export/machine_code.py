@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from signbit.compiler.codegen import Builder, Function, Target, llvm, targets
 from signbit.compiler.codegen.ir import pointer
@@ -13,6 +13,8 @@ from signbit.compiler.plan.program import Program
 from signbit.export.stream import TABLES, StreamCode
 
 _CONSTANTS = "constants"
+# Whose sizes stand in for those of C source, which depend on the compiler.
+_LIKE_SOURCE = targets.DEVICES["cortex-m4"]["hard"]
 _IN_FLASH = (".text", ".rodata", ".srodata", ".ARM.exidx", ".eh_frame")
 
 
@@ -25,10 +27,10 @@ class MachineCode:
     assembly: Callable[[], str]  # which takes a second compilation
 
 
-def build(
-    program: Program, target: Target, name: str, stream: StreamCode | None = None
-) -> MachineCode:
+def build(program: Program, target: Target, name: str, stream: StreamCode | None) -> MachineCode:
     """Compile an object that defines the functions of the bundle's header, and no other symbol."""
+    if target.is_source:
+        target = replace(_LIKE_SOURCE, is_updatable=target.is_updatable)
     entries = [*_entries(program, target, name), *(stream.functions if stream else ())]
     source = module_text([*program.functions, *entries], target)
     source += data_text(TABLES, stream.tables, alignment(target)) if stream else ""
@@ -37,7 +39,7 @@ def build(
     relocation = "pic" if "linux" in target.triple else "static"
     file = llvm.object_file(text, target, relocation)
     assembly = functools.cache(lambda: llvm.assembly(text, target, relocation))
-    if target == targets.WASM:
+    if target.is_webassembly:
         return MachineCode(file, len(file), None, source, assembly)
     sections = llvm.section_sizes(file)
     flash = sum(size for section, size in sections.items() if section.startswith(_IN_FLASH))
@@ -64,7 +66,6 @@ def _stack(assembly: str, entry: str) -> int:
     The object cannot tell: llvmlite has no switch for LLVM's `.stack_sizes` section, and code that
     never unwinds has no call-frame information. A test measures the real stack on every target.
     """
-
     texts = dict(re.findall(r"^(\w+):(.*?)^\.Lfunc_end", assembly, re.DOTALL | re.MULTILINE))
 
     @functools.cache
@@ -73,9 +74,11 @@ def _stack(assembly: str, entry: str) -> int:
         reserved = re.findall(r"(?:\.pad\s+#|addi\s+sp, sp, -)(\d+)", text)
         saved = " ".join(re.findall(r"\.v?save\s+\{(.*)\}", text)).split()
         frame = sum(map(int, reserved)) + sum(8 if x[0] == "d" else 4 for x in saved)
-        # A function that jumps to another has given its own frame back.
-        calls = re.findall(r"^\s(b[a-z.]*|call|tail)\s+(\w+)$", text, re.MULTILINE)
-        kept = (frame * bool(re.fullmatch(r"bl(\w\w)?|call", how)) + depth(x) for how, x in calls)
-        return max([frame, *kept])
+        deepest = frame
+        for how, callee in re.findall(r"^\s(b[a-z.]*|call|tail)\s+(\w+)$", text, re.MULTILINE):
+            # A function that jumps to another has given its own frame back.
+            is_call = re.fullmatch(r"bl(\w\w)?|call", how)
+            deepest = max(deepest, depth(callee) + (frame if is_call else 0))
+        return deepest
 
     return depth(entry)

@@ -54,7 +54,8 @@ class StreamCode:
     def state_bytes(self) -> int:
         """What it keeps besides the workspace, the window and the scores."""
         frame = self.port.front_end.frame if self.port.front_end else 0
-        return round_up(4 * (self.decision_words + 2) + 2 * frame, 8) + 8 * self.has_weights
+        words = self.decision_words + 2  # with its counts of steps and of samples
+        return round_up(4 * words + 2 * frame, 8) + (8 if self.has_weights else 0)
 
     @cached_property
     def fields(self) -> dict[str, object]:
