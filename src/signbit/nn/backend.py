@@ -45,6 +45,11 @@ class Rounding(NamedTuple):
     is_approx: bool = False
 
 
+def dropout_gain(chance: float) -> float:
+    """What sums are multiplied by, to make up for the inputs that were dropped."""
+    return 1 / (1 - chance)
+
+
 class Product(NamedTuple):
     """A layer's sums, `gain * convolve(keep * round(x * scale + shift), round(weight))`.
 
@@ -65,8 +70,7 @@ class Product(NamedTuple):
 
     @property
     def gain(self) -> float:
-        """What makes up for dropout."""
-        return 1 / (1 - self.dropout)
+        return dropout_gain(self.dropout)
 
 
 class Block(NamedTuple):

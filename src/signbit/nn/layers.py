@@ -9,7 +9,7 @@ from torch import Tensor
 from signbit.errors import require
 from signbit.graph.grid import BIT, Grid
 from signbit.graph.tensor import Window
-from signbit.nn.backend import Backend, Product, Rounding, can_bypass
+from signbit.nn.backend import Backend, Product, Rounding, can_bypass, dropout_gain
 from signbit.nn.fusion import backend_of, is_vector, window_of
 from signbit.nn.latent import initial_reach, is_latent
 from signbit.nn.signs import ApproxSign, Sign, sign
@@ -163,7 +163,7 @@ class BinaryLayer(torch.nn.Module):
         wide = torch.float64 if weight.dtype == torch.float64 else torch.float32
         with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
             sums = self._multiply(x.to(wide), weight.to(wide))
-        return sums * (1 / (1 - dropout)) if dropout else sums
+        return sums * dropout_gain(dropout) if dropout else sums
 
     def extra_repr(self) -> str:
         """The torch twin's settings, and those of ours that are in use."""

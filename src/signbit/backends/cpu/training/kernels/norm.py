@@ -27,6 +27,7 @@ from signbit.compiler.kernels.context import Context
 from signbit.compiler.kernels.strips import reduce_lanes
 from signbit.graph import INT8
 from signbit.nn import FixedPoint
+from signbit.nn.backend import dropout_gain
 from signbit.sizes import ceil_div
 
 _RUN = 16  # rows whose terms are added up in registers
@@ -41,7 +42,7 @@ class _Pass:
         self.job, self.k, self.layer, self.sums = job, job.k, layer, sums
         self._shortcut = job.tensor()
         self._vectors = job.saved.reserve(f32, _VECTORS * layer.filter_pitch)
-        self._rows, self._gain = job.samples * layer.pooled, 1 / (1 - layer.dropout)
+        self._rows, self._gain = job.samples * layer.pooled, dropout_gain(layer.dropout)
 
     def _vector(self, kind: int, filter: Any) -> Value:
         return self._vectors.load(kind * self.layer.filter_pitch + filter, COLUMNS)
