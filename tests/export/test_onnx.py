@@ -262,6 +262,14 @@ def test_layer_names_cannot_collide_with_the_exporters_own(imported):
     assert_exports_exactly(graph, random_input(graph, 2), "onnx", imported)
 
 
+@pytest.mark.parametrize("dialect", ["onnx", "qonnx"])
+def test_an_output_keeps_a_name_that_a_layer_has_too(dialect, imported):
+    draft = Draft(Tensor((3,), BYTE))
+    graph = draft.finish(draft.add("scores", ops.Clamp(1.0, 200.0), INPUT))
+    assert [each.name for each in to_proto(graph, dialect).graph.output] == ["scores"]
+    assert_exports_exactly(graph, random_input(graph, 2), dialect, imported)
+
+
 def test_a_refused_export_leaves_the_earlier_file(tmp_path):
     path = tmp_path / "net.onnx"
     path.write_bytes(b"earlier")

@@ -55,7 +55,7 @@ class OnnxWriter:
         averages = (node.op for node in graph.nodes if isinstance(node.op, ops.AvgPool))
         is_dilated = any(op.window.dilation != (1, 1) for op in averages)
         self.opsets = {"": DILATED_AVERAGE_OPSET if is_dilated else OPSET}
-        self.names = set(graph.tensors)
+        self.names = {*graph.tensors, *(port.name for port in graph.outputs)}
         self.layer = INPUT
         self.named: set[str] = set()
 
@@ -138,7 +138,8 @@ class OnnxWriter:
         return self.emit("Cast", port.name, to=TensorProto.FLOAT) if is_whole else port.name
 
     def output(self, port: Output, x: str) -> None:
-        self.layer, name = port.node, self.fresh(port.name)
+        is_taken = any(port.name == each.name for each in self.graph.inputs)
+        self.layer, name = port.node, self.fresh(port.name) if is_taken else port.name
         is_last = any(node.output[0] == x for node in self.proto.node[-1:])
         if port.is_bytes:
             self.emit("QuantizeLinear", x, 1.0, np.array(0, np.uint8))
