@@ -125,6 +125,20 @@ def test_targets_can_share_a_folder(saved, tmp_path):
     assert signbit.load(tmp_path / "net.onnx").graph.input == saved.input
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "stale"), [("c", "cortex-m4", "net.c"), ("cortex-m4", "c", "net.o")]
+)
+def test_no_earlier_network_is_left_beside_a_new_header(tmp_path, first, second, stale):
+    graph, path = chain((3,), ops.Clamp(0.0)), tmp_path / stale
+    for target in (first, second):
+        export.write(graph, target, tmp_path)
+    assert not path.exists()
+    path.write_text("mine")
+    for overwrite in (False, True):
+        export.write(graph, second, tmp_path, overwrite=overwrite)
+        assert path.read_text() == "mine"
+
+
 def test_another_model_file_is_not_replaced(saved, tmp_path):
     for _ in range(2):
         (path,) = export.write(saved, "safetensors", tmp_path).files

@@ -82,11 +82,12 @@ def test_cmake_links_two_networks_for_a_chip_named_in_the_c_flags(
     call(tool("cmake"), "-B", "build", *options, folder=tmp_path)
     call("cmake", "--build", "build", folder=tmp_path)
     (tmp_path / "main.c").write_text(
-        '#include "one/src/one_self_test.h"\n#include "two/src/two.h"\n'
+        '#include "one/src/one_self_test.h"\n#include "two/src/two_self_test.h"\n'
         "static uint8_t x[16];\nstatic float y[5];\n"
         "static uint64_t room[ONE_WORKSPACE_BYTES / 8];\n"
         "int main(void) {\n"
-        "return one_self_test(x, y, room) || one_class(y) != two_predict(x, y, room); }\n"
+        "return one_self_test(x, y, room) || two_self_test(x, y, room)\n"
+        "    || one_class(y) != two_predict(x, y, room); }\n"
     )
     tools.run(tmp_path, "main.c", *tmp_path.glob("build/*/*.a"))
 
@@ -168,10 +169,8 @@ def test_another_target_leaves_nothing_behind_but_edits(classifier, tmp_path):
 
     export.write(classifier, "rp2040", used, library=True)
     (used / "src/net_code.S").write_text("mine")
-    before = contents(used)
-    with pytest.raises(SignbitError, match=r"net_code\.S exists"):
-        export.write(classifier, "esp32", used, library=True)
-    assert contents(used) == before
+    export.write(classifier, "esp32", used, library=True)
+    assert (used / "src/net_code.S").read_text() == "mine"
 
 
 def test_a_project_s_own_build_file_is_kept(classifier, tmp_path):

@@ -31,11 +31,16 @@ class CSources(Sources):
         return replace(self, weights=weights)
 
     def files(self, code: MachineCode) -> Contents:
-        """The network, its header and the example program."""
-        network = self.name + (".c" if self.target.is_source else ".o")
+        """The network, its header and the example program.
+
+        An earlier export's source or object must go, since the new header would misstate its sizes.
+        """
+        is_source = self.target.is_source
+        network = self.name + (".c" if is_source else ".o")
         fields = {"library": network, "self_test": self.self_test(), "buffers": self.buffers}
         return {
-            network: self.kernels() if self.target.is_source else code.file,
+            f"{self.name}.c": self.kernels() if is_source else None,
+            f"{self.name}.o": None if is_source else code.file,
             f"{self.name}.h": self.header(),
             f"{self.name}_example.c": self.filled("example.c", **fields),
         }
@@ -63,10 +68,10 @@ class CSources(Sources):
 
     def self_test(self) -> str:
         """The C function `<name>_self_test`, and those that serve it."""
-        fills = (f"fill_{x.variable}({x.variable}, starts[i]);" for x in self.inputs)
-        checks = [f"check_{x.variable}({x.variable}, i)" for x in self.outputs]
+        fills = (f"{self.name}_fill_{x.variable}({x.variable}, starts[i]);" for x in self.inputs)
+        checks = [f"{self.name}_check_{x.variable}({x.variable}, i)" for x in self.outputs]
         if self._hears:
-            checks.append("check_front_end()")
+            checks.append(f"{self.name}_check_front_end()")
         return self.filled(
             "self_test.c",
             arrays=", ".join(f"{x.c_type} *{x.variable}" for x in self.arguments),

@@ -10,7 +10,8 @@ from pathlib import Path
 from signbit.errors import SignbitError, require
 from signbit.files import reading, replacing
 
-Contents = dict[str, str | bytes | None]  # by path within a folder. None marks a file to remove.
+# By path within a folder. None marks a file that an earlier export must not leave behind.
+Contents = dict[str, str | bytes | None]
 
 
 def write_files(folder: Path, name: str, files: Contents, overwrite: bool) -> tuple[Path, ...]:
@@ -18,14 +19,18 @@ def write_files(folder: Path, name: str, files: Contents, overwrite: bool) -> tu
     contents = {place: x.encode() if isinstance(x, str) else x for place, x in files.items()}
     record = folder / f".{name}.signbit"
     entries = set((_read(record) or b"").splitlines())
-    for place, content in contents.items():
-        if (found := _read(folder / place)) is not None:
+    for place, content in list(contents.items()):
+        found = _read(folder / place)
+        if found is not None and _entry(place, found) in entries:
+            entries.remove(_entry(place, found))
+        elif content is None:
+            del contents[place]  # it is not there, or not ours to remove
+        else:
             require(
-                overwrite or found == content or _entry(place, found) in entries,
+                overwrite or found in (None, content),
                 f"{folder / place} exists, and is not an unchanged file of an earlier export. "
                 "Choose another --name or --out, or replace it with --overwrite.",
             )
-            entries.discard(_entry(place, found))
     for place, content in contents.items():
         _write(folder / place, content)
         if content is not None and not place.endswith(".safetensors"):  # it may be the only copy
