@@ -123,5 +123,8 @@ def test_a_column_that_training_left_out_is_not_taken_for_labels(tmp_path):
 
 def test_a_detector_asks_whether_a_constant_column_holds_labels(tmp_path):
     (path := tmp_path / "a.csv").write_text("site,a\nnorth,1\nnorth,2\n")
-    with pytest.raises(SignbitError, match="name the column of labels"):
-        sources.read_test(path, Wanted(columns=(Column("a"),), task="anomaly"))
+    detector = Wanted(columns=(Column("a"),), task="anomaly")
+    with pytest.raises(SignbitError, match="--label, or if it has none, --ignore 'site'"):
+        sources.read_test(path, detector)
+    told = replace(detector, options=ReadOptions(ignore=["site"]))
+    assert sources.read_test(path, told)[1].classes == ("normal",)

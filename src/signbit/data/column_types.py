@@ -23,6 +23,7 @@ _DAY = (
 )
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m|z|utc|[-+]\d\d:?\d\d)?"
 _DATE = re.compile(rf"(?:[a-z]+day, )?(?:{_DAY})(?:[t, ]+{_TIME})?|{_TIME}", re.IGNORECASE)
+_IDENTIFIER = re.compile(r"(?i:index|unnamed: [\d.]+|(.*[ _.])?id)|.*[a-z]I[dD]")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s]{1,5}")
 
 
@@ -42,8 +43,10 @@ def texts_in(table: TableFile, columns: Sequence[int]) -> dict[int, Counter[str]
     while page := list(islice(rows, _PAGE_ROWS)):
         rest = set(columns) - worded
         worded |= {at for at in rest if not _are_numbers({cells[at] for cells in page})}
+    if not worded:
+        return {}
     counts: dict[int, Counter[str]] = {at: Counter() for at in sorted(worded)}
-    for _, cells in table.body() if worded else ():
+    for _, cells in table.body():
         for at, count in counts.items():
             count[cells[at]] += 1
     return {
@@ -99,6 +102,11 @@ def is_gap(cell: str) -> bool:
 
 def is_date(cell: str) -> bool:
     return _DATE.fullmatch(cell) is not None
+
+
+def is_identifier(name: str) -> bool:
+    """Whether a column of this name only tells rows apart. pandas leaves its index unnamed."""
+    return not name or _IDENTIFIER.fullmatch(name) is not None
 
 
 def _are_numbers(cells: Iterable[str]) -> bool:

@@ -1,7 +1,6 @@
-"""Tables: which columns are features and labels, and the inputs that their cells give."""
+"""Tables: which columns are features, and the inputs and labels that the cells give."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from signbit.columns import Column, input_names
 from signbit.data.column_types import (
     Holds,
     categories_of,
-    is_date,
+    is_identifier,
     kind_of,
     spelling_key,
     texts_in,
@@ -23,13 +22,13 @@ from signbit.data.dataset import Labelled, Loaders, Wanted, folded, listed
 from signbit.data.decimals import readings
 from signbit.data.labels import FEW_VALUES, are_measurements, is_missing, labelled
 from signbit.data.table_file import SUFFIXES, TableFile
+from signbit.data.table_labels import label_columns
 from signbit.data.table_numbers import numbers_in
 from signbit.errors import SignbitError, require
 from signbit.files import reading
 
 MAX_INPUTS = 100_000  # that one row gives
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
-_IDENTIFIER = re.compile(r"(?i:index|unnamed: [\d.]+|(.*[ _.])?id)|.*[a-z]I[dD]|")
 _COUNTED_ROWS = 20  # in fewer, a feature's values may be consecutive by chance
 _NO_FEATURES = (
     "it has no features besides identifiers, dates and free text. To use one, pass --keep"
@@ -44,7 +43,7 @@ def find(path: Path, wanted: Wanted) -> Loaders:
         return {}
     with reading(path, csv.Error):
         table = _opened(path, wanted, wanted.labels or ["label"])
-        labels = list(dict.fromkeys(map(table.column, _label_names(table, wanted))))
+        labels = label_columns(table, wanted)
         return {"all": partial(_load, table, labels, wanted)}
 
 
@@ -52,7 +51,8 @@ def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int],
     """The inputs that a model takes, the number of each one's row, and notes on odd cells."""
     with reading(path, csv.Error):
         table = _opened(path, wanted, ())
-        rows, (columns, numbers, _) = _row_numbers(table), _features(table, wanted, [], [])
+        rows = _row_numbers(table)
+        columns, numbers, _ = _features(table, wanted, labels=[], targets=[])
         x, notes = _inputs(table, columns, numbers, rows)
         return x, rows, notes
 
@@ -67,7 +67,7 @@ def _opened(path: Path, wanted: Wanted, labels: Sequence[str]) -> TableFile:
 def _load(table: TableFile, labels: list[int], wanted: Wanted) -> Labelled:
     with reading(table.path, csv.Error):
         rows = _row_numbers(table)
-        texts = [cells[labels[0]] for _, cells in table.body()] if labels else []
+        texts = list(table.cells(labels[0])) if labels else []
         targets = labels if len(labels) > 1 or _may_be_measured(texts, wanted) else []
         columns, numbers, reasons = _features(table, wanted, labels, targets)
         x, notes = _inputs(table, columns, numbers, rows)
@@ -106,59 +106,6 @@ def _features(
     return columns, numbers, reasons
 
 
-def _label_names(table: TableFile, wanted: Wanted) -> Sequence[str]:
-    """Those asked for, or a model's own, or "label", or the only column that it does not take."""
-    if wanted.labels:
-        require(
-            len(wanted.labels) == 1 or wanted.task in ("", "regression"),
-            "only regression takes several columns of labels",
-        )
-        return wanted.labels
-    usual = [wanted.usual_label] if wanted.usual_label else []
-    own = wanted.classes if wanted.task == "regression" else usual
-    if own and all(map(table.has, own)):
-        return own
-    spare = _spare_columns(table, wanted)
-    if "label" in map(folded, spare):
-        return ["label"]
-    if wanted.columns and wanted.task == "anomaly":  # whose data may have no labels
-        spare = [name for name in spare if _could_be_classes(table, name)]
-    # A wrong guess at classes shows in their names, but any numbers would pass for measurements.
-    if wanted.columns and len(spare) == 1 and wanted.task in ("classification", "anomaly"):
-        # A detector would take any constant, such as a machine's name, for a kind of anomaly.
-        is_doubtful = wanted.task == "anomaly" and len(_counts(table, spare[0])) == 1
-        if not is_doubtful:
-            return spare
-    require(
-        wanted.task == "anomaly" and not (wanted.columns and spare),
-        f"name the column of labels with --label. It has {listed(table.names)}",
-    )
-    return []
-
-
-def _spare_columns(table: TableFile, wanted: Wanted) -> list[str]:
-    """The columns that a model does not take, and that could hold labels."""
-    taken = {*map(folded, wanted.options.ignore), *(folded(each.name) for each in wanted.columns)}
-    _, first_row = next(table.body(), (0, table.names))
-    cells = zip(table.names, first_row, strict=False)
-    spare = [
-        name for name, cell in cells if name and folded(name) not in taken and not is_date(cell)
-    ]
-    plain = [name for name in spare if not _IDENTIFIER.fullmatch(name)]
-    return plain if plain or wanted.task == "anomaly" else spare
-
-
-def _could_be_classes(table: TableFile, name: str) -> bool:
-    """Not if it has many values and most rows their own, as a counter or free text does."""
-    counts = _counts(table, name)
-    return len(counts) <= max(FEW_VALUES, counts.total() / 2)
-
-
-def _counts(table: TableFile, name: str) -> Counter[str]:
-    at = table.column(name)
-    return Counter(cells[at] for _, cells in table.body())
-
-
 def _may_be_measured(labels: list[str], wanted: Wanted) -> bool:
     """Whether labels are to be read as numbers, though a few may be mistyped."""
     if wanted.task:
@@ -178,7 +125,7 @@ def _candidates(table: TableFile, wanted: Wanted, labels: list[int]) -> list[int
     found = [
         table.column(name)
         for at, name in enumerate(table.names)
-        if at not in unwanted and (at in kept or not _IDENTIFIER.fullmatch(name))
+        if at not in unwanted and (at in kept or not is_identifier(name))
     ]
     require(found, _NO_FEATURES)
     return found
@@ -220,11 +167,12 @@ def _informative(
     for at, column in columns.items():
         if column.categories:
             found[at] = column
-        elif not (gaps := np.isnan(numbers[at])).all() and (
-            at in kept or not _counts_rows(numbers[at])
-        ):
-            fill = np.quantile(numbers[at][~gaps], 0.5, method="nearest")
-            found[at] = replace(column, fill=float(str(fill)), has_gaps=bool(gaps.any()))
+            continue
+        gaps = np.isnan(numbers[at])
+        if not gaps.all() and (at in kept or not _counts_rows(numbers[at])):
+            median = np.quantile(numbers[at][~gaps], 0.5, method="nearest")
+            fill = float(str(median))  # as it was typed: 0.1, and not 0.10000000149
+            found[at] = replace(column, fill=fill, has_gaps=bool(gaps.any()))
     return found
 
 
@@ -259,10 +207,12 @@ def _category_indices(
         for at, column in columns.items()
         if column.categories
     }
+    if not known:
+        return {}, {}
     indices = {at: np.full(rows, np.nan, np.float32) for at in known}
     unknown: dict[int, Counter[str]] = {at: Counter() for at in known}
     key_of = cache(spelling_key)
-    for row, (_, cells) in enumerate(table.body() if known else ()):
+    for row, (_, cells) in enumerate(table.body()):
         for at, positions in known.items():
             if (index := positions.get(key_of(cells[at]))) is not None:
                 indices[at][row] = index
@@ -289,7 +239,7 @@ def _row_numbers(table: TableFile) -> list[int]:
     for at, cell in enumerate(last):
         if len(rows) > 1 and folded(cell).rstrip(":") in _SUMMARIES:
             require(
-                sum(cells[at] == cell for _, cells in table.body()) > 1,
+                sum(other == cell for other in table.cells(at)) > 1,
                 f"{table.place(rows[-1], at)}: {cell!r} looks like a summary of the rows above. "
                 "Delete the row",
             )

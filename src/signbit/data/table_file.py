@@ -114,6 +114,10 @@ class TableFile:
             if cells[: len(self.names)] != self.names:  # joined files repeat their header
                 yield number, cells
 
+    def cells(self, column: int) -> Iterator[str]:
+        """One column of the `body`."""
+        return (cells[column] for _, cells in self.body())
+
     def place(self, row: int, column: int) -> str:
         return f"row {row}, column {self.names[column]!r}"
 
