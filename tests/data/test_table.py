@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from signbit import SignbitError, data
-from signbit.data import ReadOptions
+from signbit.columns import Column
+from signbit.data import ReadOptions, table
+from signbit.data.dataset import Wanted
 
 CLEAN = "length,width,kind\n1.5,-2,cat\n1250.25,0.125,dog\n"
 
@@ -170,3 +172,16 @@ def test_a_file_for_each_split_is_matched_by_column_name(tmp_path):
     (tmp_path / "test.csv").write_text("kind;width;note;length\nDOG;7;hello;8\n")
     test = data.read(tmp_path, "kind").test
     assert test.x.tolist() == [[8, 7]] and test.y.tolist() == [1]
+
+
+@pytest.mark.parametrize("header", ["", "0,1,2\n", "1,2,3\n"])
+def test_a_row_that_equals_the_numbers_of_the_columns_is_kept(read, header):
+    dataset = read(f"{header}3,0.5,2\n0,1,2\n1,2,3\n", "2" if header == "0,1,2\n" else "3")
+    assert dataset.train.x.tolist() == [[3, 0.5], [0, 1], [1, 2]] and dataset.classes == ("2", "3")
+
+
+@pytest.mark.parametrize("first", [[1, 7, 8], [2, 0.5, 3]])
+def test_a_model_takes_a_table_with_no_header_whatever_its_first_row(tmp_path, first):
+    np.savetxt(path := tmp_path / "a.csv", [first, [4, 5, 6]], "%g", ",")
+    x, rows, _ = table.read_samples(path, Wanted(columns=tuple(map(Column, "123"))))
+    assert x.tolist() == [first, [4, 5, 6]] and rows == [1, 2]

@@ -58,10 +58,8 @@ def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int],
 
 
 def _opened(path: Path, wanted: Wanted, labels: Sequence[str]) -> TableFile:
-    names = [column.name for column in wanted.columns]
-    table = TableFile.at(path, names or labels, wanted.options.sheet)
-    is_named = any(map(table.has, names or labels))
-    return table if is_named else table.numbered_if_headless()
+    expected = [column.name for column in wanted.columns] or labels
+    return TableFile.at(path, expected, wanted.options.sheet).numbered_if_headless(expected)
 
 
 def _load(table: TableFile, labels: list[int], wanted: Wanted) -> Labelled:

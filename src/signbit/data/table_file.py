@@ -2,7 +2,7 @@
 
 import statistics
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice, pairwise
@@ -81,12 +81,15 @@ class TableFile:
         source, (number, cells) = found[0]
         return TableFile(path, source, number, [unicodedata.normalize("NFC", x) for x in cells])
 
-    def numbered_if_headless(self) -> "TableFile":
-        """If the header is all numbers, it is data, and the columns are named 1, 2, 3 and so on."""
-        if not all(map(readings, self.names)):
+    def numbered_if_headless(self, expected: Sequence[str]) -> "TableFile":
+        """A first row of numbers is data, in columns named 1, 2, 3..., unless it is `expected`."""
+        places = [str(at + 1) for at in range(len(self.names))]
+        is_expected = expected and all(map(self.has, expected))
+        # A row such as 2, 0.5, 7 has the name of a place only by chance.
+        is_chance = set(expected) <= set(places) and not all(map(str.isdecimal, self.names))
+        if self._has_words or (is_expected and not is_chance):
             return self
-        names = [str(at + 1) for at in range(len(self.names))]
-        return replace(self, header_row=self.header_row - 1, names=names)
+        return replace(self, header_row=self.header_row - 1, names=places)
 
     def has(self, name: str) -> bool:
         return folded(name) in self._positions
@@ -111,7 +114,8 @@ class TableFile:
                     f"row {number}, column {at + 1}: {cells[at]!r:.60} has no header above it. "
                     "Name the column, or put quotes round a value that holds the delimiter",
                 )
-            if cells[: len(self.names)] != self.names:  # joined files repeat their header
+            # Joined files repeat their header, but data may equal one of numbers.
+            if cells[: len(self.names)] != self.names or not self._has_words:
                 yield number, cells
 
     def cells(self, column: int) -> Iterator[str]:
@@ -120,6 +124,11 @@ class TableFile:
 
     def place(self, row: int, column: int) -> str:
         return f"row {row}, column {self.names[column]!r}"
+
+    @cached_property
+    def _has_words(self) -> bool:
+        """Whether the header is more than numbers."""
+        return not all(map(readings, self.names))
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
