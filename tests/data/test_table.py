@@ -185,3 +185,11 @@ def test_a_model_takes_a_table_with_no_header_whatever_its_first_row(tmp_path, f
     np.savetxt(path := tmp_path / "a.csv", [first, [4, 5, 6]], "%g", ",")
     x, rows, _ = table.read_samples(path, Wanted(columns=tuple(map(Column, "123"))))
     assert x.tolist() == [first, [4, 5, 6]] and rows == [1, 2]
+
+
+@pytest.mark.parametrize("other", ["train.tsv", "training.csv"])
+def test_two_files_for_one_split_are_refused(tmp_path, other):
+    for name in ("train.csv", other):
+        (tmp_path / name).write_text(CLEAN)
+    with pytest.raises(SignbitError, match=rf"both train\.csv and {other}"):
+        data.read(tmp_path, "kind")

@@ -1,7 +1,7 @@
 """Telling what kind of data a path holds, and reading it for training, testing or predicting."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -109,9 +109,15 @@ def read(
     notes = tuple(dict.fromkeys(note for part in parts.values() for note in part.notes))
     if isinstance(train.x, images.ImageFiles):
         options = replace(options, bits=train.x.decoder.bits)
-    validation, test = splits.get("validation"), splits.get("test")
     return Dataset(
-        *(splits["train"], validation, test, classes, input_names(columns), notes, options, task),
+        splits["train"],
+        splits.get("validation"),
+        splits.get("test"),
+        classes,
+        columns=input_names(columns),
+        notes=notes,
+        options=options,
+        task=task,
         table=columns,
         label=wanted.labels[0] if columns and wanted.labels and task != "regression" else None,
         rate=train.rate,
@@ -191,7 +197,7 @@ def _find(path: Path, wanted: Wanted) -> Loaders:
         for reader in (audio,) if wanted.kind == "audio" else _READERS:
             if loaders := reader.find(path, wanted):
                 return loaders
-        loaders = dict(_file_a_split(path, wanted)) if path.is_dir() else {}
+        loaders = _file_a_split(path, wanted) if path.is_dir() else {}
     except OSError as error:
         raise SignbitError(f"cannot read {error.filename}: {error.strerror}.") from error
     if not loaders:
@@ -206,12 +212,19 @@ def _find(path: Path, wanted: Wanted) -> Loaders:
     return loaders
 
 
-def _file_a_split(folder: Path, wanted: Wanted) -> Iterator[tuple[str, partial[Labelled]]]:
+def _file_a_split(folder: Path, wanted: Wanted) -> Loaders:
     """Splits in files such as train.csv and test.csv."""
+    files: dict[str, Path] = {}
     for file in visible(folder):
         split = SPLIT_NAMES.get(file.stem.lower())
         if split and file.suffix.lower() in (".csv", ".tsv", ".xlsx", ".ods", ".npz"):
-            yield split, partial(lambda file: read_test(file, wanted)[1], file)
+            first = files.setdefault(split, file)
+            require(first == file, f"{folder} has both {first.name} and {file.name}. Keep one.")
+
+    def load(file: Path) -> Labelled:
+        return read_test(file, wanted)[1]
+
+    return {split: partial(load, file) for split, file in files.items()}
 
 
 def _shared_classes(path: str | os.PathLike[str], parts: dict[str, Labelled]) -> tuple[str, ...]:
