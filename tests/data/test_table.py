@@ -193,3 +193,7 @@ def test_two_files_for_one_split_are_refused(tmp_path, other):
         (tmp_path / name).write_text(CLEAN)
     with pytest.raises(SignbitError, match=rf"both train\.csv and {other}"):
         data.read(tmp_path, "kind")
+
+
+def test_an_option_takes_one_name_without_a_list(read):
+    assert read("a,b,ab,kind\n1,2,3,x\n4,5,6,y\n", ignore="ab").columns == ("a", "b")

@@ -26,6 +26,9 @@ class ReadOptions:
     normal: Sequence[str] = ()  # the classes that are not anomalies
 
     def __post_init__(self) -> None:
+        for name in ("ignore", "keep", "normal"):
+            if isinstance(names := getattr(self, name), str):  # one name, and not its letters
+                object.__setattr__(self, name, (names,))
         choices = {
             "decimal": tuple(DECIMAL_MARKS),
             "case": ("keep", "ignore"),
