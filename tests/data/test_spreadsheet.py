@@ -1,3 +1,4 @@
+import sys
 from datetime import date
 
 import pytest
@@ -62,20 +63,31 @@ def test_limits(path, monkeypatch, limit, value):
         data.read(write_workbook(path, Pets=ROWS), "kind")
 
 
+REPEATED = (
+    '<table:table-row table:number-rows-repeated="{}">'
+    '<table:table-cell table:number-columns-repeated="{}" '
+)
+FIRST_CELL = "<table:table-row><table:table-cell "
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit a process's memory")
 @pytest.mark.parametrize(
-    ("name", "parts", "old", "new"),
+    ("name", "sheets", "edits"),
     [
-        ("a.xlsx", xlsx_parts, "<c><v>7", '<c r="XFD1048576"><v>7'),
-        (
-            "a.ods",
-            ods_parts,
-            "<table:table-row><table:table-cell ",
-            '<table:table-row table:number-rows-repeated="99999">'
-            '<table:table-cell table:number-columns-repeated="9999" ',
-        ),
+        ("a.xlsx", 1, {"<c><v>7": '<c r="XFD1048576"><v>7'}),
+        ("a.xlsx", 1, {"<c><v>7": '<c r="CA1000000"><v>7'}),
+        ("a.xlsx", 30, {"<c><v>7": '<c r="D1000000"><v>7'}),
+        ("a.ods", 1, {FIRST_CELL: REPEATED.format(99999, 9999)}),
+        ("a.ods", 1, {FIRST_CELL: REPEATED.format(1000, 100), "seen": "x" * 30_000}),
     ],
 )
-def test_a_small_file_that_spans_billions_of_cells_is_refused(tmp_path, name, parts, old, new):
-    edited = {file: text.replace(old, new) for file, text in parts({"Pets": ROWS}).items()}
+def test_a_small_file_that_would_take_gigabytes_is_never_loaded(
+    tmp_path, monkeypatch, name, sheets, edits
+):
+    make = xlsx_parts if name == "a.xlsx" else ods_parts
+    parts = make({f"Pets {number}": ROWS for number in range(sheets)})
+    for old, new in edits.items():
+        parts = {file: text.replace(old, new) for file, text in parts.items()}
+    monkeypatch.setattr(spreadsheet, "_sheet", None)
     with pytest.raises(SignbitError, match="limit"):
-        data.read(write_parts(tmp_path / name, edited), "kind")
+        data.read(write_parts(tmp_path / name, parts), "kind")
