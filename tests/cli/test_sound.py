@@ -71,6 +71,13 @@ def test_fine_tuning_keeps_the_front_end(model, clips, tmp_path):
     assert tuned.graph.inputs == signbit.load(model).graph.inputs
 
 
+def test_validation_is_measured_on_recordings_alone(clips, tmp_path):
+    recipe = Recipe.load("audio", **SETTINGS | {"epochs": 1, "epoch_steps": 1, "validation": 0.25})
+    measured = training.train(recipe, clips, tmp_path, device="cpu").validation
+    samples = {each["class"]: each["samples"] for each in measured.per_class()}
+    assert samples == {"down": 6, "unknown": 6, "up": 6, "no keyword": 0}
+
+
 def test_a_run_resumes_to_the_same_model(clips, tmp_path):
     recipe = Recipe.load("audio", **SETTINGS | {"epochs": 2, "epoch_steps": 4})
     training.train(recipe, clips, tmp_path / "whole", device="cpu")

@@ -18,6 +18,7 @@ _CONVERT = "Convert it, as with `ffmpeg -i FILE clip.wav`"
 RATES = (1_000, 768_000)
 MAX_HOURS = 24  # of a recording that is read a block at a time
 MAX_CLIP_HOURS = 1  # of one that is held whole
+_FULL_SCALE = 2**15
 _BLOCK_VALUES = 2**18
 _CANCELLED = 1e-3  # of a channel's power
 _MP3_PADDING, _MP3_TAG = 3 * 1152, 128  # the samples and the bytes that may follow its sound
@@ -62,11 +63,17 @@ def blocks(path: Path, rate: int, hours: int = MAX_HOURS) -> Iterator[np.ndarray
                 "it holds NaN, or floats far outside -1 to 1. Scale them, or save it as int16",
             )
             mono = _mixed(block)
-            yield _as_int16(mono if file.samplerate == rate else resampler.resample_chunk(mono))
+            resampled = mono if file.samplerate == rate else resampler.resample_chunk(mono)
+            yield as_int16(_FULL_SCALE * resampled)
         require(count, "it holds no sound")
         if file.format == "MP3":
             _require_all_read(file.name, count)
-        yield _as_int16(resampler.resample_chunk(np.empty(0, np.float32), last=True))
+        yield as_int16(_FULL_SCALE * resampler.resample_chunk(np.empty(0, np.float32), last=True))
+
+
+def as_int16(sound: np.ndarray) -> np.ndarray:
+    """Rounded, and clipped where it is too loud."""
+    return np.rint(sound).clip(-_FULL_SCALE, _FULL_SCALE - 1).astype(np.int16)
 
 
 def _require_all_read(mp3: int, samples: int) -> None:
@@ -82,10 +89,6 @@ def _mixed(block: np.ndarray) -> np.ndarray:
     """The channels' mean, or the first if they cancel, as the two wires of a balanced line do."""
     mean, first = block.mean(1), block[:, 0]
     return first if mean.var() < _CANCELLED * first.var() else mean
-
-
-def _as_int16(x: np.ndarray) -> np.ndarray:
-    return np.rint(x * 2**15).clip(-(2**15), 2**15 - 1).astype(np.int16)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from signbit.training.cluster import joined
 from signbit.training.driver import Driver
 from signbit.training.folder import RunFolder
 from signbit.training.history import Epoch
+from signbit.training.holdout import hold_out
 from signbit.training.reading import Data, check_variety, read_data
 from signbit.training.recipes import Recipe
 from signbit.training.run import Run, repeatable
@@ -133,7 +134,11 @@ def train(
         # Each process has batch norm statistics of its own, and the leader's were saved.
         run.best_net.load_state_dict(cluster.on_leader(run.best_net.cpu().state_dict))
         model = run.best_model() if cluster.rank else load(folder.model)
-        validation = _measured(model, "validation", run.held_out)
+        held_out = run.held_out
+        if isinstance(dataset, sound.SoundDataset) and dataset.validation is None:
+            # Made-up noise helped to choose the epoch, but would flatter the accuracy.
+            held_out = dataset.recorded_besides(hold_out(dataset, recipe)[0])
+        validation = _measured(model, "validation", held_out)
         test = _measured(model, "test", dataset.test)
         if (shown := test or validation) and recipe.task != "classification" and not cluster.rank:
             save_plot(shown, folder.answers)

@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from signbit.data import Dataset, Split
 from signbit.data.audio import NO_KEYWORD, UNKNOWN, usual_rate
+from signbit.data.recordings import as_int16
 from signbit.data.storage import chunks, gathered
 from signbit.errors import require
 from signbit.graph import Graph
@@ -64,6 +65,7 @@ class SoundDataset(Dataset):
 
     front_end: FrontEnd
     clips: np.ndarray
+    recorded: int  # so many of them come first, and the rest are made up
     noise: np.ndarray = field(repr=False)
 
     @staticmethod
@@ -76,7 +78,7 @@ class SoundDataset(Dataset):
         given = int((y == background).sum())
         extra = max(0, round(BACKGROUND_SHARE * (count - given)) - given)
         made_up = (
-            _as_int16(_amplitude(random.uniform(*NOISE_LEVELS)) * random.choice(noise))[None]
+            as_int16(_amplitude(random.uniform(*NOISE_LEVELS)) * random.choice(noise))[None]
             for _ in range(extra)
         )
         parts = (part for source in (chunks(dataset.train.x), made_up) for part in source)
@@ -87,7 +89,14 @@ class SoundDataset(Dataset):
             name: split and replace(split, x=features(front_end, split.x))
             for name, split in splits.items()
         }
-        return SoundDataset(**vars(dataset) | heard, front_end=front_end, clips=clips, noise=noise)
+        return SoundDataset(
+            **vars(dataset) | heard, front_end=front_end, clips=clips, recorded=count, noise=noise
+        )
+
+    def recorded_besides(self, rows: np.ndarray) -> Split:
+        """The training split without these rows, and without made-up clips."""
+        others = np.setdiff1d(np.arange(self.recorded), rows)
+        return Split(self.train.x[others], self.train.y[others])
 
     def sliding(self) -> Sliding:
         quiet = tuple(at for at, name in enumerate(self.classes) if name in (NO_KEYWORD, UNKNOWN))
@@ -101,7 +110,7 @@ class SoundDataset(Dataset):
         size, places = self.front_end.frame, np.arange(x.shape[2]) - (x.shape[2] - 1) / 2
         for start in range(0, len(rows), _CLIPS_AT_ONCE):
             some = rows[start : start + _CLIPS_AT_ONCE]
-            scenes = np.stack([_as_int16(mixer.scene(row)) for row in some])
+            scenes = np.stack([as_int16(mixer.scene(row)) for row in some])
             # Frames that lie further apart make the tempo faster, at the same pitch.
             hops = self.front_end.hop * random.uniform(1 - TEMPO, 1 + TEMPO, (len(some), 1))
             starts = (hops * places + (scenes.shape[1] - size) / 2).astype(int)
@@ -178,7 +187,3 @@ def _level(sound: np.ndarray) -> float:
 def _at_level(sound: np.ndarray, level: float) -> np.ndarray:
     sound = sound.astype(np.float32, copy=False)
     return sound * np.float32(level / max(_level(sound), 1e-3))
-
-
-def _as_int16(sound: np.ndarray) -> np.ndarray:
-    return np.rint(sound).clip(-(2**15), 2**15 - 1).astype(np.int16)
