@@ -91,6 +91,9 @@ def test_settings_are_checked_and_saved(tmp_path):
         plain.stream()
     with pytest.raises(SignbitError, match="by its length at most"):
         plain.with_sliding(stride=7)
+    with pytest.raises(SignbitError, match="type int"):
+        plain.with_sliding(stride=6 / 2)
+    assert plain.with_sliding(quiet=[0]).inputs == plain.inputs
     with pytest.raises(SignbitError, match="bands must be 8 to 40"):
         FrontEnd(8000, 256, 160, 200)
     model = signbit.Model(window_graph((20, 6), Sliding(2), FRONT_END)).with_sliding(margin=3)

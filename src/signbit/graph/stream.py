@@ -54,6 +54,12 @@ class Sliding:
     quiet: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "quiet", tuple(self.quiet))
+        counts = self.stride, self.smoothing, self.pause, *self.quiet
+        require(
+            all(type(count) is int for count in counts),
+            f"a stream's stride, smoothing, pause and quiet classes must be of type int: {counts}",
+        )
         require(
             self.stride >= 1
             and 0 <= self.smoothing <= MAX_SMOOTHING
