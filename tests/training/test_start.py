@@ -191,6 +191,8 @@ def test_a_data_set_may_hold_images_text_labels_or_measurements():
     data = from_torch(Items([(Image.new("RGB", (5, 4), "red"), name) for name in "bab"]), 0)
     assert data.train.x[:, :, 0, 0].tolist() == [[255, 0, 0]] * 3 and data.train.x.shape[2] == 4
     assert (data.classes, data.train.y.tolist()) == (("a", "b"), [1, 0, 1])
+    deep = Image.fromarray(np.uint16([[300, 4000]]))
+    assert from_torch(Items([(deep, 0), (deep, 1)]), 0).train.x[0].tolist() == [[[300, 4000]]]
     data = from_torch(Items([(np.ones(3), 0.5), (np.zeros(3), 2.0)]), 0)
     assert (data.task, data.train.y.tolist()) == ("regression", [[0.5], [2]])
 

@@ -71,7 +71,8 @@ def _batches(source: TorchData) -> Iterator[tuple[np.ndarray, ...]]:
 
 def _array(value: Any) -> np.ndarray:
     if isinstance(value, Image.Image):
-        pixels = np.asarray(value if value.mode == "L" else value.convert("RGB"))
+        is_grey = value.mode == "L" or value.mode.startswith(("I", "F"))  # RGB would clip at 255
+        pixels = np.asarray(value if is_grey else value.convert("RGB"))
         return np.moveaxis(np.atleast_3d(pixels), 2, 0)
     if isinstance(value, torch.Tensor):
         return (value.float() if value.is_floating_point() else value).numpy(force=True)
