@@ -21,11 +21,8 @@ _FOREIGN = {
     (".keras",): f"a Keras model. To use it as a model, {_TO_ONNX} --keras FILE",
     (".pt", ".pth", ".ckpt"): "a PyTorch file. Give a run's model.safetensors, or make a model "
     f"from your network with signbit.freeze. If it is data, {_TO_NPZ}",
-    (
-        ".xlsb",
-        ".xls",
-        ".numbers",
-    ): "a spreadsheet. To use it as data, save it as .xlsx or CSV UTF-8",
+    (".xlsb", ".xls", ".numbers"): "a spreadsheet. "
+    "To use it as data, save it as .xlsx or CSV UTF-8",
     (".parquet", ".feather"): "a Parquet or Arrow table. "
     "To use it as data, read it with pandas and save it with to_csv",
     (".pkl", ".pickle"): f"a pickle, which can run code. If it is data, {_TO_NPZ}",
@@ -68,7 +65,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     except OSError as error:
         raise SignbitError(f"cannot write {path}: {error.strerror or error}.") from error
     finally:
-        if scratch.exists():
+        if scratch.exists():  # `missing_ok` would still raise in a folder that cannot be written
             scratch.unlink()
 
 

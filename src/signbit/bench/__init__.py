@@ -56,7 +56,7 @@ def _thread_counts(settings: Settings) -> Sequence[int]:
 
 def _times(rows: list[Row]) -> Section:
     task, batch, threads = rows[0][:3]
-    on = f", {threads} thread{'s' * (threads > 1)}" if threads else ""
+    on = {0: "", 1: ", 1 thread"}.get(threads, f", {threads} threads")  # none on a GPU
     return "times", f"{task}, batch {batch}{on}", rows
 
 
@@ -64,9 +64,10 @@ def _cpu_inference(settings: Settings) -> Iterator[Section]:
     batches, threads = settings.batches or (1, 64), _thread_counts(settings)
     for name, graph in _graphs(settings.model, list(networks.NETWORKS)):
         yield from map(_times, inference.measure(name, graph, batches, threads, settings.seconds))
-        for batch in batches if settings.profile else ():
-            rows = inference.profile(name, graph, batch, settings.seconds)
-            yield "profile", f"{name}, batch {batch}, kernel by kernel on one thread", rows
+        if settings.profile:
+            for batch in batches:
+                rows = inference.profile(name, graph, batch, settings.seconds)
+                yield "profile", f"{name}, batch {batch}, kernel by kernel on one thread", rows
 
 
 def _gpu_inference(settings: Settings) -> Iterator[Section]:
@@ -74,9 +75,8 @@ def _gpu_inference(settings: Settings) -> Iterator[Section]:
 
     batches = settings.batches or (1, 1024)
     for name, graph in _graphs(settings.model, _LARGE_NETWORKS):
-        yield from map(
-            _times, cuda.measure(name, graph, batches, settings.device, settings.seconds)
-        )
+        for rows in cuda.measure(name, graph, batches, settings.device, settings.seconds):
+            yield _times(rows)
     if not settings.model:
         yield _times(cuda.measure_product(settings.device, settings.seconds))
 

@@ -130,5 +130,5 @@ def _print_json(task: "Task", place: str, predictions: Iterable["Prediction"]) -
             **task.answer_as_json(prediction.scores),
             "scores": list(map(finite, prediction.scores.tolist())),
         }
-        print(",\n " * bool(index) + json.dumps(entry), end="")
+        print(",\n " if index else "", json.dumps(entry), sep="", end="")
     print("]")

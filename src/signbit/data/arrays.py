@@ -50,7 +50,7 @@ def find(path: Path, wanted: Wanted) -> Loaders:
     )
     classes = arrays.get(_by_split(arrays, "classes").get("all", ""))
     require(len(wanted.labels) < 2, f"{path} takes one --label: an array with a column a target.")
-    (label,) = wanted.labels or (None,)
+    label = wanted.labels[0] if wanted.labels else None
     loaders: Loaders = {}
     for split, name in samples.items():
         labels = _labels(arrays, name, label, len(samples) == 1)
@@ -78,7 +78,8 @@ def read_samples(path: Path) -> np.ndarray:
 
 def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> list[np.ndarray]:
     """A batch for each of a model's inputs: a file each, or one archive that has their names."""
-    if len(names) == 1 == len(paths) or len(paths) > 1 or paths[0].suffix.lower() != ".npz":
+    is_one_archive = len(paths) == 1 and paths[0].suffix.lower() == ".npz"
+    if len(names) == 1 or not is_one_archive:
         return list(map(read_samples, paths))
     arrays = _members(paths[0])
     for name in names:
@@ -181,8 +182,8 @@ def _load(
                 "The first axis of both counts the samples"
             )
         x = x if x.ndim > 1 else x[:, None]
-        if layout := wanted.options.layout or (not wanted.shape and usual_layout(x, wanted.kind)):
-            x = channels_first(x, layout)
+        layout = wanted.options.layout or (None if wanted.shape else usual_layout(x, wanted.kind))
+        x = channels_first(x, layout) if layout else x
         if y is None:
             return Labelled.normal(x)
         if _are_measurements(x, y, names is not None, wanted):
@@ -226,8 +227,10 @@ def _check_samples(x: np.ndarray) -> None:
 
 
 def _check_finite(array: np.ndarray, name: str) -> None:
+    if array.dtype.kind != "f":
+        return
     start = 0
-    for chunk in chunks(array) if array.dtype.kind == "f" else ():
+    for chunk in chunks(array):
         if len(bad := np.argwhere(~is_finite(chunk))):
             where = [start + int(bad[0, 0]), *bad[0, 1:].tolist()]
             raise SignbitError(f"{name}{where} is {chunk[tuple(bad[0])]}. Replace or drop it")

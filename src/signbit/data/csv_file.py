@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,12 +16,11 @@ def rows(path: Path, delimiter: str, header_row: int | None) -> Iterator[list[st
     """The rows below a header, where quotes must be right, or else every row."""
     number, strict = header_row or 0, header_row is not None
     with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = partial(csv.reader, file, delimiter=delimiter, skipinitialspace=True)
         try:
-            for _ in islice(csv.reader(file, delimiter=delimiter, skipinitialspace=True), number):
+            for _ in islice(reader(), number):  # a title above the header may have stray quotes
                 pass
-            for record in csv.reader(
-                file, delimiter=delimiter, skipinitialspace=True, strict=strict
-            ):
+            for record in reader(strict=strict):
                 number += 1
                 yield list(map(str.strip, record))
         except UnicodeDecodeError:

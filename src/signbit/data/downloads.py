@@ -65,11 +65,9 @@ def fetch(name: str) -> Path:
         try:
             pooch.retrieve(source.url + file, checksum, file, folder)
         except (OSError, ValueError) as error:
-            cause = (
-                getattr(error, "strerror", None) or type(error).__name__
-                if isinstance(error, OSError)
-                else "its checksum is wrong"
-            )
+            cause = "its checksum is wrong"
+            if isinstance(error, OSError):
+                cause = error.strerror or type(error).__name__
             urls = "".join(f"\n  {source.url}{each}" for each in source.checksums)
             raise SignbitError(
                 f"cannot download {file} ({cause}). Put these files in {folder}, "

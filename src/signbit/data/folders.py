@@ -53,7 +53,9 @@ def left_out(folder: Path, used: Sequence[Path]) -> tuple[str, ...]:
 def _files_under(folder: Path, parents: tuple[Path, ...] = ()) -> list[Path]:
     """Links are followed, except in loops."""
     target, found = folder.resolve(), []
-    for entry in [] if target in parents else visible(folder):
+    if target in parents:
+        return []
+    for entry in visible(folder):
         found += _files_under(entry, (*parents, target)) if entry.is_dir() else [entry]
     return found
 

@@ -40,9 +40,8 @@ class ImageFiles:
     def __getitem__(self, rows: slice) -> np.ndarray:
         # Few threads, because each holds a whole photo.
         with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-            return np.stack(
-                list(pool.map(partial(self.decoder.read, shape=self.sample), self.paths[rows]))
-            )
+            read = partial(self.decoder.read, shape=self.sample)
+            return np.stack(list(pool.map(read, self.paths[rows])))
 
 
 def find(path: Path, wanted: Wanted) -> Loaders:

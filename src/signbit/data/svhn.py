@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -26,31 +27,36 @@ def find(path: Path, wanted: Wanted) -> Loaders:
 
 
 def _load(paths: Sequence[Path]) -> Labelled:
-    with needs_extra("train", "reading SVHN"):
-        import scipy.io
-
-    def variable(path: Path, name: str, sample: tuple[int, ...]) -> np.ndarray:
-        # SciPy raises almost any type on a damaged file.
-        with reading(path, Exception), path.open("rb") as file:
-            shapes = {found: shape for found, shape, _ in scipy.io.whosmat(file)}
-            require(name in shapes, f"it is not an SVHN file: it has no variable {name}")
-            check_inflation(math.prod(shapes[name]), path)
-            array = scipy.io.loadmat(file, variable_names=[name])[name]
-            if not sample:
-                require(np.isin(array, range(1, 11)).all(), "it has labels outside 1 to 10")
-                return array.ravel().astype(np.int64) % 10  # digit 0 is labelled 10
-            require(
-                array.dtype == np.uint8 and array.shape == sample,
-                f"X should be uint8 of shape {sample}, but is {array.dtype} of {array.shape}",
-            )
-            return array
-
-    labels = [variable(path, "y", ()) for path in paths]
-
-    def images() -> Iterator[np.ndarray]:
-        for path, y in zip(paths, labels, strict=True):
-            yield from chunks(variable(path, "X", (32, 32, 3, len(y))).transpose(3, 2, 0, 1))
-
+    labels = list(map(_labels, paths))
     y = np.concatenate(labels)
     require(len(y), f"{paths[0]} holds no samples.")
-    return Labelled(gathered(images(), (len(y), 3, 32, 32), np.uint8), y, DIGITS)
+    images = (chunk for pair in zip(paths, labels, strict=True) for chunk in chunks(_images(*pair)))
+    return Labelled(gathered(images, (len(y), 3, 32, 32), np.uint8), y, DIGITS)
+
+
+def _labels(path: Path) -> np.ndarray:
+    with _variable(path, "y") as y:
+        require(np.isin(y, range(1, 11)).all(), "it has labels outside 1 to 10")
+        return y.ravel().astype(np.int64) % 10  # digit 0 is labelled 10
+
+
+def _images(path: Path, labels: np.ndarray) -> np.ndarray:
+    shape = (32, 32, 3, len(labels))
+    with _variable(path, "X") as x:
+        require(
+            x.dtype == np.uint8 and x.shape == shape,
+            f"X should be uint8 of shape {shape}, but is {x.dtype} of {x.shape}",
+        )
+        return x.transpose(3, 2, 0, 1)
+
+
+@contextmanager
+def _variable(path: Path, name: str) -> Iterator[np.ndarray]:
+    with needs_extra("train", "reading SVHN"):
+        import scipy.io
+    # SciPy raises almost any type on a damaged file.
+    with reading(path, Exception), path.open("rb") as file:
+        shapes = {found: shape for found, shape, _ in scipy.io.whosmat(file)}
+        require(name in shapes, f"it is not an SVHN file: it has no variable {name}")
+        check_inflation(math.prod(shapes[name]), path)
+        yield scipy.io.loadmat(file, variable_names=[name])[name]

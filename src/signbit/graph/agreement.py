@@ -33,8 +33,9 @@ def first_disagreement(graph: Graph, found: Mapping[str, Floats]) -> str | None:
         with np.errstate(all="ignore"):
             slack = np.sum([slacks[name] for name in node.inputs], axis=0)
             if isinstance(node.op, ops.Threshold | ops.Quantize):
-                noise = node.op.rounded * ROUNDING * _largest_term(node.op, inputs, value)
-                source, doubt = graph.tensors[node.inputs[0]], slack * (not exact[node.name])
+                share = ROUNDING if node.op.rounded else 0
+                noise = share * _largest_term(node.op, inputs, value)
+                source, doubt = graph.tensors[node.inputs[0]], 0 if exact[node.name] else slack
                 slack = noise + _slack_of_step(node.op, source, inputs[0], doubt + noise)
             else:
                 slack = np.where(slack == 0, 0, node.op.gain_at(*inputs) * slack)
@@ -45,9 +46,10 @@ def first_disagreement(graph: Graph, found: Mapping[str, Floats]) -> str | None:
             if node.name in found:
                 if (_largest(value - found[node.name]) > slack).any():
                     return node.name
-                # Levels that are only nearly whole make the source's next sums round.
                 value = found[node.name]
-                slack = ROUNDING * _largest(value) * (result.is_whole and (value % 1).any())
+                # Levels that are only nearly whole make the source's next sums round.
+                is_nearly_whole = result.is_whole and (value % 1).any()
+                slack = (ROUNDING if is_nearly_whole else 0) * _largest(value)
         values[node.name], slacks[node.name] = value, slack
         for name in set(node.inputs):
             if readers[name][-1] is node:
@@ -68,7 +70,7 @@ def _slack_of_step(
     for thresholds in op.thresholds.T:
         gaps = rows - thresholds[:, None]
         near += ~((gaps > slack[:, None, None]) | (gaps < -below[:, None, None]))
-    return (slack != 0) * op.grid.step * near.max((1, 2))
+    return np.where(slack == 0, 0, op.grid.step * near.max((1, 2)).astype(np.int64))
 
 
 def _largest_term(op: ops.Op, inputs: list[Floats], result: Floats) -> np.ndarray:

@@ -56,13 +56,13 @@ def _offer(
     norm, *rest = modules[2 if pool else 1 :]
     filters, pool = layer.weight.shape[0], pool or (1, 1)
     height, width = fusion.output_plane(fusion.window_of(layer), x.shape)
-    shape = x.shape[0], filters, height // pool[0], width // pool[1]
-    if not (shape[0] * shape[2] * shape[3] > 1 and fusion.is_common_norm(norm, x, filters)):
+    batch, height, width = x.shape[0], height // pool[0], width // pool[1]
+    if not (batch * height * width > 1 and fusion.is_common_norm(norm, x, filters)):
         return None
     if shortcut is not None and not (
         backend.fuses_all
         and len(modules) - len(rest) == added_after
-        and shortcut.shape == shape[:2] + shape[6 - x.dim() :]
+        and shortcut.shape == (batch, filters, *{2: (), 3: (width,), 4: (height, width)}[x.dim()])
         and shortcut.dtype == torch.float32
     ):
         return None

@@ -116,10 +116,10 @@ def max_pool_size(pool: Any, rank: int) -> tuple[int, int] | None:
 def average_size(pool: Any, x: Tensor) -> tuple[int, int] | None:
     """That of a small average pool whose windows tile these images, or None."""
     is_plain = can_bypass(pool, AvgPool2d) and pool.divisor_override is None
-    size = is_plain and x.dim() == 4 and x.dtype == torch.float32 and _tile_size(pool, 4)
-    return (
-        size if size and x.numel() and x.shape[2] % size[0] == x.shape[3] % size[1] == 0 else None
-    )
+    if not (is_plain and x.dim() == 4 and x.dtype == torch.float32 and x.numel()):
+        return None
+    size = _tile_size(pool, 4)
+    return size if size and x.shape[2] % size[0] == x.shape[3] % size[1] == 0 else None
 
 
 def _tile_size(pool: Module, rank: int) -> tuple[int, int] | None:

@@ -60,7 +60,7 @@ class ShiftBatchNorm(_BatchNorm):
     def reset_running_stats(self) -> None:
         """Start again from a mean of 0 and an inverse deviation of 1."""
         for name, buffer in self.named_buffers(recurse=False):
-            buffer.fill_(name in ("running_var", "running_inv_std"))
+            buffer.fill_(1 if name in ("running_var", "running_inv_std") else 0)
 
     def evaluation_scale(self) -> Tensor:
         """The power of two that multiplies `x - running_mean` in evaluation mode."""

@@ -117,9 +117,10 @@ class AbsorbScaling(Rewrite):
             "gfchw,gc->gfhw", weights, factors[:, None] * shifts.reshape(conv.groups, -1)
         )
         added = added.reshape(conv.filters, 1, *conv.window.size)
+        offsets = np.zeros(conv.filters) if needs_correction else added.sum((1, 2, 3))
         scale = ops.Affine(
             np.repeat(factors, conv.filters // conv.groups).astype(np.float32),
-            (added.sum((1, 2, 3)) * (not needs_correction)).astype(np.float32),
+            offsets.astype(np.float32),
             learned=bool(shifts.any()),  # the offsets then depend on the weights
             exact=True,
         )

@@ -20,6 +20,8 @@ _MOST_COPIES = 8  # of a repeated channel, each with its own comparison
 class LiftThresholds(Rewrite):
     """Ops that a comparison has passed stay in the graph only if something else reads them."""
 
+    step: Node  # the sign or quantiser that is being lifted, after which new nodes are named
+
     def __init__(self, graph: Graph, oracles: Mapping[ops.Op, Oracle]) -> None:
         super().__init__(graph, oracles)
         whole = {name for name in graph.tensors if self.whole_grid(name)}
@@ -103,18 +105,16 @@ class LiftThresholds(Rewrite):
         if isinstance(op, ops.DepthToSpace):
             return self.copy(node, self.lifted(x, test.at(np.tile(test.places, (op.places, 1)))))
         channels, *plane = op.arrays(shape)
-        copies = _earlier_repeats(channels) * (not (test.is_fixed and test.is_uniform))
+        is_one_test = test.is_fixed and test.is_uniform
+        copies = np.zeros_like(channels) if is_one_test else _earlier_repeats(channels)
         if copies.max() >= _MOST_COPIES:
             return None
         places = np.zeros((copies.max() + 1, shape[0], 1), np.intp)
         places[copies, channels] = test.places
-        joined = self.add(
-            node.name, ops.Concat(), *(self.lifted(x, test.at(row)) for row in places)
-        )
-        gather = ops.Gather.of(
-            [copies * shape[0] + channels, *plane], self.draft.tensors[joined].shape
-        )
-        return self.add(node.name, gather, joined)
+        tested = [self.lifted(x, test.at(row)) for row in places]
+        joined = self.add(node.name, ops.Concat(), *tested)
+        indices = [copies * shape[0] + channels, *plane]
+        return self.add(node.name, ops.Gather.of(indices, self.draft.tensors[joined].shape), joined)
 
     def past_prelu(self, node: Node, op: ops.PRelu, test: Comparison) -> str:
         """Each side of a PReLU is monotone. Their results add up to its own plus its corner's."""

@@ -74,9 +74,7 @@ class SettleTies(LiftThresholds):
                 np.array_equal(a.thresholds, b.thresholds) and np.array_equal(a.flips, b.flips)
             )
         # A clamp that was passed has moved its ends to the ends of float32.
-        values = (
-            [-_LARGEST, _LARGEST, 0] if one.inputs[0] in self.with_zeros else [-_LARGEST, _LARGEST]
-        )
+        values = [-_LARGEST, _LARGEST, *([0] if one.inputs[0] in self.with_zeros else [])]
         return not all(np.array_equal(a(value), b(value)) for value in values)
 
 

@@ -32,6 +32,12 @@ def affine(
     return x.pointwise(op, name, source and source(x))
 
 
+def over(x: Activation, divisor: float, name: str = "") -> Activation:
+    """`x / divisor`. The op multiplies by the reciprocal, which can round otherwise."""
+    division = None if divisor == 1 else lambda _: lambda values: values / divisor
+    return affine(x, 1 / divisor, 0, division, name)
+
+
 def shifted(x: Activation, offset: Constant) -> Activation:
     """`x + offset`, for a fixed offset. It joins a product before it, which rounds the same."""
     x, (offsets,) = x.per_channel(offset)

@@ -112,10 +112,8 @@ class Builder:
         # A PReLU that may fall is searched on both of its sides.
         sides = 2 if isinstance(node.op, ops.PRelu) and not node.op.is_monotone else 1
         depth = sides * (1 + sum(self._depths[tensor] for tensor in node.inputs))
-        result, searches = (
-            self.tensors[node.name],
-            isinstance(node.op, ops.Threshold | ops.Quantize),
-        )
+        result = self.tensors[node.name]
+        searches = isinstance(node.op, ops.Threshold | ops.Quantize)
         if searches and result.grid:
             thresholds = result.channels * ceil_div(result.grid.levels - 1, _LEVELS_AT_ONCE)
             self._search_cost += depth * (thresholds + _SEARCH_OVERHEAD)

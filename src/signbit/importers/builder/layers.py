@@ -13,7 +13,7 @@ from signbit.graph import BIT, Grid, Window, ops
 from signbit.graph.grid import TERNARY
 from signbit.graph.tensor import as_pair
 from signbit.importers.builder.activation import Activation
-from signbit.importers.builder.arithmetic import affine
+from signbit.importers.builder.arithmetic import affine, over
 from signbit.importers.builder.levels import weight_levels
 from signbit.importers.builder.moves import channel_axis, cropped, gather
 
@@ -160,15 +160,8 @@ def softmax(x: Activation, axis: int, log: bool) -> Activation:
 
 
 def _across_channels(x: Activation, kind: Reduction) -> Activation:
-    total, count = (
-        x.apply(ops.ReduceChannels("max" if kind == "max" else "sum")),
-        np.float32(x.shape[0]),
-    )
-    if kind != "mean":
-        return total
-    return affine(
-        total, 1 / x.shape[0], 0, lambda _: lambda sums: sums / count, x.builder.role("divide")
-    )
+    total = x.apply(ops.ReduceChannels("max" if kind == "max" else "sum"))
+    return over(total, x.shape[0], x.builder.role("divide")) if kind == "mean" else total
 
 
 def _overhang(window: Window, axis: int, length: int) -> int:

@@ -85,10 +85,9 @@ def _narrowest(rows: Floats, tolerances: np.ndarray, parameters: int) -> Levels 
             fitting.insert(0, shared.repeat(len(rows)))
     if not (fitting and (own == 1).all()) and np.array_equal(rows, np.rint(rows)):
         fitting.insert(0, np.ones_like(own))
-    found = [_multiples(rows, steps) for steps in fitting if steps.any()]
-    room = INT8 if parameters == 1 else BYTE
-    costs = [(grid != BIT, grid.bits) if (grid := x.grid).is_within(room) else None for x in found]
-    return found[costs.index(min(filter(None, costs)))] if any(costs) else None
+    found = (_multiples(rows, steps) for steps in fitting if steps.any())
+    narrow = (x for x in found if x.grid.is_within(INT8 if parameters == 1 else BYTE))
+    return min(narrow, key=lambda x: (x.grid != BIT, x.grid.bits), default=None)
 
 
 def _multiples(rows: Floats, steps: Floats) -> Levels:

@@ -72,9 +72,10 @@ def _convert_nodes(
                 )
             elif node.op_type == "Shape" or measured.intersection(node.input):
                 measured.add(node.output[0])
-        results = (
-            result if isinstance(result, tuple) else [result] * (1 + isinstance(result, Ranking))
-        )
+        if isinstance(result, Ranking):  # it stands for both a TopK's values and its indices
+            values.update(dict.fromkeys(node.output[:2], result))
+            continue
+        results = result if isinstance(result, tuple) else [result]
         values.update(zip(node.output, results, strict=False))
 
 

@@ -146,11 +146,9 @@ def pool(call: NodeCall) -> Activation:
         x, border = padded.inner, padded.border
     else:
         x = call.activation()
-    window = _window(call, x, call.integers("kernel_shape"))
-    window, ceil_mode = (
-        window.with_border(border.before, border.after),
-        ceil_mode and mode not in _SAME,
-    )
+    size = call.integers("kernel_shape")
+    window = _window(call, x, size).with_border(border.before, border.after)
+    ceil_mode = ceil_mode and mode not in _SAME
     count_padding = bool(call.attribute("count_include_pad", 0))
     return builder.pool(x, "max" if is_max else "mean", window, ceil_mode, count_padding)
 

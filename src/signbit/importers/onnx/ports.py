@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any, TypeVar
 
 import msgspec
@@ -97,7 +98,7 @@ def _with_fields(
         except (SignbitError, msgspec.ValidationError, ValueError) as error:
             raise SignbitError(f"its metadata for {port.name!r} is damaged: {error}") from None
 
-    return tuple(map(described, ports, [*entries, *[{}] * len(ports)]))
+    return tuple(map(described, ports, chain(entries, repeat({}))))
 
 
 def _input_type(declared: onnx.ValueInfoProto, proto: onnx.GraphProto) -> tuple[int, Tensor]:

@@ -58,9 +58,7 @@ class _Tracked:
 def record(net: torch.nn.Module, batches: Batches, keep: bool = False) -> Recording:
     """Run `net` on a batch for each input, within `evaluating`. Meta tensors take no memory."""
     recorder = _Recorder(net, batches, keep)
-    torch.default_generator.manual_seed(
-        recorder.batch
-    )  # so that a random draw differs between batches
+    torch.default_generator.manual_seed(recorder.batch)  # a random draw must differ between batches
     try:
         with ExitStack() as undo, recorder:
             for name, module in net.named_modules():

@@ -31,9 +31,8 @@ def summed_twin(spelling: str, module: nn.Module | None) -> SummedAverage | None
     """What takes the place of a call, as `Traced.spelling` gives it, if that is an average."""
     if spelling not in _AVERAGES:
         return None
-    settings = (
-        {name: value for name, value in vars(module).items() if name in _SETTINGS} if module else {}
-    )
+    attributes = vars(module) if module else {}
+    settings = {name: value for name, value in attributes.items() if name in _SETTINGS}
     return SummedAverage(_AVERAGES[spelling], settings)
 
 

@@ -159,17 +159,17 @@ class Classification(Task):
         )
 
     def perturbed(self, x: "Tensor") -> "Tensor":
-        return (
-            x if self.noise is None else x + x.new_empty(x.shape).normal_() * self.noise.beside(x)
-        )
+        if self.noise is None:
+            return x
+        return x + x.new_empty(x.shape).normal_() * self.noise.beside(x)
 
     def loss(self, recipe: Recipe) -> Loss:
         from torch.nn import CrossEntropyLoss
 
         from signbit.nn import SquaredHingeLoss
 
-        kind = partial(CrossEntropyLoss, label_smoothing=recipe.label_smoothing)
-        make = kind if recipe.loss == "cross-entropy" else SquaredHingeLoss
+        cross_entropy = partial(CrossEntropyLoss, label_smoothing=recipe.label_smoothing)
+        make = cross_entropy if recipe.loss == "cross-entropy" else SquaredHingeLoss
         if self.weights is None:
             return make()
         each = make(reduction="none")

@@ -6,7 +6,7 @@ import torch
 
 from signbit.backends.torch_ops import TorchOp
 from signbit.graph import Tensor, ops
-from signbit.nn.channels import per_channel
+from signbit.nn.channels import other_axes, per_channel
 from signbit.nn.op_layer import OpLayer
 
 _SHORTEST_RAMP = 1e-3  # keeps the slope of a constant channel finite
@@ -43,7 +43,7 @@ class FixedOp(OpLayer):
         is_finite = thresholds.isfinite()
         first = thresholds.where(is_finite, torch.inf).amin(1)
         last = thresholds.where(is_finite, -torch.inf).amax(1)
-        deviations = x.std([0, *range(2, x.dim())], correction=0)
+        deviations = x.std(other_axes(x), correction=0)
         gaps = torch.where(last > first, (last - first) / (is_finite.sum(1) - 1), 2 * deviations)
         # A threshold on a grid is the level that reaches it, and the one before must learn too.
         reach = (gaps / 2).clamp(min=input_grid.step if input_grid else _SHORTEST_RAMP)

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from signbit.graph import ops
-from signbit.nn.channels import per_channel
+from signbit.nn.channels import other_axes, per_channel
 from signbit.nn.op_layer import OpLayer
 
 
@@ -54,7 +54,7 @@ class RestoredNorm(OpLayer, _BatchNorm):
         return functional.batch_norm(x, *statistics, weight, bias, True, self.momentum, self.eps)
 
     def _measure(self, x: Tensor) -> None:
-        var, mean = torch.var_mean(x, [0, *range(2, x.dim())], correction=0)
+        var, mean = torch.var_mean(x, other_axes(x), correction=0)
         for buffer in (self.first_mean, self.running_mean):
             buffer.copy_(mean)
         for buffer in (self.first_var, self.running_var):

@@ -9,8 +9,12 @@ import torch
 from signbit.errors import require
 from signbit.graph import ops
 from signbit.importers.builder import Activation, affine, functions
-from signbit.importers.torch.rules.table import FUNCTIONS, TorchCall, constant, rule
+from signbit.importers.torch.rules.table import FUNCTIONS, Rule, TorchCall, constant, rule
 from signbit.importers.torch.rules.windows import reduction
+
+
+def unary(function: Rule, call: TorchCall, input: Activation, inplace: bool = False) -> Activation:
+    return function(input)
 
 
 def monotone(op: type[ops.Op], call: TorchCall, input: Activation) -> Activation:
@@ -79,9 +83,8 @@ def rms_norm(
     call: TorchCall, input: Activation, normalized_shape: Any, weight: Any = None, eps: Any = None
 ) -> Activation:
     axes = _axes(input, np.arange(-np.size(normalized_shape), 0))
-    x = functions.rms_normalized(
-        input, axes, torch.finfo(torch.float32).eps if eps is None else eps
-    )
+    eps = torch.finfo(torch.float32).eps if eps is None else eps
+    x = functions.rms_normalized(input, axes, eps)
     return x if weight is None else affine(x, constant(weight), name=x.builder.role("weight"))
 
 
@@ -102,7 +105,7 @@ for _name, _function in {
     "rsqrt": partial(functions.power, exponent=-0.5),
     "reciprocal": functions.reciprocal,
 }.items():
-    rule(_name)(lambda call, input, inplace=False, *, function=_function: function(input))
+    rule(_name)(partial(unary, _function))
 rule("sigmoid")(partial(monotone, ops.Sigmoid))
 rule("tanh")(partial(monotone, ops.Tanh))
 rule("maximum")(partial(extreme, ops.Maximum))

@@ -12,6 +12,7 @@ from signbit.importers.builder import Activation, moves
 from signbit.importers.torch.rules.table import TorchCall, rule
 
 SPLITS = ("split", "split_with_sizes", "tensor_split", "chunk", "unbind")
+_AXIS_BY_AXIS = "it must pick along each axis by itself, and keep their order"
 
 
 @rule("getitem", "narrow", "select", "index_select", "flip", "roll", "channel_shuffle", *SPLITS)
@@ -20,8 +21,7 @@ def gather(call: TorchCall, input: Activation, *args: Any, **kwargs: Any) -> Act
     """A call that picks places along each axis by itself. A run on their numbers shows which."""
     require(not _holds_activation([*args, *kwargs.values()]), "an index may not follow the input")
     Tensor(call.result_shape)  # refuses one past the limits, before it takes any memory
-    picks = [_picks(call, axis) for axis in range(input.rank)]
-    (along, samples), *picks = picks
+    (along, samples), *picks = (_picks(call, axis) for axis in range(input.rank))
     require(
         along == 0 and (samples == np.arange(len(samples))).all(), "it mixes the samples of a batch"
     )
@@ -36,7 +36,7 @@ def gather(call: TorchCall, input: Activation, *args: Any, **kwargs: Any) -> Act
     require(
         order == sorted(set(order))
         and math.prod(map(len, indices.values())) == math.prod(call.result_shape),
-        "it must pick along each axis by itself, and keep their order",
+        _AXIS_BY_AXIS,
     )
     return moves.gather(input, indices).reshaped(call.result_shape)
 
@@ -44,12 +44,10 @@ def gather(call: TorchCall, input: Activation, *args: Any, **kwargs: Any) -> Act
 def _picks(call: TorchCall, axis: int) -> tuple[int | None, np.ndarray]:
     """The result's axis along which the operand's place on `axis` changes, and those places."""
     shape = call.operand.shape
-    numbers = torch.arange(shape[axis], dtype=torch.float32).view(
-        -1, *[1] * (len(shape) - axis - 1)
-    )
-    places = call.replay(numbers.expand(shape)).numpy()
+    numbers, later_axes = torch.arange(shape[axis], dtype=torch.float32), len(shape) - axis - 1
+    places = call.replay(numbers.view(-1, *[1] * later_axes).expand(shape)).numpy()
     changing = [along for along in range(places.ndim) if np.diff(places, axis=along).any()]
-    require(len(changing) <= 1, "it must pick along each axis by itself, and keep their order")
+    require(len(changing) <= 1, _AXIS_BY_AXIS)
     line = tuple(slice(None) if along in changing else 0 for along in range(places.ndim))
     return changing[0] if changing else None, np.ravel(places[line]).astype(np.int64)
 

@@ -32,12 +32,8 @@ class TorchCall:
 
     def arithmetic(self, x: Activation) -> Oracle:
         """This call on rows with one value for each channel of the tensor under `x`."""
-        channels, (batch, *shape), strides = (
-            x.type.channels,
-            self.operand.shape,
-            self.operand.stride(),
-        )
-        positions = x.type.size // channels
+        (batch, *shape), strides = self.operand.shape, self.operand.stride()
+        channels, positions = x.type.channels, x.type.size // x.type.channels
 
         def oracle(values: ops.Floats) -> ops.Floats:
             rows = values.reshape(-1, channels)

@@ -10,6 +10,7 @@ from signbit.errors import require
 from signbit.graph import Window
 from signbit.importers import builder
 from signbit.importers.builder import Activation
+from signbit.importers.builder.arithmetic import over
 from signbit.importers.builder.transposed import convolve_transposed
 from signbit.importers.torch.rules.table import TorchCall, constant, rule
 from signbit.sizes import ceil_div
@@ -128,10 +129,7 @@ def avg_pool(
     window = window_of(input, axes, kernel_size, stride or kernel_size, padding)
     if divisor_override is None:
         return builder.pool(input, "mean", window, ceil_mode, count_include_pad)
-    sums = builder.pool(input, "sum", window, ceil_mode, False)
-    divisor = float(divisor_override)
-    division = None if divisor == 1 else lambda _: lambda values: values / divisor
-    return builder.affine(sums, 1 / divisor, 0, division)
+    return over(builder.pool(input, "sum", window, ceil_mode, False), float(divisor_override))
 
 
 def adaptive_pool(
