@@ -70,7 +70,7 @@ def _slack_of_step(
     for thresholds in op.thresholds.T:
         gaps = rows - thresholds[:, None]
         near += ~((gaps > slack[:, None, None]) | (gaps < -below[:, None, None]))
-    return np.where(slack == 0, 0, op.grid.step * near.max((1, 2)).astype(np.int64))
+    return np.where(slack == 0, 0, op.grid.step * near.max((1, 2)))
 
 
 def _largest_term(op: ops.Op, inputs: list[Floats], result: Floats) -> np.ndarray:

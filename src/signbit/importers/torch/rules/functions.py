@@ -94,7 +94,7 @@ def _axes(x: Activation, dims: Any) -> list[int]:
 
 
 FUNCTIONS.update({torch.linalg.vector_norm: vector_norm, torch.linalg.norm: linalg_norm})
-for _name, _function in {
+_UNARY: dict[str, Rule] = {
     "abs": functions.absolute,
     "absolute": functions.absolute,
     "silu": functions.silu,
@@ -104,7 +104,8 @@ for _name, _function in {
     "sqrt": partial(functions.power, exponent=0.5),
     "rsqrt": partial(functions.power, exponent=-0.5),
     "reciprocal": functions.reciprocal,
-}.items():
+}
+for _name, _function in _UNARY.items():
     rule(_name)(partial(unary, _function))
 rule("sigmoid")(partial(monotone, ops.Sigmoid))
 rule("tanh")(partial(monotone, ops.Tanh))
