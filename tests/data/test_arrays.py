@@ -196,3 +196,12 @@ def test_damaged_files_and_bombs(tmp_path, read, monkeypatch):
     monkeypatch.setattr(storage, "MEMORY_BYTES", 1000)
     with pytest.raises(SignbitError, match="200 times"):
         read(x=np.zeros((6, 10**5)), y=Y)
+
+
+@pytest.mark.parametrize("name", ["y", "classes"])
+@pytest.mark.parametrize("code", [0xD800, 0x110000])
+def test_text_that_is_not_unicode_is_refused(tmp_path, name, code):
+    text = np.uint32([65, code]).view("U1")
+    np.savez(tmp_path / "a.npz", **{"x": np.eye(2), "y": [0, 1], name: text})
+    with pytest.raises(SignbitError, match="damaged"):
+        data.read(tmp_path / "a.npz")

@@ -160,7 +160,7 @@ def _unpacked(path: Path, name: str) -> np.ndarray:
 
 def _map(path: Path) -> np.ndarray:
     try:
-        return np.lib.format.open_memmap(path, "r")
+        array = np.lib.format.open_memmap(path, "r")
     except ValueError as error:
         require(
             "Python objects" not in str(error),
@@ -168,6 +168,9 @@ def _map(path: Path) -> np.ndarray:
             "Save numbers or text: array.astype('float32') or array.astype(str)",
         )
         raise
+    if array.dtype.kind == "U":  # NumPy takes any number for a character, and Python then fails
+        array.astype(array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+    return array
 
 
 def _load(
