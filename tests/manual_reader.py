@@ -76,6 +76,8 @@ TOOLS = {
 }
 SHELL = {
     "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+    "MAKEFLAGS": "",  # the settings of the make that runs the tests
+    "PYTHON": sys.executable,
     # These keep torchrun on loopback.
     "PET_LOCAL_ADDR": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",

@@ -135,8 +135,8 @@ STAND_INS = {
 
 
 def provided(name):
-    """The path of a stand-in in the working folder, which is made if nothing has that name yet."""
+    """The path of a stand-in in the working folder, made unless that name holds a file already."""
     path = Path(name)
-    if not path.exists():
+    if not any(each.is_file() for each in [path, *path.rglob("*")]):
         STAND_INS[name](path)
     return path
