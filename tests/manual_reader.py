@@ -250,7 +250,7 @@ def parse(program, arguments):
     class Accepted(Exception):
         pass
 
-    def parse_and_stop(parser):
+    def parse_and_stop(parser, *_):
         assert not parser.parse_known_args(arguments)[1]
         raise Accepted
 
