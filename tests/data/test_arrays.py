@@ -205,3 +205,11 @@ def test_text_that_is_not_unicode_is_refused(tmp_path, name, code):
     np.savez(tmp_path / "a.npz", **{"x": np.eye(2), "y": [0, 1], name: text})
     with pytest.raises(SignbitError, match="damaged"):
         data.read(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(("old", "new"), [(b"'<f8'", b"',f8'"), (b"'shape'", b"['sha']")])
+def test_a_damaged_header_is_refused(tmp_path, old, new):
+    np.save(path := tmp_path / "x.npy", np.eye(2))
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(SignbitError, match="damaged"):
+        data.read(path, task="anomaly")

@@ -3,7 +3,6 @@
 import re
 import shutil
 import tempfile
-import tokenize
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -26,8 +25,8 @@ _ROLES = {
     **dict.fromkeys(["y", "label", "labels", "target", "targets", "arr1"], "y"),
     **dict.fromkeys(["classes", "classnames", "labelnames", "targetnames"], "classes"),
 }
-# RuntimeError is zipfile's answer to encryption and to unknown compression.
-_DAMAGE = (zipfile.BadZipFile, RuntimeError, ValueError, OverflowError, tokenize.TokenError)
+# NumPy evaluates a header as Python, and so raises almost any type on a damaged one.
+_DAMAGE = Exception
 
 
 def find(path: Path, wanted: Wanted) -> Loaders:
@@ -132,20 +131,20 @@ def _files(folder: Path) -> Arrays:
 
 
 def _members(path: Path) -> Arrays:
-    with reading(path, *_DAMAGE), zipfile.ZipFile(path) as archive:
+    with reading(path, _DAMAGE), zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith(".npy")]
     return {name.removesuffix(".npy"): partial(_unpacked, path, name) for name in names}
 
 
 def _mapped(path: Path) -> np.ndarray:
-    with reading(path, *_DAMAGE):
+    with reading(path, _DAMAGE):
         return _map(path)
 
 
 def _unpacked(path: Path, name: str) -> np.ndarray:
     """A member of an archive, mapped from a scratch file that goes when the array does."""
     with (
-        reading(path, *_DAMAGE),
+        reading(path, _DAMAGE),
         zipfile.ZipFile(path) as archive,
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
     ):
