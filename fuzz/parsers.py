@@ -8,43 +8,48 @@ timeout-*. Name that file to replay it. To add a parser, add a line to `TARGETS`
 """
 
 import contextlib
+import ctypes
 import functools
 import gzip
-import json
-import pickle
+import io
+import subprocess
 import sys
 import tempfile
+import zlib
 from datetime import date
 from pathlib import Path
+from unittest import mock
 
 import atheris
 import numpy as np
 import soundfile
+from PIL import Image
 
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.append(str(TESTS))
 
 with atheris.instrument_imports(include=["signbit", "flatbuffers", "tarfile", "tomllib"]):
     import data_files
+    import model_edits
     import onnx_edits
-    from modern_graphs import modern_graph
-    from random_graphs import random_graph, random_input
+    import training_inputs
+    from model_edits import choices, model_bytes
+    from random_graphs import random_graph
     from workbooks import ods_parts, write_parts, xlsx_parts
 
-    from signbit import Model, SignbitError, data
-    from signbit.graph import file, reference
+    from signbit import SignbitError, data, export
+    from signbit.data import spreadsheet
+    from signbit.graph import file
     from signbit.importers import tflite
     from signbit.prediction import predict
-    from signbit.training.recipes.recipe import BUILT_IN, Recipe
 
 LIMITS = ["-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-timeout=10"]
-ODD_VALUES = [0, 1, -1, 2, 3, 255, 2**16, 2**24, 2**31, 2**63 - 1, 10**400, 0.5, 1e39, 1e308]
-ODD_VALUES += [None, True, "", "input", "\ud800", [], [1], [0, 0], [1, 1, 1, 1], {}]
 IMAGES, LABELS = data_files.random_images(6, 3, 32, 32), np.arange(6)
 BATCHES = data_files.cifar_batches(IMAGES * 0, LABELS)
 TFLITE_MODELS = [x.read_bytes() for x in sorted(TESTS.glob("importers/tflite/models/*.tflite"))]
 TABLE_MODELS = [data_files.picker((2,), 2, None, columns=names) for names in ("ab", "")]
 SHEETS = {"A": [["a", "b", "day", "label"], [1.5, "red", date(2024, 2, 1), 2], [None, "x", 1, 0.5]]}
+REHEARSE = spreadsheet._rehearse
 WORKBOOKS = {"xlsx": xlsx_parts(SHEETS), "ods": ods_parts(SHEETS)}
 
 
@@ -107,12 +112,51 @@ def table_seeds(folder):
 def workbook(suffix, content, folder):
     """The sheet's XML is fuzzed inside a sound archive."""
     parts = WORKBOOKS[suffix]
-    read_for_each_task(write_parts(folder / f"a.{suffix}", parts | {list(parts)[-1]: content}))
+    path = write_parts(folder / f"a.{suffix}", parts | {list(parts)[-1]: content})
+    # A second process is slow, and only a sheet that places or repeats cells can need one.
+    may_grow = b" r=" in content or b"repeated" in content
+    with mock.patch.object(spreadsheet, "_rehearse", REHEARSE if may_grow else mock.Mock()):
+        read_for_each_task(path)
 
 
 def workbook_target(suffix):
     seeds = [list(WORKBOOKS[suffix].values())[-1].encode()]
     return functools.partial(workbook, suffix), lambda folder: seeds
+
+
+def arrays(content, folder):
+    names = ("x.npy", "y.npy", "classes.npy")
+    data_files.write_files(folder, dict(zip(names, content.split(b"NEXT"), strict=False)))
+    list(predict(TABLE_MODELS[1], [folder / "x.npy"]))
+    for task in ("", "regression", "anomaly"):
+        with contextlib.suppress(SignbitError):
+            train = data.read(folder, task=task).train
+            assert len(train.x) == len(train.y) and np.isfinite(train.x).all()
+
+
+def arrays_seeds(folder):
+    def stored(array):
+        np.save(file := io.BytesIO(), array)
+        return file.getvalue()
+
+    sets = (
+        (np.eye(2), [0, 1], ["a", "b"]),
+        (IMAGES[:2, :, :2, :2], ["x", "NA"]),
+        (np.ones((2, 2, 3), ">f2"), np.eye(2) / 2, [b"a", b"b"]),
+    )
+    return [b"NEXT".join(map(stored, each)) for each in sets]
+
+
+def image(content, folder):
+    (folder / "image").write_bytes(content)
+    assert data.read_image(folder / "image", (3, 4, 5)).shape == (3, 4, 5)
+
+
+def image_seeds(folder):
+    forms = ["RGBA.png", "I;16.png", "P.gif", "CMYK.jpg", "1.bmp", "F.tif", "I.pgm", "RGB.webp"]
+    for name in forms:
+        Image.new(name.partition(".")[0], (3, 2), 200).save(folder / name)
+    return [(folder / name).read_bytes() for name in forms]
 
 
 def sound(content, folder):
@@ -128,64 +172,6 @@ def sound_seeds(folder):
     return [path.read_bytes() for path in paths]
 
 
-def model_bytes(content, folder, run=reference.run, read=file.load):
-    (folder / "model").write_bytes(content)
-    graph = read(folder / "model")
-    if sum(tensor.size for tensor in graph.tensors.values()) < 20_000:
-        with np.errstate(all="ignore"):
-            run(graph, random_input(graph, 1))
-
-
-def model_graph(content, folder, run=reference.run):
-    """Edit a valid model and seal it again, so that validation is reached past the checksum."""
-    choose = atheris.FuzzedDataProvider(content)
-    description, arrays = pickle.loads(unsealed(choose.ConsumeIntInRange(0, 59)))
-    for _ in range(choose.ConsumeIntInRange(1, 4)):
-        places = list(slots(description))
-        if not places:
-            break
-        holder, key = choose.PickValueInList(places)
-        match choose.ConsumeIntInRange(0, 5):
-            case 0:
-                del holder[key]
-            case 1:
-                other, other_key = choose.PickValueInList(places)
-                holder[key] = json.loads(json.dumps(other[other_key]))
-            case 2 if arrays:
-                array = choose.PickValueInList(list(arrays.values())).view(np.uint8)
-                array[:4] = list(choose.ConsumeBytes(4).ljust(4)[: len(array)])
-            case 3:
-                holder[key] = choose.ConsumeIntInRange(-2, 2**17)
-            case _:
-                holder[key] = json.loads(json.dumps(choose.PickValueInList(ODD_VALUES)))
-    model_bytes(file.seal(description, arrays), folder, run)
-
-
-def model_compiled(content, folder):
-    """Whatever validation lets through must also compile and run."""
-    model_graph(content, folder, lambda graph, x: Model(graph, threads=1)(x))
-
-
-def model_edits(folder):
-    return [bytes([n] * 24) for n in range(60)]
-
-
-@functools.cache
-def unsealed(seed):
-    """A random model's description and arrays, pickled because that is the quickest deep copy."""
-    with tempfile.NamedTemporaryFile() as stored:
-        file.save((random_graph if seed % 3 else modern_graph)(seed), stored.name)
-        return pickle.dumps(file.unseal(Path(stored.name)))
-
-
-def slots(value):
-    """Every (container, key) in a JSON value."""
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from slots(value[key])
-
-
 def tflite_edits(content, folder):
     """Change words in place, since a flatbuffer survives no insertion."""
     choose = atheris.FuzzedDataProvider(content)
@@ -197,10 +183,25 @@ def tflite_edits(content, folder):
     model_bytes(words.tobytes(), folder, read=tflite.read)
 
 
-def recipe(content, folder):
-    (folder / "recipe.toml").write_bytes(content)
-    loaded = Recipe.load(folder / "recipe.toml")
-    assert 0 < loaded.rate_at(loaded.epochs - 1, 0.5) < np.inf
+def weights_file(content, folder):
+    """The loader is C, so this only checks its verdict, against zlib's checksum."""
+    load, good = weights_loader()
+    start = content[: len(good)]
+    is_sound = len(start) == len(good) and start[:20] == good[:20]
+    is_sound = is_sound and zlib.crc32(start[:-4]).to_bytes(4, "little") == start[-4:]
+    assert (load(content, len(content)) == 0) == is_sound
+
+
+@functools.cache
+def weights_loader():
+    folder = Path(tempfile.mkdtemp(prefix="signbit-fuzz-"))
+    export.write(TABLE_MODELS[0], "c", folder, updatable=True)
+    (folder / "load.c").write_text(
+        '#include "net.h"\nint load(const void *file, uint32_t size)\n'
+        "{ net_weights weights; return net_load_weights(&weights, file, size); }"
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", "load.c", "-o", "load.so"], cwd=folder, check=True)
+    return ctypes.CDLL(folder / "load.so").load, (folder / "net.weights").read_bytes()
 
 
 # For each target, what parses an input in a scratch folder, and what makes its first inputs.
@@ -211,18 +212,27 @@ TARGETS = {
     "table": (table, table_seeds),
     "xlsx": workbook_target("xlsx"),
     "ods": workbook_target("ods"),
+    "arrays": (arrays, arrays_seeds),
+    "image": (image, image_seeds),
     "sound": (sound, sound_seeds),
     "model-bytes": (model_bytes, lambda folder: [file.to_bytes(random_graph(3))]),
-    "model-graph": (model_graph, model_edits),
-    "model-compiled": (model_compiled, model_edits),
+    "model-graph": (model_edits.model_graph, choices),
+    "model-compiled": (model_edits.model_compiled, choices),
+    "model-ports": (model_edits.model_ports, choices),
+    "onnx-ports": (model_edits.onnx_ports, choices),
     "onnx-bytes": (onnx_edits.onnx_bytes, lambda folder: onnx_edits.MODELS),
     "onnx-graph": (onnx_edits.onnx_graph, onnx_edits.graph_seeds),
     "tflite-bytes": (
         functools.partial(model_bytes, read=tflite.read),
         lambda folder: TFLITE_MODELS,
     ),
-    "tflite-edits": (tflite_edits, model_edits),
-    "recipe": (recipe, lambda folder: [path.read_bytes() for path in BUILT_IN.glob("*.toml")]),
+    "tflite-edits": (tflite_edits, choices),
+    "weights-file": (weights_file, lambda folder: [weights_loader()[1]]),
+    "recipe": (training_inputs.recipe, training_inputs.recipe_seeds),
+    "settings": (training_inputs.settings, training_inputs.settings_seeds),
+    "layers": (training_inputs.layers, training_inputs.layers_seeds),
+    "budget": (training_inputs.budget, training_inputs.budget_seeds),
+    "checkpoint": (training_inputs.checkpoint, training_inputs.checkpoint_seeds),
 }
 
 
