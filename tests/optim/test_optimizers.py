@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from signbit import SignbitError, models, nn
-from signbit.optim import Adam, Bop, ShiftAdaMax, glorot_scale
+from signbit.optim import Adam, Bop, Muon, ShiftAdaMax, glorot_scale
 
-ALL = [Adam, ShiftAdaMax, Bop]
+ALL = [Adam, ShiftAdaMax, Bop, Muon]
 
 
 @pytest.fixture(autouse=True, params=[True, False], ids=["plain", "default"])
@@ -47,7 +47,7 @@ def test_adam_scales_the_step_and_clips():
     assert (abs(w) == 1).any()
 
 
-@pytest.mark.parametrize("kind", [Adam, Bop])
+@pytest.mark.parametrize("kind", [Adam, Bop, Muon])
 def test_other_parameters_take_torchs_step(kind):
     decay = {"weight_decay": 0.1} if kind is Adam else {}
     ours = torch.nn.Linear(5, 4)
@@ -83,6 +83,23 @@ def test_bop_equals_its_formulas():
         m = 0.9 * m + 0.1 * g
         w = np.where(w * m > 0.2, -w, w)
         np.testing.assert_array_equal(layer.weight.detach(), w)
+
+
+@pytest.mark.parametrize("shape", [(24, 5, 3, 3), (40, 2, 3, 3)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_muon_equals_torchs_on_the_flattened_filters(shape, layout):
+    layer = nn.BinaryConv2d(shape[1], shape[0], 3).to(memory_format=layout)
+    matrix = layer.weight.detach().flatten(1).clone()
+    theirs = torch.optim.Muon([matrix], 0.3, 0, 0.7, adjust_lr_fn="match_rms_adamw")
+    ours = Muon(layer.parameters(), 0.1, scale=3)
+    for _ in range(12):
+        layer.weight.grad = torch.randn_like(layer.weight) + 1
+        matrix.grad = layer.weight.grad.flatten(1).clone()
+        ours.step()
+        theirs.step()
+        matrix.clamp_(-1, 1)
+    torch.testing.assert_close(layer.weight.detach().flatten(1), matrix, atol=0.04, rtol=0)
+    assert matrix.abs().max() > 0.5
 
 
 def test_groups_record_what_is_latent_and_can_be_overridden():
@@ -146,7 +163,7 @@ def test_nan_shows_and_a_parameter_with_no_gradient_is_left(kind):
     layer = nn.BinaryLinear(2, 1, bias=True)
     bias, layer.weight.grad = layer.bias.item(), torch.tensor([[torch.nan, 1]])
     kind(layer.parameters()).step()
-    assert layer.weight.isnan().tolist() == [[True, False]] and layer.bias.item() == bias
+    assert layer.weight.isnan().tolist() == [[True, kind is Muon]] and layer.bias.item() == bias
 
 
 @pytest.mark.parametrize(
@@ -156,6 +173,7 @@ def test_nan_shows_and_a_parameter_with_no_gradient_is_left(kind):
         (Adam, {"betas": (0.9, 1)}),
         (ShiftAdaMax, {"scale": "xavier"}),
         (Bop, {"adaptivity": 2}),
+        (Muon, {"momentum": 1}),
     ],
 )
 def test_a_bad_argument_is_refused_by_name(kind, options):

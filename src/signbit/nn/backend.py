@@ -95,7 +95,7 @@ class Update:
 
     parameter: Tensor
     gradient: Tensor
-    moments: tuple[Tensor, ...]  # m and v for Adam, m and u for AdaMax, m for Bop
+    moments: tuple[Tensor, ...]  # m and v for Adam, m and u for AdaMax, m for Bop and Muon
     count: Tensor  # a float32 scalar: the steps taken, this one included
     scale: float  # multiplies the step
 
@@ -104,13 +104,14 @@ class Update:
 class StepRule:
     """What the updates of one parameter group share. `signbit.optim.rules` has the formulas."""
 
-    rule: Literal["adam", "shift_adamax", "bop"]
+    rule: Literal["adam", "shift_adamax", "bop", "muon"]
     lr: float | Tensor  # for Bop, the adaptivity
     clip: bool
     betas: tuple[float, float]
     eps: float
     weight_decay: float = 0.0
     threshold: float = 0.0
+    momentum: float = 0.0
 
 
 class Backend:

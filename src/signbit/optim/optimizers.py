@@ -22,7 +22,9 @@ _MOMENTS = {
     "adam": ("exp_avg", "exp_avg_sq"),
     "shift_adamax": ("exp_avg", "exp_inf"),
     "bop": ("exp_avg",),
+    "muon": ("exp_avg",),
 }
+_RULE_OPTIONS = ("weight_decay", "threshold", "momentum")
 
 
 class _LatentOptimizer(torch.optim.Optimizer):
@@ -74,7 +76,7 @@ class _LatentOptimizer(torch.optim.Optimizer):
     def _describe(self, group: Group) -> StepRule:
         rule = self._latent_rule if group["latent"] else self._real_rule
         clip = group["latent"] and rule != "bop"  # whose weights are only ever +1 or -1
-        own = {name: group[name] for name in ("weight_decay", "threshold") if name in self.defaults}
+        own = {name: group[name] for name in _RULE_OPTIONS if name in self.defaults}
         return StepRule(rule, group["lr"], clip, group["betas"], group["eps"], **own)
 
     def _latent_lr(self, group: Group) -> float | Tensor:
@@ -126,6 +128,33 @@ class Adam(_LatentOptimizer):
             params,
             {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "scale": scale},
         )
+
+
+class Muon(_LatentOptimizer):
+    """Steps each layer's latent weights equally far in every direction (Jordan et al. 2024).
+
+        m = momentum * m + (1 - momentum) * g
+        w -= lr * scale * orthogonalised(momentum * m + (1 - momentum) * g)
+
+    The orthogonalised matrix is as large as Adam's usual step, so groups and `scale` are as in
+    `Adam`. Every other parameter takes Adam's step.
+    """
+
+    _latent_rule, _real_rule = "muon", "adam"
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        *,
+        momentum: float = 0.7,
+        scale: str | float = "auto",
+    ) -> None:
+        require(0 <= momentum < 1, f"momentum must be from 0 to below 1, not {momentum}.")
+        own = {"momentum": momentum, "scale": scale}
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, **own})
 
 
 class ShiftAdaMax(_LatentOptimizer):
@@ -196,7 +225,7 @@ def _apply(step: StepRule, updates: list[Update]) -> None:
     fused: dict[torch.device, list[Update]] = {}
     plain = []
     for update in updates:
-        if _suits_kernels(update):
+        if step.rule != "muon" and _suits_kernels(update):  # whose work is torch's matrix products
             fused.setdefault(update.parameter.device, []).append(update)
         else:
             plain.append(update)

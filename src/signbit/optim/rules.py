@@ -7,6 +7,10 @@ from signbit.nn.backend import StepRule, Update
 from signbit.nn.shift import ap2
 from signbit.nn.signs import sign
 
+# Muon's polynomial, which draws every singular value to about 1 when applied so many times
+_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+_ADAM_STEP = 0.2  # about the root mean square of Adam's step, at a rate of 1
+
 
 def adam(step: StepRule, update: Update) -> None:
     """Kingma and Ba's rule, with the step scaled, and with decoupled weight decay."""
@@ -35,6 +39,28 @@ def bop(step: StepRule, update: Update) -> None:
     flipped = torch.where(weight * m > step.threshold, -weight, weight)
     # A weight that silently never flips again would hide a gradient that was not finite.
     update.parameter.copy_(torch.where(m.isfinite(), flipped, torch.nan))
+
+
+def muon(step: StepRule, update: Update) -> None:
+    """Nesterov's momentum, orthogonalised as a matrix with a row for each filter."""
+    (m,), weight = update.moments, update.parameter
+    m.lerp_(update.gradient, 1 - step.momentum)
+    rows = update.gradient.lerp(m, step.momentum).reshape(len(weight), -1)
+    size = step.lr * update.scale * _ADAM_STEP * max(rows.shape) ** 0.5
+    weight.sub_(_orthogonalised(rows).to(weight.dtype).reshape(weight.shape).mul_(size))
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    if matrix.shape[0] > matrix.shape[1]:  # the products are cheaper the other way round
+        return _orthogonalised(matrix.T).T
+    a, b, c = _NEWTON_SCHULZ
+    x = matrix / matrix.norm().clamp(min=1e-20)
+    # A CPU with no instructions for bfloat16 is many times slower in it.
+    x = x.float() if x.is_cpu and not torch.cpu._is_avx512_bf16_supported() else x.bfloat16()
+    for _ in range(_ITERATIONS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
 
 
 def _bias(beta: float, update: Update) -> float | Tensor:
