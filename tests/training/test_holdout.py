@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from signbit.data import Dataset, Split
+from signbit.training import sound
 from signbit.training.holdout import hold_out
 from signbit.training.recipes import Recipe
 
@@ -37,3 +38,14 @@ def test_the_last_samples_none_or_the_datas_own():
     own = numbered([1, 1]).train
     rows, held = hold_out(replace(data, validation=own), Recipe())
     assert len(rows) == 10 and held is own
+
+
+def test_the_last_clips_are_recordings_and_not_made_up_noise():
+    recipe = Recipe.load("audio", holdout="last", validation=0.25, seconds=0.2)
+    clips = np.random.default_rng(0).integers(-999, 999, (20, 1600), np.int16)
+    classes = ("yes", "no", sound.NO_KEYWORD)
+    recorded = Dataset(Split(clips, np.arange(20) % 2), None, None, classes, rate=8000)
+    heard = sound.SoundDataset.of(recorded, sound.front_end_for(recipe, 8000, None))
+    rows, held_out = hold_out(heard, recipe)
+    assert len(heard.train) > 20 and held_out.y.tolist() == [1, 0, 1, 0, 1]
+    assert not set(rows) & set(range(15, 20))

@@ -4,6 +4,7 @@ import numpy as np
 
 from signbit.data import Dataset, Split
 from signbit.training.recipes import Recipe
+from signbit.training.sound import SoundDataset
 from signbit.training.tasks import task_for
 
 
@@ -16,10 +17,11 @@ def hold_out(dataset: Dataset, recipe: Recipe) -> tuple[np.ndarray, Split | None
     held = ~task.learns_from(train.y)
     if dataset.validation is not None:
         return np.flatnonzero(~held), dataset.validation
-    count = round(recipe.validation * len(train))
     if recipe.holdout == "last":
-        held[len(train) - count :] = True
+        end = dataset.recorded if isinstance(dataset, SoundDataset) else len(train)
+        held[end - round(recipe.validation * end) : end] = True  # made-up clips come after those
     else:
+        count = round(recipe.validation * len(train))
         held[_stratified(task.strata(train.y), count, np.random.default_rng(recipe.seed))] = True
     return np.flatnonzero(~held), Split(train.x[held], train.y[held]) if held.any() else None
 
