@@ -63,6 +63,7 @@ def plain_losses(tmp_path_factory):
         {"weight_signs": "stochastic"},
         {"batch_norm": "shift"},
         {"optimizer": "shift-adamax"},
+        {"optimizer": "muon"},
         {"optimizer": "bop", "adaptivity": 1e-2},
         {"gradient": "unmasked"},
         {"gradient": "approx-sign"},

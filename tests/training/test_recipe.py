@@ -132,3 +132,9 @@ def test_a_garbled_file_gives_a_usable_recipe_or_a_refusal(tmp_path):
         path.write_bytes(text)
         with contextlib.suppress(SignbitError):
             assert Recipe.load(path).rate_at(0) > 0
+
+
+@pytest.mark.parametrize("network", [{"stages": (8,)}, {"layers": ("conv 8",)}])
+def test_a_detector_has_no_convolution(network):
+    with pytest.raises(SignbitError, match="dense layers only"):
+        Recipe(task="anomaly", **network)

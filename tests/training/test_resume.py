@@ -57,8 +57,9 @@ def unbroken(tmp_path_factory):
         *(TINY.changed(optimizer=x, batch_norm="shift") for x in ("adam", "shift-adamax", "bop")),
         TINY.changed(weight_bits="ternary", input_bits=4, end_bits=8, offsets=True),
         RESIDUAL.changed(optimizer="bop"),
+        TINY.changed(optimizer="muon", settle=0.5, clip_all=True, whiten=1e-3),
     ],
-    ids=["adam", "shift-adamax", "bop", "wide", "residual"],
+    ids=["adam", "shift-adamax", "bop", "wide", "residual", "muon"],
 )
 def test_signals_lose_not_even_a_step(recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(cpu, "LEAST_MULTIPLY_ADDS", 0)  # even tiny layers run on the kernels

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -12,8 +14,8 @@ from signbit.training.tasks import Classification
 
 EVERYTHING = TINY.changed(
     rotate=10, zoom=0.1, gain=0.2, erase=2, loss="cross-entropy", label_smoothing=0.1
-)
-OPTIMIZERS = ["adam", "shift-adamax", "bop"]
+).changed(settle=0.5, clip_all=True)
+OPTIMIZERS = ["adam", "muon", "shift-adamax", "bop"]
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -49,3 +51,20 @@ def test_replayed_steps_equal_launched_ones(optimizer, cuda, monkeypatch):
     replayed = weights()
     monkeypatch.setattr(step, "UNRECORDED_STEPS", 10**6)
     torch.testing.assert_close(replayed, weights(), rtol=0, atol=0)
+
+
+def test_a_settled_first_layer_stays_while_the_others_learn():
+    run = Run(TINY.changed(settle=0.4, epochs=2), blobs(), Cluster(torch.device("cpu")))
+    layers = run.net.conv1[0], run.net.dense1[0]
+    weights = [[layer.weight.clone() for layer in layers] for _ in run.steps()]
+    moved = [
+        [not torch.equal(a, b) for a, b in zip(*pair, strict=True)] for pair in pairwise(weights)
+    ]
+    assert moved == [[True, True]] * 3 + [[False, True]]
+
+
+@pytest.mark.parametrize("clip_all", [False, True])
+def test_clip_all_holds_batch_norm_within_one(clip_all):
+    run = Run(TINY.changed(clip_all=clip_all), blobs(), Cluster(torch.device("cpu")))
+    list(run.steps())
+    assert all(each.abs().max() <= 1 for each in run.net.parameters()) == clip_all

@@ -10,6 +10,7 @@ from signbit.nn.exact_norm import ExactBatchNorm, ExactBatchNorm1d, ExactBatchNo
 from signbit.nn.layers import BinaryLayer
 from signbit.nn.linear import BinaryLinear
 from signbit.nn.loss import SquaredHingeLoss
+from signbit.nn.preprocessing import NormalizeContrast, Whiten
 from signbit.nn.quant_layers import QuantConv1d, QuantConv2d, QuantLayer, QuantLinear
 from signbit.nn.quantize import Quantize
 from signbit.nn.quantizers import FixedPoint, Quantizer
@@ -31,6 +32,7 @@ __all__ = [
     "ExactBatchNorm1d",
     "ExactBatchNorm2d",
     "FixedPoint",
+    "NormalizeContrast",
     "QuantConv1d",
     "QuantConv2d",
     "QuantConvTranspose2d",
@@ -44,6 +46,7 @@ __all__ = [
     "ShiftBatchNorm2d",
     "Sign",
     "SquaredHingeLoss",
+    "Whiten",
     "ap2",
     "binarize",
     "calibrate_batch_norm",

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from signbit.training.recipes.layers import parse_layers
 OUTLIERS = 0.001
 # The ranges come from evenly spaced samples that hold about this many values.
 RANGE_VALUES = 2**25
+LOCAL_CONTRAST = 9  # the side of its window, as in the paper's program for SVHN
 
 
 class UnmaskedSign(nn.Sign):
@@ -48,10 +49,9 @@ def network_for(recipe: Recipe, x: np.ndarray, rows: np.ndarray, classes: int) -
             if isinstance(layer, nn.BinaryLayer) and (sign := layer.input_sign) is not None:
                 layer.input_sign = UnmaskedSign(sign.stochastic)
                 layer.input_sign.offset = sign.offset
-    if x.dtype != np.uint8:
-        sample = x[rows[:: math.ceil(len(rows) * x[0].size / RANGE_VALUES)]]
-        quantize = nn.Quantize.fit(sample, OUTLIERS)
-        net = torch.nn.Sequential(OrderedDict([("quantize", quantize), *net.named_children()]))
+    net = torch.nn.Sequential(
+        OrderedDict([*_preprocessing(recipe, x, rows), *net.named_children()])
+    )
     return net if recipe.binary else nn.float_twin(net, torch.nn.ReLU)
 
 
@@ -75,6 +75,33 @@ def binary_weights(net: torch.nn.Module) -> dict[str, Tensor]:
         for name, layer in net.named_modules()
         if isinstance(layer, nn.BinaryLayer) and layer.weight_sign is not None
     }
+
+
+def stage_count(shape: tuple[int, ...]) -> int:
+    """How many stages halve an image or a series until about four positions a side are left."""
+    return max(1, round(math.log2(max(shape[1:]) / 4)))
+
+
+def _preprocessing(
+    recipe: Recipe, x: np.ndarray, rows: np.ndarray
+) -> Iterator[tuple[str, torch.nn.Module]]:
+    """The named steps that lead to the first layer's 8 bits, each fitted to what it is given."""
+    sample = x[rows[:: math.ceil(len(rows) * x[0].size / RANGE_VALUES)]]
+    require(
+        (x.ndim == 4 and x.dtype == np.uint8) or not (recipe.contrast or recipe.whiten),
+        f"contrast and whiten are for 8-bit images, but a sample has shape {x.shape[1:]} and type "
+        f"{x.dtype}. Choose another recipe, or switch them off.",
+    )
+    if recipe.contrast:
+        contrast = nn.NormalizeContrast(LOCAL_CONTRAST if recipe.contrast == "local" else None)
+        yield "contrast", contrast
+        sample = contrast(torch.from_numpy(sample).float()).numpy()
+    if recipe.whiten:
+        whiten = nn.Whiten.fit(sample, recipe.whiten)
+        yield "whiten", whiten
+        sample = whiten(torch.from_numpy(sample).float()).numpy()
+    if sample.dtype != np.uint8:
+        yield "quantize", nn.Quantize.fit(sample, OUTLIERS)
 
 
 def _stack(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Sequential:
@@ -166,8 +193,7 @@ def _sizes_for(recipe: Recipe, shape: tuple[int, ...], classes: int) -> tuple[li
             return [], [min(max(32, 2 * math.prod(shape), 4 * classes), 256)]
         # A binary unit mixes every feature equally, so telling them apart takes many.
         return [], [1024, last]
-    # Each stage halves the sample, until about four positions a side are left.
-    count = max(1, round(math.log2(max(shape[1:]) / 4)))
+    count = stage_count(shape)
     if len(shape) == 2:
         filters = min(max(16, shape[0], 2 * classes), 128) if recipe.weight_bits == 8 else 64
         return [filters] * count, []

@@ -124,7 +124,9 @@ class Run:
         seeds = random.integers(2**32, size=(cluster.size, count))[cluster.rank].tolist()
         for index in range(self.steps_into_epoch, count):
             self._vary_sound(self.steps_done)
-            self._step(own[index], self.recipe.rate_at(epoch, index / count), seeds[index])
+            rate = self.recipe.rate_at(epoch, index / count)
+            is_settled = self.steps_done >= self.recipe.settle * self.total_steps
+            self._step(own[index], rate, seeds[index], is_settled)
             self.steps_into_epoch += 1
             yield
 

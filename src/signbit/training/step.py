@@ -62,10 +62,10 @@ class TrainingStep:
             self._net = DistributedDataParallel(net, device_ids=[device] if on_gpu else None)
             self._settle_buckets()
 
-    def __call__(self, rows: Tensor, rate: float, seed: int) -> None:
+    def __call__(self, rows: Tensor, rate: float, seed: int, is_settled: bool = False) -> None:
         """Take a step. Its random draws follow from `seed`, so no generator needs saving."""
         self._rows.copy_(rows)
-        self._rates.scale(rate / self._recipe.rate)
+        self._rates.scale(rate / self._recipe.rate, is_settled)
         self._generator.manual_seed(seed)
         self._launch()
 

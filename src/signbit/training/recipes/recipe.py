@@ -86,6 +86,9 @@ class Recipe:
     seconds: Annotated[float, _number(0.1, 10)] = 0.96
     bands: Annotated[int, _whole(*BANDS)] = 20
 
+    contrast: Literal["", "global", "local"] = ""
+    whiten: Annotated[float, _number(0, 100)] = 0.0
+
     start: Text = ""
     learning_layers: Annotated[int, _whole(0, 10**4)] = 4
 
@@ -113,10 +116,12 @@ class Recipe:
     epoch_steps: Annotated[int, _whole(1, 10**4)] = 1
     batch: Annotated[int, _whole(2, 10**6)] = 100
     seed: Annotated[int, _whole(0, 2**32 - 1)] = 0
-    optimizer: Literal["adam", "shift-adamax", "bop"] = "adam"
+    optimizer: Literal["adam", "muon", "shift-adamax", "bop"] = "adam"
     betas: Betas = (0.9, 0.999)
     round_scale: Switch = False
     latent_scale: Annotated[float, _number(0, 1e4)] = 0.0
+    clip_all: Switch = False
+    settle: Share = 1.0
     adaptivity: Annotated[float, _number(1e-12, 1)] = 1e-4
     threshold: Share = 1e-8
     rate: Annotated[float, _number(1e-12, 1e3)] = 3e-3
@@ -165,19 +170,19 @@ class Recipe:
             not self.units or len(self.units) == len(self.stages),
             f"units must have a number for each of the {len(self.stages)} stages, or be empty.",
         )
-        parse_layers(self.layers)
-        for key in ("stages", "dense") if self.layers else ():
+        layers = parse_layers(self.layers)
+        for key in "stages", "dense":
             require(
-                not getattr(self, key),
+                not (self.layers and getattr(self, key)),
                 f"layers lists the whole network. Remove {key}, or set {key} = [].",
             )
         require(
-            self.task != "anomaly" or not self.stages,
-            "an anomaly detector has dense layers only. Set stages = [].",
+            self.task != "anomaly" or not (self.stages or any(each.slides for each in layers)),
+            "an anomaly detector has dense layers only. Set stages = [], and list no convolution.",
         )
-        for key in _NOT_FOR_UNITS if self.units else ():
+        for key in _NOT_FOR_UNITS:
             require(
-                getattr(self, key) == getattr(Recipe, key),
+                not self.units or getattr(self, key) == getattr(Recipe, key),
                 f"{key} has no effect on residual units. Remove it, or set units = [].",
             )
         require(
@@ -209,6 +214,7 @@ class Recipe:
             if source in names():
                 recipe = Recipe(**settings, _inherited=_former_values(source), _by_task=tables)
                 return recipe.changed(**changes)
+            # A file may be valid only with the changes, which its tables then yield to as well.
             recipe = Recipe().changed(**settings | changes)
             return replace(recipe, _by_task=tables).changed(**changes)
         except SignbitError as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from signbit.training.networks import stage_count
 from signbit.training.recipes import Recipe
 
 OWN = "the recipe's own"
@@ -13,7 +14,6 @@ _WIDTHS = (1 / 32, 1 / 16, *(eighths / 8 for eighths in (1, 1.5, 2, 2.5, 3, 4, 5
 _SIZES = (2, 4, 6, 8, 10, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256)
 _PACKED_SIZES = (4, 8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256)  # bits fill words best in these
 _GROWTHS = (2, 2.5, 3, 4, 5, 6, 8)  # from the first stage's filters to the last's
-_LAST_SIDE = 4  # stages halve a sample until about so many positions a side are left
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def families_for(recipe: Recipe, shape: tuple[int, ...]) -> list[Family]:
     elif len(shape) not in (2, 3):
         others = [_dense(*kind) for kind in _DENSE]
     else:
-        stages = max(1, round(math.log2(max(shape[1:]) / _LAST_SIDE)))
+        stages = stage_count(shape)
         kinds = _FOR_IMAGES if len(shape) == 3 else _FOR_SERIES
         others = [_convolutional(stages, *kind) for kind in kinds]
     return [own, *others]
