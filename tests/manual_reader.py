@@ -51,7 +51,7 @@ UNRUN = {
     r"^make (demo|test)": "needs the network, and would run this test again",
     r"http\.server": "never ends",
     r"benchmarks/(larq_engine|webassembly|ptx_digests)": "needs a package that is no dependency",
-    r"benchmarks/(accuracy_chart|chart|latency|search|training)": "takes minutes",
+    r"benchmarks/(accuracy_chart|chart|latency|search|second_set|training)": "takes minutes",
     r"benchmarks/instructions\.py(?! --model)": "takes minutes",
 }
 # What is added to a long command to make it short, except on the pages that run as typed.

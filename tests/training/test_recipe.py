@@ -138,3 +138,8 @@ def test_a_garbled_file_gives_a_usable_recipe_or_a_refusal(tmp_path):
 def test_a_detector_has_no_convolution(network):
     with pytest.raises(SignbitError, match="dense layers only"):
         Recipe(task="anomaly", **network)
+
+
+def test_fine_tuning_takes_adam_for_muon_unless_that_is_asked_for():
+    assert Recipe.load("images", start="model").optimizer == "adam"
+    assert Recipe.load("images", start="model", optimizer="muon").optimizer == "muon"

@@ -235,7 +235,9 @@ class Recipe:
         for key in changes:
             require(key in known, f"there is no setting {key!r}.{_nearest(key, known)}")
         if changes.get("start") and not self.start:
-            changes = {k: v for k, v in FINE_TUNING.items() if k in self._inherited} | changes
+            # The rates of fine-tuning were chosen for Adam.
+            tuning = FINE_TUNING | ({"optimizer": "adam"} if self.optimizer == "muon" else {})
+            changes = {k: v for k, v in tuning.items() if k in self._inherited} | changes
 
         def unchanged(values: Mapping[str, Any]) -> dict[str, Any]:
             return {key: value for key, value in values.items() if key not in changes}
