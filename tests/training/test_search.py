@@ -5,15 +5,18 @@ import re
 import signal
 from dataclasses import replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from toy_data import blobs, saved
 
 import signbit
 from signbit import SignbitError, export
 from signbit.data import Dataset, Split
 from signbit.training import Budget, Interrupted, Recipe, train
+from signbit.training.cluster import Cluster
 from signbit.training.networks import network_for
 from signbit.training.search import families, halving, sizing
 
@@ -175,6 +178,17 @@ def test_a_model_that_training_makes_too_large_is_never_saved(
         with pytest.raises(SignbitError, match="even the smallest networks are past that budget"):
             train(recipe, ROWS, tmp_path, budget=budget)
         assert not (tmp_path / "model.safetensors").exists()
+
+
+def test_with_no_contest_a_family_is_sized_only_when_it_is_needed(monkeypatch):
+    search = halving.Search(TABLE, ROWS, replace(BUDGET, effort=1), Cluster(torch.device("cpu")))
+    (first,) = search.state()["candidates"]
+    monkeypatch.setattr(halving, "needs_of", lambda *_: first["untrained"] | {"flash": 10**6})
+    best = SimpleNamespace(validation_error=0.1, validation_loss=0.1)
+    model = SimpleNamespace(graph=None)
+    search.record(SimpleNamespace(best=best, best_model=lambda: model, held_out=None))
+    (second,) = search.state()["candidates"]
+    assert second["family"] != first["family"]
 
 
 def test_what_a_search_cannot_work_with_is_refused(tmp_path):

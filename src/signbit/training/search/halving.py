@@ -128,7 +128,8 @@ class Search:
             "networks are compared on validation data, and there is none. Raise the setting "
             "validation, or give more data.",
         )
-        candidates = self._sizer.candidates()
+        is_contest = len(rounds(2, self._recipe.epochs, self.budget.effort)) > 1
+        candidates = self._sizer.candidates(None if is_contest else 1)  # each takes seconds to size
         return {
             "recipe": self._recipe.settings(),
             "budget": self.budget.settings(),
@@ -159,6 +160,10 @@ class Search:
             self._candidates[candidate.family] = smaller
         else:
             del self._candidates[candidate.family]
+        if not self._candidates:  # with no contest, the later families have not been sized
+            tried = {each.family for each in self.trials}
+            if other := self._cluster.on_leader(lambda: next(self._sizer.sized(tried), None)):
+                self._candidates[other.family] = other
         require(
             self._candidates,
             "once trained, even the smallest networks are past that budget. The last of them "

@@ -3,8 +3,10 @@
 import bisect
 import json
 import math
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -62,10 +64,10 @@ class Sizer:
         self._most_work = _multiply_adds(self._graph({})) + FREE_MULTIPLY_ADDS // recipe.batch
         self._families = {each.name: each for each in families_for(recipe, self._shape)}
 
-    def candidates(self) -> list[Candidate]:
-        """The largest of each family that fits. If none does, the budget is refused."""
+    def candidates(self, most: int | None = None) -> list[Candidate]:
+        """The largest that fits of each family, or of the first few. None fitting is refused."""
         budget, families = self._budget, self._families.values()
-        if found := [each for family in families if (each := self._largest(family, {}))]:
+        if found := list(islice(self.sized(), most)):
             return found
         smallest = (self._needs(_changes(each, [0] * len(each.axes))) for each in families)
         enough = budget.raised_to(min(map(_allowing, smallest), key=budget.share))
@@ -73,6 +75,11 @@ class Sizer:
             f"no network for this data fits that budget on {budget.target}. The smallest budget "
             f"that would do is {enough}. Smaller samples would need less."
         )
+
+    def sized(self, without: Container[str] = ()) -> Iterator[Candidate]:
+        """The same in turn, less the families that are named."""
+        families = (each for name, each in self._families.items() if name not in without)
+        return filter(None, (self._largest(family, {}) for family in families))
 
     def smaller(self, candidate: Candidate, trained: Needs) -> Candidate | None:
         """The largest of its family that would fit if training added as much to it, if any."""
