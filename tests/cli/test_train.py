@@ -5,6 +5,7 @@ import sys
 from subprocess import PIPE
 
 import pytest
+import torch
 from toy_data import blobs, saved
 
 from signbit import load
@@ -92,8 +93,11 @@ def test_users_text_stays_text(capsys):
     assert printed.count(r"[bold]:smile:\x1b[2J") == 2 and "[/name]" in printed
 
 
-def test_the_demo_reaches_94_percent(run, tmp_path):
+def test_the_demo_reaches_94_percent(run, tmp_path, monkeypatch):
+    threads = []
+    monkeypatch.setattr(torch, "set_num_threads", threads.append)
     status, printed, _ = run("demo", "--out", tmp_path / "demo.safetensors")
+    assert threads[-2:] == [1, torch.get_num_threads()]  # it times one, and restores the rest
     assert status == 0 and "agree on all 2,000" in printed and "speed-up" in printed
     report = json.loads(run("eval", tmp_path / "demo.safetensors", "--data", SAMPLE, "--json")[1])
     assert report["accuracy"] >= 0.94 and f"{report['accuracy']:.2%}" in printed

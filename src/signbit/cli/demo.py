@@ -33,7 +33,7 @@ def demo(
     for batch, (ours, floats) in outcome.seconds.items():
         display.say(
             f"speed-up   {floats / ours:.1f}x over float32 PyTorch at batch {batch} "
-            f"({ours * 1e3:.3f} ms against {floats * 1e3:.3f} ms; threads: {outcome.threads})"
+            f"({ours * 1e3:.3f} ms against {floats * 1e3:.3f} ms; threads: 1)"
         )
     if out is not None:
         outcome.model.save(out)

@@ -41,7 +41,6 @@ class Outcome:
     accuracy: float
     file_bytes: int
     float_bytes: int  # of the same weights in float32
-    threads: int
     seconds: dict[int, tuple[float, float]]  # by batch size: a call of ours, and of float PyTorch
 
 
@@ -61,7 +60,7 @@ def run_demo(on_step: Callable[[int, int], None], on_epoch: Callable[[Epoch], No
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.safetensors"
         run.best_model().save(path)
-        model, file_bytes = load(path, torch.get_num_threads()), path.stat().st_size
+        model, file_bytes = load(path, threads=1), path.stat().st_size
 
     predicted, pixels = model.predict(x), torch.tensor(x).float()
     with torch.inference_mode():
@@ -82,10 +81,15 @@ def run_demo(on_step: Callable[[int, int], None], on_epoch: Callable[[Epoch], No
         accuracy=float((predicted == labels).mean()),
         file_bytes=file_bytes,
         float_bytes=sum(weights.nbytes for weights in twin.parameters()),
-        threads=torch.get_num_threads(),
         seconds=seconds,
     )
 
 
 def _seconds(call: Callable[[], object]) -> float:
-    return min(timeit.repeat(call, number=1, repeat=50))
+    """On one thread. On a busy machine, timing several would time their waits for a core."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return min(timeit.repeat(call, number=1, repeat=50))
+    finally:
+        torch.set_num_threads(threads)
