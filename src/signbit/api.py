@@ -108,7 +108,14 @@ class Model:
         task, (scores, *_) = self.task, self.named_outputs(x, *others).values()
         if task == "anomaly":
             return scores[:, 0] > THRESHOLD
-        return scores if task == "regression" else scores.argmax(1)
+        if task == "regression":
+            return scores
+        require(
+            scores.shape[1] > 1,
+            "the model gives one score, and choosing a class takes one for each. "
+            "Compare model(x) with your own threshold.",
+        )
+        return scores.argmax(1)
 
     @property
     def task(self) -> str:

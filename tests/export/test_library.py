@@ -217,6 +217,28 @@ def test_the_class_is_python_s(toolchain, tmp_path, task, scores, answers):
     assert list(map(int, toolchain("c").run(tmp_path, "main.c", "net.c").split())) == answers
 
 
+def test_one_score_gives_no_class(tmp_path):
+    graph = chain((1,), ops.Clamp(-9.0))
+    with pytest.raises(SignbitError, match="one score"):
+        Model(graph).predict(np.float32([[0.9]]))
+    export.write(graph, "c", tmp_path)
+    assert not re.search("net_(predict|class)", (tmp_path / "net.h").read_text())
+
+
+@pytest.mark.parametrize("name", ["time", "math", "features", "String", "Arduino"])
+def test_a_library_s_header_hides_no_system_header(classifier, tmp_path, name):
+    with pytest.raises(SignbitError, match=f"{name}.h would hide"):
+        export.write(classifier, "c", tmp_path, name, library=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_export_that_is_not_updatable_removes_the_earlier_weights(classifier, tmp_path):
+    export.write(classifier, "c", tmp_path, updatable=True)
+    assert (tmp_path / "net.weights").exists()
+    export.write(classifier, "c", tmp_path)
+    assert not (tmp_path / "net.weights").exists()
+
+
 def test_a_regression_has_no_class_and_its_example_runs(toolchain, classifier, tmp_path):
     graph = replace(classifier, outputs=(replace(classifier.outputs[0], task="regression"),))
     export.write(graph, "c", tmp_path, library=True)

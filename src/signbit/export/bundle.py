@@ -16,7 +16,7 @@ from signbit.export.c_sources import CSources
 from signbit.export.destination import write_files
 from signbit.export.footprint import Footprint
 from signbit.export.javascript import JavaScriptSources
-from signbit.export.library import library_files
+from signbit.export.library import check_name, library_files
 from signbit.export.stream import StreamCode
 from signbit.graph import Graph, file
 
@@ -83,6 +83,8 @@ def write(
         f"the name {name!r} cannot start an identifier. Use up to 63 ASCII letters, digits and "
         "underscores, with a letter first.",
     )
+    if library:
+        check_name(name)
     limits = footprint.parse_size(flash, "flash"), footprint.parse_size(ram, "RAM")
     device = replace(chip.target, is_updatable=updatable)
     program, stream = _generated(graph, device, name)
@@ -95,8 +97,7 @@ def write(
     texts = CSources(graph, program, device, name, stream)
     texts = texts.with_weights(code) if updatable else texts
     contents = library_files(texts, chip, code) if library else texts.files(code)
-    if texts.weights:
-        contents[f"{name}.weights"] = texts.weights.content
+    contents[f"{name}.weights"] = texts.weights.content if texts.weights else None
     signature = texts.weights.signature if texts.weights else None
     return Bundle(write_files(out, name, contents, overwrite), needs, signature)
 

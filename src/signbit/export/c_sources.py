@@ -134,7 +134,9 @@ class CSources(Sources):
         """Whether the scores of a sample come to one class, or to whether it is an anomaly."""
         scores, *others = self.outputs
         is_flat = scores.type.size == scores.type.channels
-        return is_flat and not others and self.graph.outputs[0].task != "regression"
+        task = self.graph.outputs[0].task
+        has_choice = task == "anomaly" or (task == "classification" and scores.type.size > 1)
+        return is_flat and not others and has_choice
 
     def _class_helpers(self) -> str:
         if not self.has_class:

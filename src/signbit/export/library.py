@@ -11,6 +11,7 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 
 from signbit.compiler.codegen.chips import Chip
+from signbit.errors import require
 from signbit.export.c_sources import CSources
 from signbit.export.destination import Contents
 from signbit.export.machine_code import MachineCode
@@ -47,6 +48,25 @@ _RESPELLINGS = {
     r"\?": r"\\077",  # among the weights, where the preprocessor would see trigraphs
 }
 _DIRECTIVES = {"aarch64-dotprod": "\t.arch\tarmv8.2-a+dotprod\n", "armv7": "\t.arch\tarmv7-a\n"}
+# Those of C, POSIX, the usual C libraries and Arduino's cores
+_SYSTEM_HEADERS = """
+    assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign
+    stdarg stdatomic stdbit stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string tgmath
+    threads time uchar wchar wctype
+    aio dirent dlfcn endian fcntl glob grp iconv libgen netdb poll pthread pwd regex sched search
+    semaphore spawn strings syslog termios unistd utime
+    alloca features malloc memory newlib picolibc reent
+    arduino binary client freertos pico print sdkconfig server spi stream udp wire
+"""
+
+
+def check_name(name: str) -> None:
+    """A library's header comes first on the include path, and some file systems ignore case."""
+    require(
+        name.lower() not in _SYSTEM_HEADERS.split(),
+        f"a library's {name}.h would hide the system's header of that name. "
+        f"Choose another --name, such as {name}_net.",
+    )
 
 
 def library_files(texts: CSources, chip: Chip, code: MachineCode) -> Contents:

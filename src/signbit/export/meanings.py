@@ -49,6 +49,8 @@ def prediction_in_javascript(x: Argument) -> tuple[str, str]:
             return f"{x.variable}.slice()", x.js_type
         case Output(task="anomaly"):
             return f"{x.variable}[0] > outputs[0].threshold", "boolean"
+        case Output() if x.type.size == 1:  # one score leaves no class to choose
+            return "undefined", "undefined"
     best = "(best, score, i, all) => (score > all[best] ? i : best)"
     return f"{x.variable}.reduce({best}, 0)", "number"
 

@@ -61,7 +61,8 @@ def _to_graph(file: ModelFile) -> Graph:
 def _input_type(input: Slot) -> Tensor:
     require(
         input.dtype == "float32",
-        f"its input {input.name!r} has type {input.dtype}. Convert the model with float32 inputs",
+        f"its input {input.name!r} has type {input.dtype}. Convert the model with float32 inputs, "
+        "and without quantising it to integers",
     )
     require(
         len(input.shape) >= 2 and input.is_fixed,

@@ -42,5 +42,9 @@ def task_of(graph: Graph, normal: tuple[str, ...] = ()) -> Task:
         return Regression(count, port.labels or target_names(count))
     if port.task == Anomaly.name:
         return Anomaly(port.false_alarms or 0.0, normal or port.normal)
-    require(count > 1, "the model gives one score, and choosing a class takes one for each.")
+    require(
+        count > 1,
+        "the model gives one score, and choosing a class takes one for each. "
+        "`signbit run` saves that score.",
+    )
     return Classification(count, port.labels)
