@@ -12,6 +12,7 @@ import ctypes
 import functools
 import gzip
 import io
+import json
 import subprocess
 import sys
 import tempfile
@@ -106,6 +107,20 @@ def table_seeds(folder):
     german = 'Title\n\nid;b;a;label\n1;1.200,5;"3";no\n2;1e3;,5;Yes\n'
     mixed = "a,b,c,day,label\nred,$1,,2024-02-01,1.5\nRed,NA,5%,1 Feb 2024,2\nblue,3,1%,,0\n"
     texts = (german, f",a,b,label\n{rows}NEXT{german}", "1\t2\n3\t4\n", mixed)
+    return [text.encode() for text in texts]
+
+
+def recordings(content, folder):
+    for name, part in zip(("a", "b"), content.partition(b"NEXT")[::2], strict=True):
+        (folder / name).with_suffix(".json" if part[:1] == b"{" else ".csv").write_bytes(part)
+    dataset = data.read(folder, kind="series")
+    assert np.isfinite(dataset.train.x).all() and dataset.train.x.shape[1] == len(dataset.columns)
+
+
+def recordings_seeds(folder):
+    payload = {"sensors": [{"name": "x"}, {"name": "y"}], "values": [[1.5, 2], [0, -1], [3, 3]]}
+    takes = "time,x,y\n0,1.5,2\n1,0,-1\n\n2,3,3\n3,1,1\n"
+    texts = (f"{takes}NEXT{takes}", "NEXT".join([json.dumps({"payload": payload})] * 2))
     return [text.encode() for text in texts]
 
 
@@ -210,6 +225,7 @@ TARGETS = {
     "cifar-batch": (cifar_batch, lambda folder: list(BATCHES.values())),
     "cifar-archive": (cifar_archive, cifar_archive_seeds),
     "table": (table, table_seeds),
+    "recordings": (recordings, recordings_seeds),
     "xlsx": workbook_target("xlsx"),
     "ods": workbook_target("ods"),
     "arrays": (arrays, arrays_seeds),

@@ -87,6 +87,15 @@ def windows(path):
     saved(blobs((6, 32), np.float32, classes=7), path)
 
 
+def gestures(path):
+    path.mkdir(exist_ok=True)
+    noise = np.random.default_rng(0).normal(0, 0.1, (20, 32, 3))
+    for name, period in ("flex", 16), ("punch", 5):
+        takes = np.sin(2 * np.pi * np.arange(32) / period)[:, None] + noise
+        texts = ("".join(f"{x:.3f},{y:.3f},{z:.3f}\n" for x, y, z in take) for take in takes)
+        (path / f"{name}.csv").write_text("aX,aY,aZ\n" + "\n".join(texts))
+
+
 def vibration(count):
     return np.random.default_rng(count).normal(size=(count, 1, 64))
 
@@ -122,6 +131,7 @@ STAND_INS = {
     "flowers.csv": flowers,
     "more-flowers.csv": flowers,
     "houses.xlsx": houses,
+    "gestures": gestures,
     "watch.npz": windows,
     "normal.npy": lambda path: np.save(path, vibration(600)),
     "labelled.npz": vibration_with_faults,

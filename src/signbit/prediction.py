@@ -10,7 +10,7 @@ import numpy as np
 
 from signbit.api import Model
 from signbit.columns import Column
-from signbit.data import audio, recordings, sources
+from signbit.data import audio, recordings, series, sources
 from signbit.data.dataset import Label, Samples, Wanted
 from signbit.data.layout import as_pixels, fitted
 from signbit.data.options import DEFAULTS, ReadOptions
@@ -22,7 +22,7 @@ from signbit.graph.network import only
 from signbit.training.tasks import task_of
 
 Pixels = tuple[float, float]  # the values that stand for black and white in a float32 input
-_LONGEST_CLIP = 1.5  # times the model's own; a longer recording is searched for words
+_LONGEST_CLIP = 1.5  # times the model's own; a longer recording goes through a stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ def predict(
     decoder = Decoder(wanted.options.bits)
     for path in paths:
         try:
-            files, notes = sources.sample_files(Path(path), bool(model.sample_rate))
+            files, notes = sources.sample_files(Path(path), wanted)
         except SignbitError as error:
             yield error
             continue
@@ -94,11 +94,25 @@ def _words(
 def _scored(
     model: Model, x: np.ndarray, rows: Sequence[int | None], pixels: Pixels | None
 ) -> Iterable[tuple[int | None, np.ndarray]]:
-    """Each sample's row and scores, or if `x` is one long series, each report's."""
+    """Each sample's row and scores, or if `x` is a recording, those of what its takes show."""
     if (steps := _steps_of_recording(model, x)) is None:
         return zip(rows, chain.from_iterable(scores_of(model, x, pixels)), strict=True)
-    places = rows if len(rows) == len(steps) else range(len(steps))
-    return ((places[each.position], each.scores) for each in model.stream().through(chunks(steps)))
+    numbers = [row for row in rows if row is not None]
+    places = numbers if len(numbers) == len(steps) else range(len(steps))
+    takes = series.takes(places)
+    return chain.from_iterable(_in_take(model, steps[take], places[take]) for take in takes)
+
+
+def _in_take(
+    model: Model, steps: np.ndarray, rows: Sequence[int]
+) -> Iterator[tuple[int, np.ndarray]]:
+    """The first row and the scores of a short take, or the row and scores of each report."""
+    length = model.input_shape[1]
+    if len(steps) > _LONGEST_CLIP * length:
+        for report in model.stream().through(chunks(steps)):
+            yield rows[report.position], report.scores
+    elif series.fills_window(len(steps), length):
+        yield rows[0], model(series.windows(steps, length)).ravel()
 
 
 def _steps_of_recording(model: Model, x: np.ndarray) -> np.ndarray | None:
@@ -107,7 +121,8 @@ def _steps_of_recording(model: Model, x: np.ndarray) -> np.ndarray | None:
     if is_batch or not only(model.graph.inputs).sliding:
         return None
     (channels, length), table = model.input_shape, x.reshape(len(x), -1)
-    return next((y for y in (table, table.T) if y.shape[1] == channels and len(y) >= length), None)
+    ways = (y for y in (table, table.T) if y.shape[1] == channels)
+    return next((y for y in ways if series.fills_window(len(y), length)), None)
 
 
 def wanted_by(model: Model, label: Label, options: ReadOptions) -> Wanted:

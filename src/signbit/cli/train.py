@@ -94,7 +94,7 @@ def train(
         target, flash=flash, ram=ram, instructions=instructions, float_abi=float_abi, effort=effort
     )
     if data is not None:
-        sources.check(data, label, chosen.task, options)  # torch takes seconds to import
+        sources.check(data, label, chosen.kind, chosen.task, options)  # torch is slow to import
 
     def adopt(in_use: Recipe) -> None:
         nonlocal chosen

@@ -19,6 +19,7 @@ from signbit.data import (
     images,
     normal,
     recordings,
+    series,
     svhn,
     table,
 )
@@ -43,7 +44,7 @@ from signbit.data.storage import chunks, gathered, visible
 from signbit.errors import SignbitError, require
 from signbit.files import reading, refuse_foreign
 
-_READERS = (idx, cifar, svhn, table, arrays, images, audio)
+_READERS = (idx, cifar, svhn, table, arrays, series, images, audio)
 
 
 def read(
@@ -63,10 +64,10 @@ def read(
 
     `label` names a table's column of labels, or an array of them. `shape` is that of one sample:
     image files are resized to it, and arrays must fit it. By default it comes from the data.
-    `kind`, "images" or "series", decides which axis of an array is which. Without a `task`, labels
-    that are measurements make it "regression", and others "classification". Sound is resampled to
-    `rate`, and cut to clips of `shape` samples. A table is read by a trained model's `columns`,
-    if they are given.
+    `kind`, "images" or "series", decides which axis of an array is which, and "series" also reads
+    a folder of recordings. Without a `task`, labels that are measurements make it "regression", and
+    others "classification". Sound is resampled to `rate`, and cut to clips of `shape` samples. A
+    table is read by a trained model's `columns`, if they are given.
     """
     path = _located(path)
     wanted = Wanted(
@@ -89,7 +90,7 @@ def read(
         known = replace(
             wanted, columns=train.columns, classes=train.classes, task=task, rate=train.rate
         )
-        loaders = _find(path, known)
+        loaders = _find(path, replace(known, shape=train.x.shape[1:]) if train.columns else known)
     parts |= {name: loaders[name]() for name in ("validation", "test") if name in loaders}
     if task == "anomaly":
         found = normal.normal_in_training(parts, options.normal)
@@ -106,6 +107,7 @@ def read(
 
     splits = {name: _split(part, classes, sample, dtype) for name, part in parts.items()}
     columns = train.columns if len(sample) == 1 else ()
+    channels = train.columns if len(train.x.shape) == 3 else ()  # of recordings
     notes = tuple(dict.fromkeys(note for part in parts.values() for note in part.notes))
     if isinstance(train.x, images.ImageFiles):
         options = replace(options, bits=train.x.decoder.bits)
@@ -114,7 +116,7 @@ def read(
         splits.get("validation"),
         splits.get("test"),
         classes,
-        columns=input_names(columns),
+        columns=input_names(columns or channels),
         notes=notes,
         options=options,
         task=task,
@@ -124,10 +126,12 @@ def read(
     )
 
 
-def check(path: str | os.PathLike[str], label: Label, task: str, options: ReadOptions) -> None:
+def check(
+    path: str | os.PathLike[str], label: Label, kind: str, task: str, options: ReadOptions
+) -> None:
     """Refuse what can be refused without loading or downloading any samples."""
     if not _is_official(path):
-        _find(Path(path), Wanted(label, options=options, task=task))
+        _find(Path(path), Wanted(label, kind=kind, options=options, task=task))
 
 
 def official(name: str, path: str | os.PathLike[str] | None = None) -> Dataset:
@@ -144,15 +148,18 @@ def read_test(path: str | os.PathLike[str], wanted: Wanted) -> tuple[str, Labell
     return name, loaders[name]()
 
 
-def sample_files(path: Path, is_sound: bool) -> tuple[list[Path], tuple[str, ...]]:
-    """`path` itself, or if it is a folder, its images or sounds and a note on the rest."""
+def sample_files(path: Path, wanted: Wanted) -> tuple[list[Path], tuple[str, ...]]:
+    """`path` itself, or if it is a folder, the files that a model takes and a note on the rest."""
     with reading(path):
         if not path.is_dir():
             return [path], ()
-    files = (
-        folders.samples_under(path, recordings.is_sound) if is_sound else images.images_under(path)
-    )
-    require(files, f"{path} holds no {'sound files' if is_sound else 'images'}.")
+    if wanted.rate:
+        files, noun = folders.samples_under(path, recordings.is_sound), "sound files"
+    elif wanted.columns and series.is_wanted(wanted):
+        files, noun = folders.samples_under(path, series.is_recording), "recordings"
+    else:
+        files, noun = images.images_under(path), "images"
+    require(files, f"{path} holds no {noun}.")
     return files, folders.left_out(path, files)
 
 
@@ -206,8 +213,9 @@ def _find(path: Path, wanted: Wanted) -> Loaders:
                 refuse_foreign(file)
     require(
         loaders,
-        f"{path} holds no data that signbit reads. Give a folder of images with one subfolder a "
-        "class, a .csv, .xlsx, .ods, .npz or .npy file, or the folder of MNIST, CIFAR-10 or SVHN.",
+        f"{path} holds no data that signbit reads. Give a folder of images or sound files with one "
+        "subfolder a class, a .csv, .xlsx, .ods, .npz or .npy file, or the folder of MNIST, "
+        "CIFAR-10 or SVHN. The recipe `series` also takes a folder of a sensor's recordings.",
     )
     return loaders
 
@@ -227,7 +235,7 @@ def _file_a_split(folder: Path, wanted: Wanted) -> Loaders:
     return {split: partial(load, file) for split, file in files.items()}
 
 
-def _shared_classes(path: str | os.PathLike[str], parts: dict[str, Labelled]) -> tuple[str, ...]:
+def _shared_classes(path: Path, parts: dict[str, Labelled]) -> tuple[str, ...]:
     classes = parts["train"].classes
     if all(part.numbered for part in parts.values()):
         classes = ordered(name for part in parts.values() for name in part.classes)
@@ -238,7 +246,11 @@ def _shared_classes(path: str | os.PathLike[str], parts: dict[str, Labelled]) ->
             f"the {split} split of {path} has {listed(unknown)}, which the training split lacks. "
             f"Its classes are {listed(classes)}.",
         )
-    require(len(classes) > 1, f"{path} has one class, {classes[0]!r}, and training needs two.")
+    if len(classes) == 1:
+        # Unpacking an archive often puts one more folder round the classes'.
+        inner = [each for each in visible(path) if each.name in classes] if path.is_dir() else []
+        advice = f" If {inner[0]} holds the classes, give that." if inner else ""
+        raise SignbitError(f"{path} has one class, {classes[0]!r}, and training needs two.{advice}")
     require(
         len(classes) <= max(100, len(parts["train"].y) // 2),
         f"{path} has {len(classes):,} different labels in {len(parts['train'].y):,} samples, so "

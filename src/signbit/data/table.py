@@ -57,6 +57,22 @@ def read_samples(path: Path, wanted: Wanted) -> tuple[np.ndarray, Sequence[int],
         return x, rows, notes
 
 
+def column_names(path: Path, wanted: Wanted) -> list[str]:
+    """The names in the header, or with no header 1, 2, 3..."""
+    with reading(path, csv.Error):
+        return _opened(path, wanted, ()).names
+
+
+def numeric_names(path: Path, wanted: Wanted) -> list[str]:
+    """Those of the features that hold numbers."""
+    with reading(path, csv.Error):
+        table = _opened(path, wanted, ())
+        columns, _ = _typed_columns(table, wanted, list(map(table.column, wanted.labels)))
+        names = [column.name for column in columns.values() if not column.categories]
+        require(names, "it has no column of numbers")
+        return names
+
+
 def _opened(path: Path, wanted: Wanted, labels: Sequence[str]) -> TableFile:
     expected = [column.name for column in wanted.columns] or labels
     return TableFile.at(path, expected, wanted.options.sheet).numbered_if_headless(expected)

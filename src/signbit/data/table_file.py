@@ -8,12 +8,12 @@ from functools import cached_property, partial
 from itertools import islice, pairwise
 from pathlib import Path
 
-from signbit.data import csv_file, spreadsheet
+from signbit.data import csv_file, edge_impulse, spreadsheet
 from signbit.data.dataset import folded, listed
 from signbit.data.decimals import readings
 from signbit.errors import require
 
-SUFFIXES = csv_file.SUFFIXES + spreadsheet.SUFFIXES
+SUFFIXES = csv_file.SUFFIXES + spreadsheet.SUFFIXES + edge_impulse.SUFFIXES
 _HEADER_ROWS = 50  # the header is among the first so many rows that are not blank
 
 Row = tuple[int, list[str]]
@@ -143,6 +143,8 @@ def _sources(path: Path, sheet: str | None) -> list[Source]:
     if path.suffix.lower() in spreadsheet.SUFFIXES:
         sheets = spreadsheet.sheets(path, sheet)
         every = [Source(partial(spreadsheet.rows, each), sheet=each.name) for each in sheets]
+    elif path.suffix.lower() in edge_impulse.SUFFIXES:
+        every = [Source(partial(edge_impulse.rows, edge_impulse.table(path)), delimiter=",")]
     else:
         every = [Source(partial(csv_file.rows, path, x), delimiter=x) for x in csv_file.DELIMITERS]
     return [source for source in every if source.start]
