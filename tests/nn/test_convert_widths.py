@@ -265,3 +265,12 @@ def test_it_survives_saving_in_either_form():
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(signbit.SignbitError, match=message):
         signbit.binarize(ResNet(), **options)
+
+
+def test_steps_follow_activations_that_no_batch_norm_holds():
+    torch.manual_seed(0)
+    net, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4)), torch.randn(64, 8)
+    wide = signbit.binarize(net, weight_bits=8, input_bits=8, end_bits=8)
+    for growth in [1] * 5 + [20] * 60:
+        found = wide(x * growth)
+    assert (found - net(x * 20)).abs().max() < 0.05 * net(x * 20).abs().max()

@@ -14,6 +14,7 @@ from signbit.nn.shift import ap2
 
 # A CUDA graph is recorded after this many steps, and can read no counter.
 CALIBRATION_BATCHES = 3
+_FOLLOWING_RATE = 0.1
 _MOST_CLIPPED_LEVELS = 32  # with more, the range reaches the largest value
 _TINY = 1e-12  # keeps a step above zero
 
@@ -33,10 +34,14 @@ class Quantizer(torch.nn.Module):
     The first batches of training set the step, and after that it is learned. With `offsets`, a
     number of channels, a learned `offset` is first added to each. The gradient passes wherever `x`
     is within half a step of the range.
+
+    Where no batch norm holds the input's size, it grows faster than a step can be learned. With
+    `follows` set, every batch of training moves the step.
     """
 
     initial_step: Tensor
     batches_seen: Tensor
+    follows = False
 
     def __init__(self, bits: Width, signed: bool = True, offsets: int | None = None) -> None:
         super().__init__()
@@ -74,7 +79,7 @@ class Quantizer(torch.nn.Module):
         return _Levels.apply(x * scale + per_channel(shift, x), self.grid)
 
     def calibrate(self, x: Tensor) -> None:
-        """Let a batch set the step, if it is among the first in training."""
+        """Let a batch set the step, if it is among the first in training or the step `follows`."""
         if self.training and not self._is_calibrated:
             self._calibrate(_widened(x.detach()))
 
@@ -82,13 +87,13 @@ class Quantizer(torch.nn.Module):
         if x.is_meta or not x.numel() or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
             return
         seen = int(self.batches_seen)
-        self._is_calibrated = seen >= CALIBRATION_BATCHES
+        self._is_calibrated = seen >= CALIBRATION_BATCHES and not self.follows
         if not self._is_calibrated:
             step = _fitting_step((x if self.signed else x[x > 0]).reshape(1, -1), self.grid)
             if _TINY < step < math.inf:  # else the batch is blank or not finite, and says nothing
                 # A new tensor, as an earlier call's backward pass may still need the old one.
-                earlier = self.initial_step
-                self.initial_step = earlier.lerp(step[0].to(earlier), 1 / (seen + 1))
+                earlier, share = self.initial_step, max(1 / (seen + 1), _FOLLOWING_RATE)
+                self.initial_step = earlier.lerp(step[0].to(earlier), share)
                 self.batches_seen += 1
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from torch import fx, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from signbit.errors import require
 from signbit.graph.grid import Width
 from signbit.nn.convert import rectifiers, whole
 from signbit.nn.convert.traced import Traced, has_weights, path_of, replace_module
 from signbit.nn.layers import BinaryLayer
-from signbit.nn.quantizers import require_widths
+from signbit.nn.quantizers import Quantizer, require_widths
 from signbit.nn.twin import BINARY_TWINS, layer_of_widths, like
 
 _FIRST_INPUT_BITS = 8
@@ -94,6 +95,10 @@ def binarize(
         twin = like(layer, make, input_dropout=rates.get(path, 0.0), channel_scale=channel_scale)
         twin.weight, twin.bias = layer.weight, layer.bias
         replace_module(result, layer, twin)
+    has_norm = any(isinstance(module, _BatchNorm) for module in result.modules())
+    for module in result.modules():
+        if isinstance(module, Quantizer) and not has_norm:
+            module.follows = True
     originals = dict(net.named_modules())
     for path, module in result.named_modules():
         module.training = originals.get(path, net).training
