@@ -12,11 +12,9 @@ import torch
 
 from signbit import data, nn, training
 from signbit.training.holdout import hold_out
-from signbit.training.networks import network_for
 
 # The program whitens twice, with these added to the variances of pixels from 0 to 1.
 ZCA_FLOORS = (0.1, 1e-5)
-UNCLIPPED = {"clip_all": False}
 
 
 def whole_image_zca(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -30,20 +28,9 @@ def whole_image_zca(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return (pixels @ ((components * gains) @ components.T).float()).view(x.shape).numpy()
 
 
-def with_torch7_start(net: torch.nn.Module) -> torch.nn.Module:
-    """The program leaves these two at Torch7's defaults."""
-    for layer in net.modules():
-        if isinstance(layer, nn.BinaryConv2d):
-            layer.weight.data /= layer.weight[0].numel() ** 0.5
-    torch.nn.init.uniform_(net.output[-1].weight)
-    return net
-
-
-def report(
-    name: str, recipe: training.Recipe, dataset: data.Dataset, net: torch.nn.Module | None = None
-) -> None:
+def report(name: str, recipe: training.Recipe, dataset: data.Dataset) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        result = training.train(recipe, dataset, folder, net=net)
+        result = training.train(recipe, dataset, folder)
     _, held_out = hold_out(dataset, recipe)
     for norm in result.net.modules():  # as the program evaluates: all but the last by each batch
         norm.training = isinstance(norm, nn.ShiftBatchNorm)
@@ -70,15 +57,14 @@ def main() -> None:
 
     print("| Variant | Training error | Validation error | By each batch's statistics |")
     print("|---|--:|--:|--:|")
-    report("Raw pixels", recipe.changed(whiten=0, **UNCLIPPED), dataset)
-    report("Whitened by a filter", recipe.changed(**UNCLIPPED), dataset)
-    report("The same, with every parameter clipped: the recipe", recipe, dataset)
+    filtered = recipe.changed(clip_all=False, initial="theano")
+    report("Raw pixels", filtered.changed(whiten=0), dataset)
     whitened = replace(dataset, train=replace(dataset.train, x=whole_image_zca(x, rows)))
-    report("Whitened by the program's matrix", recipe.changed(whiten=0, **UNCLIPPED), whitened)
-    report("Contrast, then the filter", recipe.changed(contrast="global", **UNCLIPPED), dataset)
-    torch.manual_seed(recipe.seed)
-    net = with_torch7_start(network_for(recipe, x, rows, len(dataset.classes)))
-    report("The recipe, from Torch7's starting values", recipe, dataset, net)
+    report("Whitened by the program's matrix", filtered.changed(whiten=0), whitened)
+    report("Contrast, then a whitening filter", filtered.changed(contrast="global"), dataset)
+    report("The filter alone", filtered, dataset)
+    report("And every parameter clipped", filtered.changed(clip_all=True), dataset)
+    report("And Torch7's starting values: the recipe", recipe, dataset)
 
 
 if __name__ == "__main__":

@@ -140,7 +140,6 @@ STAND_INS = {
     "brevitas.onnx": qonnx,
     "cnv.onnx": qonnx,
     "quicknet.tflite": partial(shutil.copy, TFLITE),
-    "RECIPE": lambda path: path.write_text('dataset = "mnist"\ndense = [32]\n'),
 }
 
 

@@ -23,7 +23,7 @@ def test_every_layer_is_binary_with_whole_sums(name):
     assert others[-1].exact
 
 
-@pytest.mark.parametrize("name", ["cifar10-resnet", "cifar10-tiny"])
+@pytest.mark.parametrize("name", ["cifar10-2bit", "cifar10-resnet", "cifar10-tiny"])
 def test_the_residual_networks_are_exact_from_end_to_end(name):
     assert summarize_file(PRETRAINED / f"{name}.safetensors").total.exact
 
@@ -50,7 +50,8 @@ def test_fashion_mnist(missing):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("cifar10", 912), ("cifar10-resnet", 1476), ("cifar10-tiny", 1297)]
+    ("name", "count"),
+    [("cifar10", 912), ("cifar10-2bit", 980), ("cifar10-resnet", 1476), ("cifar10-tiny", 1297)],
 )
 def test_cifar10(name, count):
     if not (folder := os.environ.get("SIGNBIT_CIFAR10")):

@@ -87,7 +87,9 @@ def test_bop_equals_its_formulas():
 
 @pytest.mark.parametrize("shape", [(24, 5, 3, 3), (40, 2, 3, 3)])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_muon_equals_torchs_on_the_flattened_filters(shape, layout):
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_muon_equals_torchs_on_the_flattened_filters(shape, layout, has_bfloat16, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
     layer = nn.BinaryConv2d(shape[1], shape[0], 3).to(memory_format=layout)
     matrix = layer.weight.detach().flatten(1).clone()
     theirs = torch.optim.Muon([matrix], 0.3, 0, 0.7, adjust_lr_fn="match_rms_adamw")

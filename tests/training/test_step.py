@@ -68,3 +68,9 @@ def test_clip_all_holds_batch_norm_within_one(clip_all):
     run = Run(TINY.changed(clip_all=clip_all), blobs(), Cluster(torch.device("cpu")))
     list(run.steps())
     assert all(each.abs().max() <= 1 for each in run.net.parameters()) == clip_all
+
+
+def test_torch7_starts_convolutions_small_and_the_last_scales_at_random():
+    net = network_for(TINY.changed(initial="torch7"), blobs().train.x, np.arange(9), 3)
+    assert 1 / 4 < net.conv1[0].weight.abs().max() <= 1 / 3 and net.dense1[0].weight.max() > 0.9
+    assert len(set(net.output[1].weight.tolist())) == 3 and net.output[1].weight.max() < 1

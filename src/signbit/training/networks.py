@@ -44,6 +44,8 @@ def network_for(recipe: Recipe, x: np.ndarray, rows: np.ndarray, classes: int) -
     for layer in net.modules():
         if isinstance(layer, nn.BinaryLayer) and layer.weight_sign is not None:
             layer.weight.data /= layer.initial_reach  # recipes' rates are for the paper's range
+    if recipe.initial == "torch7":
+        _start_as_torch7(net)
     if recipe.gradient == "unmasked":
         for layer in net.modules():
             if isinstance(layer, nn.BinaryLayer) and (sign := layer.input_sign) is not None:
@@ -80,6 +82,14 @@ def binary_weights(net: torch.nn.Module) -> dict[str, Tensor]:
 def stage_count(shape: tuple[int, ...]) -> int:
     """How many stages halve an image or a series until about four positions a side are left."""
     return max(1, round(math.log2(max(shape[1:]) / 4)))
+
+
+def _start_as_torch7(net: torch.nn.Sequential) -> None:
+    """The paper's second program leaves its convolutions and last norm at Torch7's defaults."""
+    for weight in binary_weights(net).values():
+        if weight.dim() > 2:
+            weight.data /= weight[0].numel() ** 0.5
+    torch.nn.init.uniform_(net.get_parameter("output.1.weight"))
 
 
 def _preprocessing(

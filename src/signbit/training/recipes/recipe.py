@@ -25,7 +25,7 @@ BEFORE_IT_EXISTED = {"kind": "", "task": "classification", "balance": False}
 # A residual unit has one form, which these settings cannot change.
 _NOT_FOR_UNITS = (
     *("convs_per_stage", "kernel", "dense", "signs", "weight_signs", "gradient", "offsets"),
-    *("channel_scale", "batch_norm", "input_dropout", "dropout"),
+    *("channel_scale", "batch_norm", "initial", "input_dropout", "dropout"),
 )
 # A trained start changes these, unless the user has set them.
 FINE_TUNING = {"epochs": 15, "rate": 2e-3, "final_rate": 1e-5}
@@ -109,6 +109,7 @@ class Recipe:
     offsets: Switch = False
     channel_scale: Switch = False
     batch_norm: Literal["ordinary", "shift"] = "ordinary"
+    initial: Literal["theano", "torch7"] = "theano"
     input_dropout: Annotated[float, _number(0, 0.95)] = 0.0
     dropout: Annotated[float, _number(0, 0.95)] = 0.0
 
