@@ -96,12 +96,15 @@ def _preprocessing(
     recipe: Recipe, x: np.ndarray, rows: np.ndarray
 ) -> Iterator[tuple[str, torch.nn.Module]]:
     """The named steps that lead to the first layer's 8 bits, each fitted to what it is given."""
-    sample = x[rows[:: math.ceil(len(rows) * x[0].size / RANGE_VALUES)]]
+    is_filtered = recipe.contrast or recipe.whiten
     require(
-        (x.ndim == 4 and x.dtype == np.uint8) or not (recipe.contrast or recipe.whiten),
+        (x.ndim == 4 and x.dtype == np.uint8) or not is_filtered,
         f"contrast and whiten are for 8-bit images, but a sample has shape {x.shape[1:]} and type "
         f"{x.dtype}. Choose another recipe, or switch them off.",
     )
+    if x.dtype == np.uint8 and not is_filtered:
+        return
+    sample = x[rows[:: math.ceil(len(rows) * x[0].size / RANGE_VALUES)]]
     if recipe.contrast:
         contrast = nn.NormalizeContrast(LOCAL_CONTRAST if recipe.contrast == "local" else None)
         yield "contrast", contrast
@@ -110,8 +113,7 @@ def _preprocessing(
         whiten = nn.Whiten.fit(sample, recipe.whiten)
         yield "whiten", whiten
         sample = whiten(torch.from_numpy(sample).float()).numpy()
-    if sample.dtype != np.uint8:
-        yield "quantize", nn.Quantize.fit(sample, OUTLIERS)
+    yield "quantize", nn.Quantize.fit(sample, OUTLIERS)
 
 
 def _stack(recipe: Recipe, shape: tuple[int, ...], classes: int) -> torch.nn.Sequential:
